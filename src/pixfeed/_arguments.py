@@ -1,0 +1,49 @@
+"""Checks of users' arguments. Each returns the value in its plain form, or raises with a remedy."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import TypeVar
+
+Name = TypeVar("Name", bound=str)
+
+
+def whole_number(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = int(value)
+    if not low <= number <= high:
+        bound = f"at least {low}" if number < low else f"at most {high}"
+        raise ValueError(f"{name} must be {bound}, not {number}.")
+    return number
+
+
+def real_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be a finite number, not {value}.")
+    if not low <= number <= high:
+        bound = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be {bound}, not {value}.")
+    return number
+
+
+def flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def seed_number(value: object) -> int:
+    return whole_number("seed", value, 0, 2**64 - 1)
+
+
+def one_of(name: str, value: Name, choices: Collection[str]) -> Name:
+    if isinstance(value, str) and value in choices:
+        return value
+    nearest = difflib.get_close_matches(str(value).lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.{hint}")

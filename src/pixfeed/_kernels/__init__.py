@@ -1,0 +1,1 @@
+"""Loops over pixels, compiled by Numba. They check no bounds: callers validate first."""

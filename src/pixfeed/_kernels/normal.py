@@ -1,0 +1,134 @@
+"""Normal draws by Box-Muller: words 2k and 2k + 1 of a sample's stream give normals 2k and 2k + 1.
+
+Saved runs depend on every bit computed here.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._kernels import simd
+from pixfeed._kernels.jit import helper, kernel, reads, writes
+from pixfeed._kernels.philox import STREAM, philox
+
+_GROUP = 32  # the draws from one vector of 8 counters
+_EIGHT = np.arange(8, dtype=np.uint64)
+_CHUNK = 1024  # draws made at a time, so that they stay in the first-level cache
+
+
+@helper
+def _radius(word: Any) -> Any:
+    """sqrt(-2 ln u) for u = (the top 31 bits + 1/2) / 2**31, so at most 6.66."""
+    scaled = simd.convert(simd.bitcast(word >> 1, np.int32), np.float32) + 0.5
+    # Split into 2**exponent times a mantissa between sqrt(1/2) and sqrt(2).
+    bits = simd.bitcast(scaled, np.int32) - 0x3F3504F3
+    exponent = simd.convert(31 - (bits >> 23), np.float32)
+    mantissa = simd.bitcast((bits & 0x7FFFFF) + 0x3F3504F3, np.float32)
+    z = (1.0 - mantissa) / (1.0 + mantissa)
+    zz = z * z
+    series = z * (4.0 + zz * (4 / 3 + zz * (4 / 5 + zz * (4 / 7))))  # -2 ln m = 4 atanh z
+    return simd.sqrt(exponent * 1.3862943611198906 + series)
+
+
+@helper
+def _box_muller(first: Any, second: Any) -> tuple[Any, Any]:
+    """Two independent normals from two words. Only + - * / and sqrt, which round alike anywhere."""
+    radius, word = _radius(simd.bitcast(first, np.uint32)), simd.bitcast(second, np.int32)
+    # The top 30 bits are an angle in (-pi/4, pi/4); the other two choose the quarter of the circle.
+    x = (simd.convert(word >> 2, np.float32) + 0.5) * (np.pi / 2**31)
+    xx = x * x
+    sine = x + x * xx * (-1 / 6 + xx * (1 / 120 + xx * (-1 / 5040)))
+    cosine = 1.0 + xx * (-1 / 2 + xx * (1 / 24 + xx * (-1 / 720 + xx * (1 / 40320))))
+    radius = simd.bitcast(simd.bitcast(radius, np.int32) ^ (word << 31), np.float32)
+    swap = (word << 30) < 0
+    return radius * simd.where(swap, sine, cosine), radius * simd.where(swap, cosine, sine)
+
+
+@helper
+def _draw(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) -> Any:
+    """Puts `count` normals, from number `start` on, at the returned place in `out`."""
+    skipped = start & 3
+    c1, c2 = simd.splat(call, 8), simd.splat(np.uint64(position), 8)
+    # Two loops, because together they would need more registers than there are.
+    for i in range(0, skipped + count, _GROUP):
+        c0 = simd.load(_EIGHT, 0, 8, 1) + ((start + i) >> 2)
+        words = simd.convert(simd.join(philox(key, c0, c1, c2, c2 >> 32)), np.uint32)
+        simd.store(out, i, simd.bitcast(words, np.float32), 1)
+    for i in range(0, skipped + count, _GROUP):
+        a, b = _box_muller(simd.load(out, i, 8, 1), simd.load(out, i + 8, 8, 1))
+        c, d = _box_muller(simd.load(out, i + 16, 8, 1), simd.load(out, i + 24, 8, 1))
+        simd.store(out, i, simd.transpose(simd.join((a, b, c, d)), 4), 1)
+    return skipped
+
+
+@kernel(*STREAM, writes(np.float32, 2))
+def fill_normal(key: Any, call: Any, positions: Any, out: Any) -> None:
+    """A row of normals for each position."""
+    scratch = np.empty(_CHUNK, np.float32)
+    count, size = out.shape
+    for i in range(count):
+        for start in range(0, size, _CHUNK):
+            part = out[i, start : start + _CHUNK]
+            _draw(key, call, positions[i], start, len(part), scratch)
+            for j in range(len(part)):
+                part[j] = scratch[j]
+
+
+def mix_noise(
+    stream: tuple[int, int, NDArray[np.int64]],
+    clean: NDArray[np.float32],
+    weights: NDArray[np.float32],
+    noise: NDArray[np.float32],
+    *mixes: NDArray[np.float32],
+) -> None:
+    """Fills `noise` as `fill_normal` would, and one or two mixes of it with `clean`.
+
+    `mixes[m][i] = weights[i, m, 0] * clean[i] + weights[i, m, 1] * noise[i]`. The arrays are
+    indexed (sample, frame, element, plane), and are contiguous along the elements.
+    """
+    elements, planes = clean.shape[2:]
+    mix = _mixer(planes, 8 if elements >= 8 and planes <= 16 else 1, len(mixes) > 1)
+    mix(*stream, clean, weights, noise, mixes[0], mixes[-1])
+
+
+@functools.cache
+def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
+    chunk = max(_CHUNK // planes // step, 1) * step
+    lanes = step * planes
+    given, filled = reads(np.float32, 4, strided=True), writes(np.float32, 4, strided=True)
+
+    @kernel(*STREAM, given, reads(np.float32, 3), filled, filled, filled)
+    def mix(
+        key: Any,
+        call: Any,
+        positions: Any,
+        clean: Any,
+        weights: Any,
+        noise: Any,
+        first: Any,
+        second: Any,
+    ) -> None:
+        scratch = np.empty(chunk * planes + 2 * _GROUP, np.float32)
+        count, frames, elements, _ = clean.shape
+        for i in range(count):
+            for t in range(frames):
+                for wanted in range(0, elements, chunk):
+                    start = min(wanted, elements - step)  # the last steps overlap those before
+                    size = min(chunk, elements - start)
+                    number = (t * elements + start) * planes
+                    skipped = _draw(key, call, positions[i], number, size * planes, scratch)
+                    for unclamped in range(0, size, step):
+                        j = min(unclamped, size - step)
+                        at = (i, t, start + j, 0)
+                        z = simd.transpose(simd.load(scratch, skipped + j * planes, lanes, 1), step)
+                        x = simd.load(clean, at, step, planes)
+                        simd.store(noise, at, z, planes)
+                        simd.store(first, at, x * weights[i, 0, 0] + z * weights[i, 0, 1], planes)
+                        if twice:
+                            mixed = x * weights[i, 1, 0] + z * weights[i, 1, 1]
+                            simd.store(second, at, mixed, planes)
+
+    return mix

@@ -1,0 +1,52 @@
+"""A keyed permutation of range(size) that needs no table. Saved runs depend on its every value.
+
+It is a Feistel network over the smallest power of two that holds `size`, applied again to any
+result that falls outside the range (cycle walking: Black and Rogaway, 2002).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pixfeed._kernels.jit import helper, kernel, writes
+from pixfeed._kernels.philox import words
+
+_ROUNDS = 12
+_MIN_BITS = 6  # narrower networks favour some orders
+
+
+@helper
+def _scramble(x: Any) -> Any:
+    """MurmurHash3's 32-bit finaliser."""
+    x = np.uint32((x ^ (x >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+    x = np.uint32((x ^ (x >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return x ^ (x >> np.uint32(16))
+
+
+@kernel(np.uint64, np.int64, np.int64, writes(np.int64), brief=True)
+def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
+    """Replaces each of `values`, all in range(size), by its image under the epoch's permutation."""
+    bits = _MIN_BITS
+    while (size - 1) >> bits:
+        bits += 1
+    low_bits = bits // 2
+    masks = np.uint32((1 << (bits - low_bits)) - 1), np.uint32((1 << low_bits) - 1)
+
+    count = len(values)
+    halves, slots = np.empty((2, count), np.uint32), np.empty(count, np.int64)
+    for i in range(count):
+        halves[0, i], halves[1, i], slots[i] = values[i] >> low_bits, values[i] & masks[1], i
+    while count:
+        # A round at a time over all values, which vectorises.
+        for turn in range(_ROUNDS):
+            round_key = np.uint32(words(key, np.uint64(0), epoch, turn)[0])
+            changed, other, mask = halves[turn & 1], halves[~turn & 1], masks[turn & 1]
+            for i in range(count):
+                changed[i] = (changed[i] + _scramble(np.uint32(other[i] ^ round_key))) & mask
+        outside = 0
+        for i in range(count):
+            slot, high, low = slots[i], halves[0, i], halves[1, i]
+            values[slot] = np.int64(high) << low_bits | low
+            halves[0, outside], halves[1, outside], slots[outside] = high, low, slot
+            outside += values[slot] >= size
+        count = outside

@@ -1,0 +1,60 @@
+"""Philox4x32-10 (Salmon et al., 2011) and the draws made from it.
+
+Saved runs depend on every bit computed here. A sample's stream of 32-bit words is the output for
+the counters (0, call, position), (1, call, position) and so on, the position taking two words.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pixfeed._kernels.jit import helper, kernel, reads, writes
+
+_LOW = np.uint64(0xFFFFFFFF)
+_HALF = np.uint64(32)
+_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_KEY_STEPS = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
+STREAM = np.uint64, np.uint64, reads(np.int64)  # key, call, positions
+
+
+@helper
+def philox(key: Any, c0: Any, c1: Any, c2: Any, c3: Any) -> tuple[Any, Any, Any, Any]:
+    """Four words for one counter. Each word is the low half of a uint64, or of a vector of them."""
+    k0, k1 = key & _LOW, key >> _HALF
+    for _ in range(10):
+        p0, p1 = (c0 & _LOW) * _MULTIPLIERS[0], (c2 & _LOW) * _MULTIPLIERS[1]
+        c0, c1, c2, c3 = (p1 >> _HALF) ^ c1 ^ k0, p1, (p0 >> _HALF) ^ c3 ^ k1, p0
+        k0, k1 = k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1]
+    return c0 & _LOW, c1 & _LOW, c2 & _LOW, c3 & _LOW
+
+
+@helper
+def words(key: Any, call: Any, position: Any, block: Any) -> tuple[Any, Any, Any, Any]:
+    """Words `4 * block` to `4 * block + 3` of a sample's stream."""
+    return philox(key, np.uint64(block), call, np.uint64(position), np.uint64(position) >> _HALF)
+
+
+@kernel(*STREAM, writes(np.float32, 2), brief=True)
+def fill_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
+    """Multiples of 2**-24 in [0, 1), from the top of one word each."""
+    count, size = out.shape
+    for i in range(count):
+        for start in range(0, size, 4):
+            block = words(key, call, positions[i], start // 4)
+            for j in range(min(4, size - start)):
+                out[i, start + j] = np.int32(block[j] >> np.uint64(8)) * 2.0**-24
+
+
+@kernel(*STREAM, reads(np.int64), writes(np.int64, 2), brief=True)
+def fill_integers(key: Any, call: Any, positions: Any, highs: Any, out: Any) -> None:
+    """`floor(high * u)`, where u is a fraction of 64 bits: two words, the high one first."""
+    count, size = out.shape
+    for i in range(count):
+        top, bottom = np.uint64(highs[i]) >> _HALF, np.uint64(highs[i]) & _LOW
+        for start in range(0, size, 2):
+            block = words(key, call, positions[i], start // 2)
+            for j in range(min(2, size - start)):
+                a, b = block[2 * j], block[2 * j + 1]
+                middle = a * bottom + (b * bottom >> _HALF)
+                carry = (middle & _LOW) + b * top
+                out[i, start + j] = a * top + (middle >> _HALF) + (carry >> _HALF)

@@ -1,0 +1,1 @@
+"""Randomness as pure functions of a key and a position."""

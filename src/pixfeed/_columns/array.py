@@ -1,0 +1,73 @@
+"""Rows of an array, in memory or mapped from a file."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._digest import digest, spread
+from pixfeed._storage.files import File
+
+_SMALL = 1 << 20  # bytes up to which all of an array is fingerprinted
+
+
+class ArrayColumn(Column):
+    """`array` has rows as its first axis, and any strides. It may be a view of `file.mapped`."""
+
+    def __init__(self, array: NDArray[Any], kind: Kind = "plain", file: File | None = None) -> None:
+        self.field = Field(array.shape[1:], array.dtype.newbyteorder("="))
+        self.kind = kind
+        self._array = array
+        self._file = file
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array, file = self._array, self._file
+        if file is None:
+            return type(self), (array, self.kind)
+        offset = array.ctypes.data - file.mapped.ctypes.data
+        return _map_again, (file, self.kind, array.shape, array.dtype, offset, array.strides)
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        array = self._array
+        # `take` saves a copy, but would first copy all of an array that is not plainly laid out.
+        if (
+            array.ndim > 1
+            and array.flags.c_contiguous
+            and array.flags.aligned
+            and array.dtype.isnative
+        ):
+            array.take(rows, 0, out, "clip")
+        else:
+            out[...] = array[rows]
+
+    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+        return self._array if self._array.dtype.isnative else None
+
+    def fingerprint(self) -> str:
+        array = sample = self._array
+        if array.nbytes > _SMALL:
+            rows, places = spread(len(array), 64), spread(array[0].size, 1024)
+            within = np.unravel_index(places, array.shape[1:]) if array.ndim > 1 else ()
+            sample = array[rows[:, None], *within]
+        return digest(array.shape, self.field.dtype.name, sample)
+
+    def stamp(self) -> str:
+        if self._file is not None:
+            return self._file.stamp()
+        step = max(1, 16 * _SMALL // max(self._array[:1].nbytes, 1))
+        return digest(*(digest(self._array[i : i + step]) for i in range(0, len(self), step)))
+
+
+def _map_again(
+    file: File,
+    kind: Kind,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    offset: int,
+    strides: tuple[int, ...],
+) -> ArrayColumn:
+    return ArrayColumn(np.ndarray(shape, dtype, file.mapped, offset, strides), kind, file)

@@ -1,0 +1,56 @@
+"""What every column offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Pictures and masks are (H, W, C) or (T, H, W, C) and move together. Only pictures are scaled.
+Kind = Literal["picture", "mask", "plain"]
+Rows = NDArray[np.int64]
+
+
+class Field(NamedTuple):
+    """The shape and dtype of one row of a field. A side that differs between rows is None.
+
+    >>> data.fields["image"]
+    Field(shape=(32, 32, 3), dtype=dtype('uint8'))
+    """
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+
+class Column(ABC):
+    """One field of all rows. It can be pickled, and read by several threads at once.
+
+    `rows` is always a contiguous vector that the caller has checked to be in range. Text has the
+    object dtype; numbers are in the machine's byte order.
+    """
+
+    field: Field
+    kind: Kind
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        """Fills the contiguous array `out`. A row whose bytes are bad raises BadRowError."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Identifies the values cheaply, wherever they lie. Saved states depend on it."""
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """Differs after any edit to the source. With the fingerprint, it keys a cache."""
+
+    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+        """An array of the whole column that is valid at `rows`, if one exists: it saves a copy."""
+        return None
+
+    def sized_like(self, row: int) -> "Column":
+        """This column with the shape of `row`. Only such a column is read if a side is None."""
+        return self

@@ -1,0 +1,144 @@
+"""Named columns of one length, and views of them."""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixfeed._arguments import real_number, seed_number, whole_number
+from pixfeed._columns.column import Column, Field
+from pixfeed._digest import digest, spread
+from pixfeed._errors import BadRowError
+from pixfeed._random.keys import derive_key
+from pixfeed._selection import Index, Selection
+
+_PROBED_ROWS = 8  # enough to notice most collections of mixed sizes
+
+
+class Dataset:
+    """Named fields of equal length, read on demand. `pf.open` makes one; it never changes.
+
+    >>> data = pf.open(np.zeros((100, 32, 32, 3), np.uint8))
+    >>> data[0]["image"].shape, data[[3, 3, -1]]["image"].shape
+    ((32, 32, 3), (3, 32, 32, 3))
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        source: str,
+        classes: Sequence[str] | None = None,
+        selection: Selection | None = None,
+    ) -> None:
+        self._columns = dict(columns)
+        self._source = source
+        self._classes = classes
+        self._selection = selection or Selection(len(next(iter(columns.values()))))
+
+    def __len__(self) -> int:
+        return self._selection.length
+
+    def __getitem__(self, index: Index) -> dict[str, Any]:
+        """Reads one row, or several stacked. Slices, lists and arrays index as in NumPy."""
+        chosen = self._selection.rows_at(index)
+        rows = self._selection(chosen.ravel())
+        result = {}
+        for name, column in self._columns.items():
+            sized = column.sized_like(int(rows[0])) if len(rows) else column
+            shape = [side or 0 for side in (sized.field if len(rows) else self.fields[name]).shape]
+            values = np.empty((len(rows), *shape), sized.field.dtype)
+            if len(rows):
+                sized.read_into(rows, values)
+            values = values.reshape((*chosen.shape, *shape))
+            result[name] = values.tolist() if values.dtype == object else values[()]
+        return result
+
+    def __repr__(self) -> str:
+        lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._source}"]
+        width = max(map(len, self._columns))
+        for name, (shape, dtype) in self.fields.items():
+            kind = "str" if dtype.kind == "O" else f"{dtype} {shape}"
+            lines.append(f"  {name:{width}}  {kind}" + "  sizes differ" * (None in shape))
+        if self._classes is not None:
+            more = ", ..." * (len(self._classes) > 5)
+            lines.append(f"  {len(self._classes):,} classes: {', '.join(self._classes[:5])}{more}")
+        return "\n".join(lines)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The shape and dtype of a row, by field. A few encoded pictures speak for all."""
+        return dict(self._fields)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, if the source has names."""
+        return None if self._classes is None else list(self._classes)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Covers relative names, sizes, a sample of the bytes, the rows and their preparation.
+
+        It is cheap and survives copying, but can miss an edit.
+        """
+        columns = sorted((name, c.kind, c.fingerprint()) for name, c in self._columns.items())
+        return digest(*columns, self._selection.fingerprint())[:16]
+
+    def select(self, rows: Index) -> "Dataset":
+        """A view of these rows, which copies no pixels.
+
+        >>> len(data.select(slice(10))), len(data.select([3, 3, -1]))
+        (10, 3)
+        """
+        return self._view(self._selection.select(rows))
+
+    def split(self, held_out: int | float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Two views in random order: the rest, and `held_out` rows (a count or a fraction).
+
+        >>> train, valid = data.split(0.1)
+        >>> len(train), len(valid)
+        (90, 10)
+        """
+        if isinstance(held_out, numbers.Integral):
+            count = whole_number("held_out", held_out)
+        else:
+            count = round(real_number("held_out, as a fraction,", held_out, 0, 1) * len(self))
+        if not 0 < count < len(self):
+            raise ValueError(
+                f"held_out={held_out} would hold out {count:,} of {len(self):,} rows. Give a count "
+                "or a fraction that leaves rows on both sides."
+            )
+        shuffled = self._selection.shuffled(derive_key(seed_number(seed), "split"))
+        rest, held = shuffled.select(slice(count, None)), shuffled.select(slice(count))
+        return self._view(rest), self._view(held)
+
+    def _view(self, selection: Selection) -> "Dataset":
+        return Dataset(self._columns, self._source, self._classes, selection)
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, Field]:
+        fields = {}
+        for name, column in self._columns.items():
+            found = {each.field for each in self._probe(column)}
+            fields[name] = found.pop() if len(found) == 1 else column.field
+        return fields
+
+    @functools.cached_property
+    def _sized_columns(self) -> dict[str, Column]:
+        """The columns, each held to one shape: that of the first row that is readable."""
+        first = int(self._selection(np.zeros(1, np.int64))[0])
+        return {
+            name: next(iter(self._probe(column)), None) or column.sized_like(first)
+            for name, column in self._columns.items()
+        }
+
+    def _probe(self, column: Column) -> list[Column]:
+        if None not in column.field.shape:
+            return [column]
+        sized = []
+        for row in self._selection(spread(len(self), _PROBED_ROWS)).tolist():
+            with contextlib.suppress(BadRowError):  # reported when the row is asked for
+                sized.append(column.sized_like(row))
+        return sized

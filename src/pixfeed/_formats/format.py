@@ -1,0 +1,30 @@
+"""What a format is given, and what it offers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pixfeed._dataset import Dataset
+from pixfeed._images.decoding import Decoding
+from pixfeed._storage.files import File, FileSet
+
+
+@dataclass(frozen=True)
+class Request:
+    """The checked arguments of `pf.open`."""
+
+    source: str  # as the user gave it, for messages
+    split: str | None  # "train", "valid", "test", or any other name as it was given
+    axes: str | None
+    decoding: Decoding
+
+
+class Format(Protocol):
+    """A module that reads one format."""
+
+    NAME: str
+
+    def recognises(self, head: bytes, file: File) -> bool:
+        """Whether a file is of this format. `head` is its first kilobyte, seen through gzip."""
+
+    def read(self, files: FileSet, request: Request) -> Dataset:
+        """The requested split of these files, which were all recognised."""

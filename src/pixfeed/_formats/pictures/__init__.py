@@ -1,0 +1,1 @@
+"""Collections of encoded pictures, and their labels."""

@@ -1,0 +1,43 @@
+"""The three splits, however a source spells them."""
+
+import re
+from collections.abc import Collection
+
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+
+_SPELLINGS = {
+    "train": ("train", "training"),
+    "valid": ("valid", "val", "validation", "dev"),
+    "test": ("test", "testing", "t10k"),
+}
+_SPLITS = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
+
+
+def split_named(name: str) -> str | None:
+    """The split that has this very name, as a folder or a group might."""
+    return _SPLITS.get(name.lower())
+
+
+def split_mentioned(name: str) -> str | None:
+    """The split that a word of this file name stands for; the last one, if there are several."""
+    words = re.findall("t10k|[a-z]+", name.lower())
+    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
+
+
+def choose_split(found: Collection[str | None], request: Request) -> str | None:
+    """Which of the splits in a source is meant. None stands for rows that belong to no split."""
+    names = ", ".join(sorted({repr(split) for split in found if split is not None}))
+    if request.split is None:
+        if len(set(found)) == 1:
+            return next(iter(found))
+        if None in found:
+            raise DataError(
+                f"{request.source} has data in splits ({names}) and data outside them. Choose "
+                "with split=, or give the path of the part that you want."
+            )
+        raise DataError(f"{request.source} has the splits {names}. Choose one with split=.")
+    if request.split in found:
+        return request.split
+    remedy = f"It has {names}." if names else "It has none, so leave split= out."
+    raise DataError(f"{request.source} has no split {request.split!r}. {remedy}")

@@ -1,0 +1,124 @@
+"""Files as they were when they were listed, read by byte range."""
+
+import contextlib
+import functools
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._digest import digest
+from pixfeed._errors import DataError
+from pixfeed._storage.packed import Spans, Strings
+
+
+def unreadable(path: str, error: OSError) -> DataError:
+    return DataError(
+        f"Cannot read {path}: {error.strerror or error}. Check that it is still there, and that "
+        "you may read it."
+    )
+
+
+def changed(path: str) -> DataError:
+    return DataError(f"{path} has changed since it was opened. Open the dataset again.")
+
+
+@dataclass(frozen=True)
+class File:
+    """One file. It holds no open handle, so it can be pickled and used after a fork."""
+
+    path: str
+    size: int
+    modified: int  # in nanoseconds
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> Self:
+        path = os.path.abspath(path)
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from error
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.size, self.modified)  # without the map
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """A seekable stream, provided that the file is unchanged."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stream = stack.enter_context(open(self.path, "rb"))
+            except OSError as error:
+                raise unreadable(self.path, error) from error
+            status = os.fstat(stream.fileno())
+            if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+                raise changed(self.path)
+            yield stream
+
+    def read(self, offset: int, size: int) -> bytes:
+        """These bytes, or fewer where the file ends."""
+        with self.open() as stream:
+            stream.seek(offset)
+            return stream.read(min(size, self.size))
+
+    @functools.cached_property
+    def mapped(self) -> NDArray[np.uint8]:
+        """The whole file as a read-only array, which must not be empty."""
+        with self.open() as stream:
+            return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+    def stamp(self) -> str:
+        """Differs for another file, and once this one is edited."""
+        return digest(self.path, self.size, self.modified)
+
+
+@dataclass(frozen=True, eq=False)
+class FileSet:
+    """Files below one folder, with no Python object for each."""
+
+    root: str
+    names: Strings  # relative to the root, with "/" between folders
+    sizes: NDArray[np.int64]
+    modified: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, i: int) -> File:
+        path = os.path.join(self.root, *self.names[i].split("/"))
+        return File(path, int(self.sizes[i]), int(self.modified[i]))
+
+    def __iter__(self) -> Iterator[File]:
+        return (self[i] for i in range(len(self)))
+
+    def take(self, which: NDArray[np.int64] | list[int]) -> Self:
+        which = np.asarray(which, np.int64)
+        return type(self)(
+            self.root, self.names.take(which), self.sizes[which], self.modified[which]
+        )
+
+    def read(
+        self, which: NDArray[np.int64], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> Spans:
+        """For each i, `sizes[i]` bytes from `offsets[i]` of file `which[i]`, in a new buffer."""
+        spans = Spans.allocate(sizes)
+        for number in np.unique(which).tolist():
+            file = self[number]
+            with file.open() as stream:
+                for i in np.flatnonzero(which == number).tolist():
+                    stream.seek(offsets[i])
+                    if stream.readinto(spans[i]) != sizes[i]:  # type: ignore[attr-defined]
+                        raise changed(file.path)
+        return spans
+
+    def stamp(self) -> str:
+        """Differs for other files, and once one of these is edited."""
+        return digest(self.root, self.names.buffer, self.names.bounds, self.sizes, self.modified)

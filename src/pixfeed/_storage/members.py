@@ -1,0 +1,58 @@
+"""Encoded rows, wherever they lie: the files of a folder, the members of an archive, records."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._digest import digest, spread
+from pixfeed._storage.files import FileSet
+from pixfeed._storage.packed import Spans
+
+
+class Members(ABC):
+    """A byte string for each row. It can be pickled, and read by several threads at once."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        """These rows' bytes, unpacked and verified. A damaged one raises BadRowError."""
+
+    @abstractmethod
+    def name(self, row: int) -> str:
+        """Where a user finds this row, for messages."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Covers relative names, sizes and a sample of the bytes, even if these are damaged."""
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """Differs once any file behind the rows is edited."""
+
+
+class WholeFiles(Members):
+    """One file a row."""
+
+    def __init__(self, files: FileSet) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        return self._files.read(rows, np.zeros_like(rows), self._files.sizes[rows])
+
+    def name(self, row: int) -> str:
+        return self._files[row].path
+
+    def fingerprint(self) -> str:
+        names, sizes, rows = self._files.names, self._files.sizes, spread(len(self), 16)
+        taken = np.minimum(sizes[rows], 4096)
+        sample = self._files.read(rows, (sizes[rows] - taken) // 2, taken)
+        return digest(names.buffer, names.bounds, sizes, sample.buffer)
+
+    def stamp(self) -> str:
+        return self._files.stamp()

@@ -1,0 +1,56 @@
+"""Finds this process's place in a distributed job, without importing or starting a framework."""
+
+import os
+import sys
+
+
+def find_world_size(given: int | None) -> int:
+    if given is not None:
+        return given
+    if job := _job():
+        return job[1]
+    return _from_environment("WORLD_SIZE", low=1) or 1
+
+
+def find_rank(given: int | None, world_size: int) -> int:
+    if given is None and world_size == 1:
+        return 0
+    rank = given if given is not None else job[0] if (job := _job()) else _from_environment("RANK")
+    if rank is None:
+        raise ValueError(
+            f"The world size is {world_size}, but this process has no rank, so every process would "
+            "get the same samples. Start torch.distributed or jax.distributed before the first "
+            "batch, set RANK, or give the Loader rank=."
+        )
+    if rank >= world_size:
+        raise ValueError(
+            f"The rank is {rank}, but the world size is {world_size}. Give the Loader both rank= "
+            "and world_size=, with the rank below the world size."
+        )
+    return rank
+
+
+def ranks_on_this_machine() -> int:
+    return _from_environment("LOCAL_WORLD_SIZE", low=1) or 1
+
+
+def _job() -> tuple[int, int] | None:
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        return torch.get_rank(), torch.get_world_size()
+    # jax.process_index() would start the back end, which the user may not have set up yet.
+    jax = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if jax and jax.client is not None:
+        return jax.process_id, jax.num_processes
+    return None
+
+
+def _from_environment(name: str, low: int = 0) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or int(text) < low:
+        raise ValueError(
+            f"{name} is {text!r}. Set it to a whole number from {low} on, or unset it."
+        )
+    return int(text)

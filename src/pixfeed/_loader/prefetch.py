@@ -1,0 +1,127 @@
+"""Computes results ahead on threads, and hands them over in order."""
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_PATIENCE = 0.5  # seconds to wait for a busy thread where Ctrl-C may be the cause
+_PATIENCE_AT_EXIT = 5.0  # longer, since a thread in native code can crash an exiting interpreter
+
+_prefetchers: "weakref.WeakSet[Prefetcher[object, object]]" = weakref.WeakSet()
+_threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
+
+
+class _Job(Generic[Task, Result]):
+    __slots__ = ("_compute", "_done", "_error", "_result", "task")
+
+    def __init__(self, compute: Callable[[Task], Result], task: Task) -> None:
+        self.task = task
+        self._compute = compute
+        self._error: BaseException | None = None
+        self._done = threading.Lock()  # several times cheaper than a Future
+        self._done.acquire()
+
+    def run(self) -> None:
+        try:
+            self._result = self._compute(self.task)
+        except BaseException as error:
+            self._error = error
+        self._done.release()
+
+    def result(self) -> Result:
+        # Not every system lets Ctrl-C interrupt an endless wait.
+        while not self._done.acquire(timeout=0.2):
+            pass
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+
+class Prefetcher(Generic[Task, Result]):
+    """Keeps `depth` of an endless series of tasks under way. Dropping it stops its threads."""
+
+    def __init__(
+        self, compute: Callable[[Task], Result], tasks: Iterator[Task], threads: int, depth: int
+    ) -> None:
+        self._compute = compute
+        self._tasks = tasks
+        self._process = os.getpid()
+        self._ahead: deque[_Job[Task, Result]] = deque()
+        self._waiting: queue.SimpleQueue[_Job[Task, Result] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._stopped = False
+        _prefetchers.add(self)  # type: ignore[arg-type]
+        for _ in range(depth):
+            self._submit()
+        for _ in range(min(threads, depth)):
+            # The threads see only the queue, so that they keep nothing else alive.
+            thread = threading.Thread(
+                target=_work, args=[self._waiting], name="pixfeed", daemon=True
+            )
+            thread.start()
+            self._threads.append(thread)
+            _threads.add(thread)
+
+    def is_at(self, task: Task) -> bool:
+        """Whether `take` would give this task's result. Threads do not survive a fork."""
+        return not self._stopped and self._ahead[0].task == task and self._process == os.getpid()
+
+    def take(self) -> Result:
+        """The next task's result, or its error."""
+        result = self._ahead[0].result()
+        self._submit()
+        self._ahead.popleft()
+        return result
+
+    def stop(self, patience: float | None = _PATIENCE) -> None:
+        """Drops what has not begun, and waits for the rest: `patience` seconds, or to its end."""
+        if self._process != os.getpid():
+            return
+        if not self._stopped:
+            self._stopped = True
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    self._waiting.get_nowait()
+            self._waiting.put(None)
+            self._ahead.clear()
+        threads, self._threads = self._threads, []
+        _join(threads, patience)
+
+    def __del__(self) -> None:
+        self.stop()
+
+    def _submit(self) -> None:
+        job = _Job(self._compute, next(self._tasks))
+        self._ahead.append(job)
+        self._waiting.put(job)
+
+
+def _work(waiting: "queue.SimpleQueue[_Job[Task, Result] | None]") -> None:
+    while (job := waiting.get()) is not None:
+        job.run()
+        del job
+    waiting.put(None)  # for the next thread
+
+
+def _join(threads: list[threading.Thread], patience: float | None) -> None:
+    deadline = time.monotonic() + (patience or 0)
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join(None if patience is None else max(deadline - time.monotonic(), 0))
+
+
+@atexit.register
+def _stop_all() -> None:
+    for prefetcher in list(_prefetchers):
+        prefetcher.stop(patience=0)
+    _join(list(_threads), _PATIENCE_AT_EXIT)

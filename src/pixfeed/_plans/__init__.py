@@ -1,0 +1,1 @@
+"""What stands at a position: which rows, in a batch of what size."""

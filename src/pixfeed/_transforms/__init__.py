@@ -1,0 +1,1 @@
+"""Random and cheap work on a batch."""

@@ -1,0 +1,66 @@
+"""Runs a list of transforms, each with draws of its own."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._random.draws import Rng
+from pixfeed._random.keys import derive_key
+from pixfeed._transforms.base import Batch, BuiltIn, Transform
+from pixfeed._transforms.draft import Draft
+
+
+class Chain:
+    """Built-ins in a row share one pass over the pixels; a user's transform gets plain arrays."""
+
+    def __init__(self, transforms: Iterable[Transform], seed: int, channels_first: bool) -> None:
+        self._channels_first = channels_first
+        self._links: list[tuple[Transform, int, bool]] = []
+        self._last_foreign = -1
+        seen: Counter[str] = Counter()
+        for number, transform in enumerate(_checked(transforms)):
+            name = _name_of(transform)
+            built_in = type(transform).__call__ is BuiltIn.__call__
+            self._links.append(
+                (transform, derive_key(seed, f"transform {name}", seen[name]), built_in)
+            )
+            seen[name] += 1
+            if not built_in:
+                self._last_foreign = number
+
+    def __call__(self, draft: Draft, positions: NDArray[np.int64]) -> Batch:
+        for number, (transform, key, built_in) in enumerate(self._links):
+            rng = Rng(key, positions, draft.kinds)
+            if built_in and isinstance(transform, BuiltIn):
+                draft.planar = self._channels_first and number > self._last_foreign
+                transform._apply(draft, rng)
+                continue
+            batch = transform(draft.batch(), rng)
+            if not isinstance(batch, Mapping):
+                raise TypeError(
+                    f"The transform {_name_of(transform)} returned {type(batch).__name__}. "
+                    "It must return the batch, a dict."
+                )
+            draft.take(batch)
+        return draft.batch(planar=self._channels_first)
+
+
+def _checked(transforms: Iterable[Transform]) -> list[Transform]:
+    if not isinstance(transforms, Iterable) or isinstance(transforms, str | set):
+        raise TypeError(f"transforms must be a list, such as [pf.Flip()], not {transforms!r}.")
+    transforms = list(transforms)
+    for transform in transforms:
+        if isinstance(transform, type):
+            raise TypeError(f"transforms has the class {transform.__name__}. Add () after it.")
+        if not callable(transform):
+            raise TypeError(f"A transform must be a callable (batch, rng), not {transform!r}.")
+    return transforms
+
+
+def _name_of(transform: object) -> str:
+    while isinstance(transform, functools.partial):
+        transform = transform.func
+    return getattr(transform, "__name__", type(transform).__name__)

@@ -1,0 +1,67 @@
+"""A batch while the transforms work on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._buffers import Allocate
+from pixfeed._transforms.pending import Pending, channels_first
+
+
+class Draft:
+    """A batch's fields, of which the pictures and masks are `Pending` and all others are plain."""
+
+    __slots__ = ("allocate", "count", "fields", "kinds", "planar")
+
+    def __init__(self, count: int, kinds: Mapping[str, str], allocate: Allocate) -> None:
+        self.count = count
+        self.kinds = dict(kinds)
+        self.allocate = allocate
+        self.fields: dict[str, Any] = {}
+        self.planar = False  # the layout for pixels computed now; it never changes their values
+
+    def pixel_fields(self) -> list[str]:
+        return [name for name, value in self.fields.items() if isinstance(value, Pending)]
+
+    def array(self, name: str, asker: str) -> NDArray[Any]:
+        """A field's values, computed now. Pixels have their channels last."""
+        if name not in self.fields:
+            raise ValueError(
+                f"{asker} needs the field {name!r}, but the batch has {', '.join(self.fields)}. "
+                "Choose one with field=."
+            )
+        value = self.fields[name]
+        if not isinstance(value, Pending):
+            return np.asarray(value)
+        pixels = value.compute(self.allocate, self.planar)
+        self.fields[name] = Pending(pixels)
+        return pixels
+
+    def add(self, name: str, values: Any, asker: str, kind: str = "plain") -> None:
+        if name in self.fields:
+            raise ValueError(
+                f"{asker} adds the field {name!r}, which the batch already has. Remove the other "
+                f"transform that adds it, or rename the field in a transform before {asker}."
+            )
+        self.kinds[name] = kind
+        self.fields[name] = values if kind == "plain" else Pending(values)
+
+    def take(self, batch: Mapping[str, Any]) -> None:
+        """Goes on from a user's batch. A new array with the axes of pixels counts as pixels."""
+        self.fields = dict(batch)
+        for name, value in batch.items():
+            if isinstance(value, np.ndarray) and value.ndim in (4, 5) and len(value) == self.count:
+                guess = "picture" if value.dtype == np.uint8 else "mask"
+                if self.kinds.setdefault(name, guess) != "plain":
+                    self.fields[name] = Pending(value)
+
+    def batch(self, *, planar: bool = False) -> dict[str, Any]:
+        """All fields, computed and contiguous; channels first if `planar`."""
+        batch = dict(self.fields)
+        for name, value in self.fields.items():
+            if isinstance(value, Pending):
+                pixels = value.compute(self.allocate, planar)
+                batch[name] = channels_first(pixels) if planar else pixels
+        return batch

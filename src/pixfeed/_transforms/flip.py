@@ -1,0 +1,31 @@
+"""Mirroring."""
+
+from dataclasses import dataclass
+
+from pixfeed._arguments import real_number
+from pixfeed._random.draws import Rng
+from pixfeed._transforms.base import BuiltIn
+from pixfeed._transforms.draft import Draft
+
+
+@dataclass(frozen=True)
+class Flip(BuiltIn):
+    """Mirrors a sample left to right with probability `p`: all its pictures, frames and masks.
+
+    >>> batch = pf.Loader(data, 8, transforms=[pf.Flip(p=1)]).at(0)
+    >>> np.array_equal(batch["image"], data[batch["index"]]["image"][:, :, ::-1])
+    True
+    """
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        real_number("p", self.p, 0, 1)
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        names = draft.pixel_fields()
+        if not names:
+            raise ValueError("Flip found no picture or mask in the batch. Leave it out.")
+        chosen = rng.uniform() < float(self.p)
+        for name in names:
+            draft.fields[name] = draft.fields[name].mirrored(chosen)

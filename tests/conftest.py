@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "pixfeed",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("pixfeed")
+
+ROOT = Path(__file__).parent.parent
+os.environ["PYTHONPATH"] = str(ROOT / "src")  # child processes test this same code
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, and is the only rank."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("PIXFEED_CACHE", str(folder))
+    for name in "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE":
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of files that other people's tools wrote. It is not part of this repository."""
+    folder = Path(os.environ.get("PIXFEED_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real test files are absent; PIXFEED_TEST_DATA can name their folder")
+    return folder
+
+
+@pytest.fixture
+def pixels():
+    return np.random.default_rng(0).integers(0, 256, (50, 6, 9, 3), np.uint8)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,17 @@ from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
+from pixfeed._storage.packed import Strings
 
 _PROBED_ROWS = 8  # enough to notice most collections of mixed sizes
+
+
+class Origin(NamedTuple):
+    """Where a dataset's columns come from."""
+
+    source: str  # as the user gave it
+    ignored: int = 0  # how many of its files are not data
+    names: Strings | None = None  # each row's path within the source, where rows are files
 
 
 class Dataset:
@@ -29,12 +38,12 @@ class Dataset:
     def __init__(
         self,
         columns: Mapping[str, Column],
-        source: str,
+        origin: Origin,
         classes: Sequence[str] | None = None,
         selection: Selection | None = None,
     ) -> None:
         self._columns = dict(columns)
-        self._source = source
+        self._origin = origin
         self._classes = classes
         self._selection = selection or Selection(len(next(iter(columns.values()))))
 
@@ -57,7 +66,7 @@ class Dataset:
         return result
 
     def __repr__(self) -> str:
-        lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._source}"]
+        lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._origin.source}"]
         width = max(map(len, self._columns))
         for name, (shape, dtype) in self.fields.items():
             kind = "str" if dtype.kind == "O" else f"{dtype} {shape}"
@@ -65,6 +74,8 @@ class Dataset:
         if self._classes is not None:
             more = ", ..." * (len(self._classes) > 5)
             lines.append(f"  {len(self._classes):,} classes: {', '.join(self._classes[:5])}{more}")
+        if ignored := self._origin.ignored:
+            lines.append(f"  {ignored:,} other file{'s' * (ignored != 1)} ignored")
         return "\n".join(lines)
 
     @property
@@ -115,7 +126,7 @@ class Dataset:
         return self._view(rest), self._view(held)
 
     def _view(self, selection: Selection) -> "Dataset":
-        return Dataset(self._columns, self._source, self._classes, selection)
+        return Dataset(self._columns, self._origin, self._classes, selection)
 
     @functools.cached_property
     def _fields(self) -> dict[str, Field]:

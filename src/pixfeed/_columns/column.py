@@ -1,6 +1,7 @@
 """What every column offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -50,6 +51,13 @@ class Column(ABC):
     def in_memory(self, rows: Rows) -> NDArray[Any] | None:
         """An array of the whole column that is valid at `rows`, if one exists: it saves a copy."""
         return None
+
+    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        """These rows one by one, each at its own size, to be read before the next is asked for."""
+        out = np.empty((1, *self.field.shape), self.field.dtype)
+        for i in range(len(rows)):
+            self.read_into(rows[i : i + 1], out)
+            yield out[0]
 
     def sized_like(self, row: int) -> "Column":
         """This column with the shape of `row`. Only such a column is read if a side is None."""

@@ -1,6 +1,7 @@
 """Rows that are encoded pictures."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ class EncodedColumn(Column):
             if pixels.shape != place.shape:
                 raise self._other_size(row, pixels.shape)
             place[...] = pixels
+
+    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        return map(self._decode, rows.tolist(), self._members.read(rows))
 
     def fingerprint(self) -> str:
         return digest(self._members.fingerprint(), self._decoding.mode)

@@ -2,13 +2,13 @@
 
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats import arrays
+from pixfeed._formats import arrays, pictures, records
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.pictures import folder
 from pixfeed._storage.compressed import head
 from pixfeed._storage.files import File, FileSet
 
-_FORMATS: tuple[Format, ...] = (*arrays.FORMATS, folder)
+_FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *pictures.FORMATS)
 
 
 def read_files(files: FileSet, request: Request) -> Dataset:

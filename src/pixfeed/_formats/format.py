@@ -14,8 +14,13 @@ class Request:
 
     source: str  # as the user gave it, for messages
     split: str | None  # "train", "valid", "test", or any other name as it was given
+    image: str | None  # the key of the main picture
+    label: str | None  # the key of its label
+    fields: tuple[str, ...] | None  # a format need not make other fields than these
+    masks: tuple[str, ...]  # the fields that are masks, if they have the shape of pixels
     axes: str | None
     decoding: Decoding
+    pictures: bool = True  # False if a lone array may also be labels or other plain values
 
 
 class Format(Protocol):

@@ -1,12 +1,13 @@
 """`pf.open`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of
+from pixfeed._arguments import flag, one_of
 from pixfeed._dataset import Dataset
 from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import read_files
@@ -20,8 +21,13 @@ def open(
     source: str | os.PathLike[str] | NDArray[Any],
     split: str | None = None,
     *,
+    image: str | None = None,
+    label: str | None = None,
+    fields: Sequence[str] | None = None,
+    masks: Sequence[str] = ("mask", "groups", "segmentation"),
     axes: str | None = None,
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
+    plain_convert: bool = False,
 ) -> Dataset:
     """Opens a dataset where it lies. The format is found from the content.
 
@@ -41,8 +47,12 @@ def open(
     request = Request(
         source=str(source) if is_path else "an array",
         split=None if split is None else split_named(split) or split,
+        image=image,
+        label=label,
+        fields=None if fields is None else tuple(fields),
+        masks=tuple(masks),
         axes=axes,
-        decoding=Decoding(one_of("mode", mode, CHANNELS)),
+        decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
     )
     if isinstance(source, str | os.PathLike):
         return read_files(list_files(source), request)

@@ -19,7 +19,8 @@ class BadPictureError(Exception):
 class Decoding:
     """How encoded pictures become pixels."""
 
-    mode: str = "RGB"
+    mode: str = "RGB"  # a key of CHANNELS, or "ids" for a mask's stored values
+    plain_convert: bool = False  # nothing but Pillow's `convert(mode)`
 
 
 def decode(data: memoryview, decoding: Decoding) -> NDArray[np.uint8]:

@@ -50,6 +50,15 @@ class File:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.size, self.modified)  # without the map
 
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    def beside(self, name: str) -> "File | None":
+        """The file of this name in the same folder, if there is one."""
+        path = os.path.join(os.path.dirname(self.path), name)
+        return File.at(path) if os.path.isfile(path) else None
+
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """A seekable stream, provided that the file is unchanged."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column
-from pixfeed._dataset import Dataset
+from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays.layout import picture_column
 from pixfeed._formats.arrays.mapping import map_array
@@ -42,7 +42,7 @@ def read(files: FileSet, request: Request) -> Dataset:
                 "labels. Use the label file that belongs to these pictures."
             )
         columns["label"] = ArrayColumn(labels.astype("f4" if labels.dtype.kind == "f" else "i8"))
-    return Dataset(columns, request.source)
+    return Dataset(columns, Origin(request.source))
 
 
 def _choose_pictures(files: FileSet, request: Request) -> File:

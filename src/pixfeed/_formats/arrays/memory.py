@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset
+from pixfeed._dataset import Dataset, Origin
 from pixfeed._formats.arrays.layout import picture_column
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split
@@ -12,4 +12,6 @@ from pixfeed._formats.splits import choose_split
 
 def read(array: NDArray[Any], request: Request) -> Dataset:
     choose_split([None], request)
-    return Dataset({"image": picture_column(array, request.axes, "the array")}, request.source)
+    return Dataset(
+        {"image": picture_column(array, request.axes, "the array")}, Origin(request.source)
+    )

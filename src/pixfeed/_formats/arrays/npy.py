@@ -5,7 +5,7 @@ from typing import Any
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset
+from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays.layout import picture_column
 from pixfeed._formats.arrays.mapping import map_array
@@ -29,7 +29,7 @@ def read(files: FileSet, request: Request) -> Dataset:
         raise DataError(f"Both {source} and {others[0]} are arrays. Give the one that you want.")
     file = expanded(source)
     column = picture_column(_map(file, str(source)), request.axes, str(source), file)
-    return Dataset({"image": column}, request.source)
+    return Dataset({"image": column}, Origin(request.source))
 
 
 def _map(file: File, name: str) -> NDArray[Any]:

@@ -1,1 +1,6 @@
 """Collections of encoded pictures, and their labels."""
+
+from pixfeed._formats.format import Format
+from pixfeed._formats.pictures import folder
+
+FORMATS: tuple[Format, ...] = (folder,)

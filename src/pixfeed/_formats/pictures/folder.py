@@ -7,7 +7,7 @@ import numpy as np
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column
 from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._dataset import Dataset
+from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.classes import first_branch, number_classes, take_splits
@@ -47,4 +47,4 @@ def read(files: FileSet, request: Request) -> Dataset:
             raise DataError(f"{example} lies beside class folders. Move it into one, or away.")
         labels, classes = number_classes([folder[depth] for folder in folders])
         columns["label"] = ArrayColumn(labels[parent_of[rows]])
-    return Dataset(columns, request.source, classes)
+    return Dataset(columns, Origin(request.source, names=files.names.take(rows)), classes)

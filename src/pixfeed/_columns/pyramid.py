@@ -1,0 +1,32 @@
+"""Pictures that are stored at several sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Column, Rows
+from pixfeed._digest import digest
+
+
+class PyramidColumn(Column):
+    """Reads as its first level. Each further level is half the size of the one before."""
+
+    def __init__(self, levels: Sequence[Column]) -> None:
+        self.field, self.kind = levels[0].field, levels[0].kind
+        self.levels = tuple(levels)
+
+    def __len__(self) -> int:
+        return len(self.levels[0])
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        self.levels[0].read_into(rows, out)
+
+    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+        return self.levels[0].in_memory(rows)
+
+    def fingerprint(self) -> str:
+        return digest(*(level.fingerprint() for level in self.levels))
+
+    def stamp(self) -> str:
+        return digest(*(level.stamp() for level in self.levels))

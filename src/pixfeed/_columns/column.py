@@ -32,6 +32,7 @@ class Column(ABC):
 
     field: Field
     kind: Kind
+    rows_per_chunk = 1  # how many neighbouring rows cost no more to read than one
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -47,6 +48,10 @@ class Column(ABC):
     @abstractmethod
     def stamp(self) -> str:
         """Differs after any edit to the source. With the fingerprint, it keys a cache."""
+
+    def name(self, row: int) -> str:
+        """Where a user finds this row, for messages."""
+        return f"row {row}"
 
     def in_memory(self, rows: Rows) -> NDArray[Any] | None:
         """An array of the whole column that is valid at `rows`, if one exists: it saves a copy."""

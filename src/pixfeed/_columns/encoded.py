@@ -27,6 +27,9 @@ class EncodedColumn(Column):
     def __len__(self) -> int:
         return len(self._members)
 
+    def name(self, row: int) -> str:
+        return self._members.name(row)
+
     def sized_like(self, row: int) -> Column:
         pixels = self._decode(row, self._members.read(np.array([row], np.int64))[0])
         sized = copy.copy(self)

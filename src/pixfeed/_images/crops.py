@@ -1,0 +1,93 @@
+"""The named crops, as arithmetic on sizes. No pixel is touched here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+Size = tuple[int, int]  # height, width
+Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
+
+_CELEBA = (218, 178)
+
+
+class MisfitError(Exception):
+    """Says why a crop cannot be taken from a picture. The caller knows the picture's name."""
+
+
+class Geometry(NamedTuple):
+    """Cut `box`, halve it `halvings` times, resize it to `scaled`, and keep the central `kept`."""
+
+    box: Box
+    scaled: Size
+    kept: Size
+    halvings: int = 0
+
+
+def geometry(crop: str | Box, picture: Size, target: Size) -> Geometry:
+    """How a picture of one size comes to the target's."""
+    if isinstance(crop, str):
+        if crop.startswith("celeba") and picture != _CELEBA:
+            raise MisfitError(
+                f"crop={crop!r} is for CelebA's aligned pictures of 178x218. Give "
+                'crop="center" or a box'
+            )
+        return CROPS[crop](picture, target)
+    if crop[2] > picture[1] or crop[3] > picture[0]:
+        raise MisfitError(
+            f"the box {crop} (left, top, right, bottom) reaches outside it. Give a smaller box, or "
+            'crop="center"'
+        )
+    return Geometry(crop, target, target)
+
+
+def central(outer: Size, inner: Size) -> Box:
+    """The box of the inner size in the middle of the outer, with offsets rounded down."""
+    top, left = (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2
+    return left, top, left + inner[1], top + inner[0]
+
+
+def _stretch(picture: Size, target: Size) -> Geometry:
+    return Geometry(central(picture, picture), target, target)
+
+
+def _center(picture: Size, target: Size) -> Geometry:
+    height = min(picture[0], max(1, round(picture[1] * target[0] / target[1])))
+    width = min(picture[1], max(1, round(picture[0] * target[1] / target[0])))
+    return Geometry(central(picture, (height, width)), target, target)
+
+
+def _wide(picture: Size, target: Size) -> Geometry:
+    """StyleGAN's center-crop-wide, which counts the source's rows in the target's pixels."""
+    height, width = picture
+    rows = round(target[1] * height / width)
+    if width < target[1] or rows < target[0]:
+        raise MisfitError(
+            f'crop="wide" rejects what is less than {target[1]} pixels wide or flatter than '
+            f'{target[1]}x{target[0]}. Give a smaller size, or crop="center"'
+        )
+    return Geometry(central(picture, (rows, width)), target, target)
+
+
+def _adm(picture: Size, target: Size) -> Geometry:
+    (height, width), halvings = picture, 0
+    while height >= 2 * target[0] and width >= 2 * target[1]:
+        height, width, halvings = height // 2, width // 2, halvings + 1
+    scale = max(target[0] / height, target[1] / width)
+    scaled = round(height * scale), round(width * scale)
+    return Geometry(central(picture, picture), scaled, target, halvings)
+
+
+def _celeba_resize(picture: Size, target: Size) -> Geometry:
+    height = max(target[0], picture[0] * target[1] // picture[1])
+    width = max(target[1], picture[1] * target[0] // picture[0])
+    return Geometry(central(picture, picture), (height, width), target)
+
+
+CROPS: dict[str, Callable[[Size, Size], Geometry]] = {
+    "center": _center,
+    "stretch": _stretch,
+    "wide": _wide,
+    "adm": _adm,
+    "celeba-close": lambda _, target: Geometry((19, 39, 159, 179), target, target),
+    "celeba-resize": _celeba_resize,
+    "celeba-progan": lambda _, target: Geometry((25, 57, 153, 185), target, target),
+}

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import mmap
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._kernels.reading import read_ranges
+from pixfeed._storage.mapping import map_file
 from pixfeed._storage.packed import Spans, Strings
 
 
@@ -80,9 +82,12 @@ class File:
 
     @functools.cached_property
     def mapped(self) -> NDArray[np.uint8]:
-        """The whole file as a read-only array, which must not be empty."""
+        """The whole file as a read-only array, which must not be empty. It holds no descriptor."""
         with self.open() as stream:
-            return np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            try:
+                return map_file(stream.fileno(), self.size)
+            except OSError as error:
+                raise unreadable(self.path, error) from error
 
     def stamp(self) -> str:
         """Differs for another file, and once this one is edited."""
@@ -118,13 +123,29 @@ class FileSet:
         self, which: NDArray[np.int64], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
     ) -> Spans:
         """For each i, `sizes[i]` bytes from `offsets[i]` of file `which[i]`, in a new buffer."""
+        file_sizes = self.sizes[which]
+        outside = (offsets < 0) | (sizes < 0) | (sizes > file_sizes - offsets)
+        if outside.any():
+            raise changed(self[int(which[outside][0])].path)
         spans = Spans.allocate(sizes)
-        for number in np.unique(which).tolist():
+        order = np.lexsort((offsets, which))
+        if len(which) > 1:  # a lone range is not worth compiling a kernel for
+            name = self.names.bounds[which], self.names.bounds[which + 1]
+            columns = *name, file_sizes, self.modified[which], offsets, sizes, spans.starts
+            ranges = np.stack(columns, axis=1, dtype=np.int64)[order]
+            if read_ranges(self.root, self.names.buffer, ranges, spans.buffer):
+                return spans
+        # This works on every system, and says what went wrong.
+        for number, group in itertools.groupby(order.tolist(), which.__getitem__):
             file = self[number]
             with file.open() as stream:
-                for i in np.flatnonzero(which == number).tolist():
-                    stream.seek(offsets[i])
-                    if stream.readinto(spans[i]) != sizes[i]:  # type: ignore[attr-defined]
+                for i in group:
+                    try:
+                        stream.seek(offsets[i])
+                        count = stream.readinto(spans[i])  # type: ignore[attr-defined]
+                    except OSError as error:
+                        raise unreadable(file.path, error) from error
+                    if count != sizes[i]:
                         raise changed(file.path)
         return spans
 

@@ -1,0 +1,46 @@
+"""Lets kernels call C functions, so that a whole batch needs the GIL only once."""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+
+def find_functions(library: str | None, *names: str) -> NDArray[np.int64] | None:
+    """Their addresses in this library or, for None, in the process. None if any is missing.
+
+    Addresses differ between runs, so a kernel must take them as an argument.
+    """
+    if sys.maxsize < 2**32:
+        return None
+    try:
+        loaded = ctypes.CDLL(library)
+        return np.array([ctypes.cast(loaded[n], ctypes.c_void_p).value for n in names], np.int64)
+    except (OSError, AttributeError):
+        return None
+
+
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a C function with a tuple of integers, and of arrays, which stand for their addresses.
+
+    Each travels in a 64-bit register, as does the result: narrow that to the type that C declares.
+    """
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        word, words = ir.IntType(64), []
+        for value, kind in zip(cgutils.unpack_tuple(builder, args[1]), arguments, strict=True):
+            if isinstance(kind, types.Array):
+                data = context.make_array(kind)(context, builder, value).data
+                words.append(builder.ptrtoint(data, word))
+            else:
+                words.append(context.cast(builder, value, kind, types.int64))
+        function = ir.FunctionType(word, [word] * len(words)).as_pointer()
+        return builder.call(builder.inttoptr(args[0], function), words)
+
+    return types.int64(address, arguments), code

@@ -1,0 +1,34 @@
+# `make demo` and `make test` set up all that they need in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-bounds lint
+
+demo: $(VENV)/installed
+	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Kernels check no bounds, unless Numba is told to.
+test-bounds: $(VENV)/installed-dev
+	NUMBA_BOUNDSCHECK=1 $(MAKE) test
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pixfeed needs Python 3.11 or newer: add PYTHON=python3.11 to the command")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --only-binary :all: --editable .
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --only-binary :all: --editable '.[dev]'
+	@touch $@ $(VENV)/installed

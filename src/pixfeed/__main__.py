@@ -1,0 +1,3 @@
+from pixfeed._cli.main import main
+
+main()

@@ -1,0 +1,87 @@
+"""`pixfeed demo`. Heavy imports wait until it runs, so that `--help` is quick."""
+
+import contextlib
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pixfeed._progress import progress
+
+if TYPE_CHECKING:
+    from pixfeed._dataset import Dataset
+    from pixfeed._loader.loader import Loader
+
+_VALUES_PER_BATCH = 1 << 20
+
+
+def demo(
+    path: Annotated[
+        str | None,
+        typer.Argument(help="A dataset. Without one, the demo draws its own.", show_default=False),
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="train, valid or test.")] = None,
+    axes: Annotated[str | None, typer.Option(help="An array's layout, such as NCHW.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to stream.")] = 3,
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The PNG to write.")] = Path(
+        "pixfeed-demo.png"
+    ),
+) -> None:
+    """Stream diffusion batches, print their rate, and write a picture of clean and noised samples.
+
+    Example: pixfeed demo ~/data/mnist --split train
+    """
+    from pixfeed._cli.drawing import draw_examples, noise_sheet
+    from pixfeed._formats.open import open as open_dataset
+
+    if not math.isfinite(seconds):
+        raise ValueError(f"--seconds must be a finite number, not {seconds}.")
+    if not out.parent.is_dir():
+        raise ValueError(f"The folder of {out} does not exist. Create it, or give another --out.")
+    with contextlib.ExitStack() as stack:
+        if path is None:
+            path = stack.enter_context(tempfile.TemporaryDirectory(prefix="pixfeed-demo-"))
+            draw_examples(Path(path))
+        data = open_dataset(path, split, axes=axes)
+        print(data)
+        loader = stack.enter_context(_diffusion_loader(data))
+        with progress("Preparing kernels (they are compiled only once)"):
+            first = next(iter(loader))
+        noise_sheet(first).save(out, "PNG")
+        images, elapsed = _stream(loader, seconds)
+    print(
+        f"{images / elapsed:,.0f} images/s, flipped, scaled and noised ({images:,} in {elapsed:.1f} s)"
+    )
+    print(f"Wrote clean and noised samples to {out}")
+
+
+def _diffusion_loader(data: "Dataset") -> "Loader":
+    from pixfeed._loader.loader import Loader
+    from pixfeed._transforms.diffuse import Diffuse
+    from pixfeed._transforms.flip import Flip
+    from pixfeed._transforms.normalize import Normalize
+
+    sample = data[:: -(-len(data) // 8)]["image"]
+    normalize = Normalize()
+    if sample.dtype.name not in ("uint8", "bool"):
+        low, high = float(sample.min()), float(sample.max())
+        print(f"Taking the pixels to run from {low:g} to {high:g}, as in a few rows")
+        normalize = Normalize(source_range=(low, high if high > low else low + 1))
+    batch_size = min(max(_VALUES_PER_BATCH // sample[0].size, 8), 256)
+    transforms = [Flip(), normalize, Diffuse("cosine")]
+    return Loader(data, batch_size, transforms=transforms, endless=True, rank=0, world_size=1)
+
+
+def _stream(loader: "Loader", seconds: float) -> tuple[int, float]:
+    images, elapsed, start = 0, 0.0, time.perf_counter()
+    with progress("Streaming", seconds) as advance:
+        for batch in loader:
+            images += len(batch["index"])
+            before, elapsed = elapsed, time.perf_counter() - start
+            advance(elapsed - before)
+            if elapsed > seconds:
+                break
+    return images, elapsed

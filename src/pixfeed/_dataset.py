@@ -10,8 +10,10 @@ import numpy as np
 
 from pixfeed._arguments import real_number, seed_number, whole_number
 from pixfeed._columns.column import Column, Field
+from pixfeed._columns.resized import ResizedColumn
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError
+from pixfeed._images.resizing import Resizing
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
 from pixfeed._storage.packed import Strings
@@ -124,6 +126,33 @@ class Dataset:
         shuffled = self._selection.shuffled(derive_key(seed_number(seed), "split"))
         rest, held = shuffled.select(slice(count, None)), shuffled.select(slice(count))
         return self._view(rest), self._view(held)
+
+    def resize(
+        self,
+        size: int | tuple[int, int],
+        crop: str | tuple[int, int, int, int] = "center",
+        filter: str = "lanczos",
+    ) -> "Dataset":
+        """Pictures and masks at one size, with the bytes that Pillow gives for the same steps.
+
+        >>> data.resize(16).fields["image"].shape
+        (16, 16, 3)
+
+        Args:
+            size: A side, or (height, width).
+            crop: "center" (the largest central box of that aspect), "stretch" (no crop), a box
+                (left, top, right, bottom), or a published one: "wide", "adm", "celeba-close",
+                "celeba-resize", "celeba-progan".
+            filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
+        """
+        resizing = Resizing.of(size, crop, filter)
+        if all(column.kind == "plain" for column in self._columns.values()):
+            raise ValueError(f"{self._origin.source} has no picture or mask to resize.")
+        columns = {
+            name: column if column.kind == "plain" else ResizedColumn(column, resizing)
+            for name, column in self._columns.items()
+        }
+        return Dataset(columns, self._origin, self._classes, self._selection)
 
     def _view(self, selection: Selection) -> "Dataset":
         return Dataset(self._columns, self._origin, self._classes, selection)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pixfeed._dataset import Dataset
     from pixfeed._loader.loader import Loader
 
+_LARGEST_SIDE = 256
 _VALUES_PER_BATCH = 1 << 20
 
 
@@ -52,9 +53,7 @@ def demo(
             first = next(iter(loader))
         noise_sheet(first).save(out, "PNG")
         images, elapsed = _stream(loader, seconds)
-    print(
-        f"{images / elapsed:,.0f} images/s, flipped, scaled and noised ({images:,} in {elapsed:.1f} s)"
-    )
+    print(f"{images / elapsed:,.0f} images/s, flipped, scaled and noised, over {elapsed:.1f} s")
     print(f"Wrote clean and noised samples to {out}")
 
 
@@ -64,6 +63,10 @@ def _diffusion_loader(data: "Dataset") -> "Loader":
     from pixfeed._transforms.flip import Flip
     from pixfeed._transforms.normalize import Normalize
 
+    height, width = data.fields["image"].shape[-3:-1]
+    if None in (height, width) or max(height, width) > _LARGEST_SIDE:
+        print(f"Resizing to {_LARGEST_SIDE}x{_LARGEST_SIDE}")
+        data = data.resize(_LARGEST_SIDE)
     sample = data[:: -(-len(data) // 8)]["image"]
     normalize = Normalize()
     if sample.dtype.name not in ("uint8", "bool"):

@@ -1,61 +1,149 @@
 """`pf.open`."""
 
+import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag, one_of
-from pixfeed._dataset import Dataset
+from pixfeed._arguments import flag, one_of, whole_number
+from pixfeed._columns.text import TextColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
 from pixfeed._formats.arrays import memory
-from pixfeed._formats.detect import read_files
+from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
+from pixfeed._formats.join import join
+from pixfeed._formats.labels import checked_labels
 from pixfeed._formats.splits import split_named
 from pixfeed._images.decoding import CHANNELS, Decoding
 from pixfeed._storage.listing import list_files
+from pixfeed._storage.packed import Strings
+
+Path: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
+
+_MASKS = ("mask", "groups", "segmentation")
 
 
 def open(
-    source: str | os.PathLike[str] | NDArray[Any],
+    source: Source | Mapping[str, Source | Dataset | Sequence[Any]],
     split: str | None = None,
     *,
     image: str | None = None,
     label: str | None = None,
     fields: Sequence[str] | None = None,
-    masks: Sequence[str] = ("mask", "groups", "segmentation"),
+    masks: Sequence[str] = _MASKS,
     axes: str | None = None,
+    label_offset: int = 0,
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
     plain_convert: bool = False,
 ) -> Dataset:
     """Opens a dataset where it lies. The format is found from the content.
 
-    >>> pf.open(np.zeros((100, 28, 28), np.uint8))
+    >>> pf.open({"image": np.zeros((100, 28, 28), np.uint8), "label": np.arange(100)})
     Dataset of 100 rows from an array
       image  uint8 (28, 28, 1)
+      label  int64 ()
 
     Args:
-        source: A file, a folder or an array. An array is not copied, so leave it unchanged.
+        source: A file, a folder, a glob, a pattern such as "shard-{000..127}.tar", a list of
+            those, or an array, which is not copied and must stay unchanged. A dict of sources,
+            Datasets or lists gives one field each; files are joined by stem, the rest by row.
         split: "train", "valid" or "test", where the source has several.
+        image: The source's key for the main picture, where that is ambiguous.
+        label: Likewise, for the label.
+        fields: The fields to keep. The default is all.
+        masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
+        label_offset: Added to each class label; -1 suits labels that start at 1.
         mode: The channels that encoded pictures are given. Arrays keep their own.
+        plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
+            does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
     """
-    if split is not None and not isinstance(split, str):
-        raise TypeError(f'split must be a name such as "train", not {split!r}.')
-    is_path = isinstance(source, str | os.PathLike)
+    for name, value in ("split", split), ("image", image), ("label", label), ("axes", axes):
+        if value is not None and not isinstance(value, str):
+            raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
     request = Request(
-        source=str(source) if is_path else "an array",
+        source="",
         split=None if split is None else split_named(split) or split,
         image=image,
         label=label,
-        fields=None if fields is None else tuple(fields),
-        masks=tuple(masks),
+        fields=None if fields is None else _names("fields", fields),
+        masks=_names("masks", masks),
         axes=axes,
         decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
     )
-    if isinstance(source, str | os.PathLike):
-        return read_files(list_files(source), request)
+    if request.fields == ():
+        raise ValueError("fields is empty. Name at least one, or leave fields= out.")
+    offset = whole_number("label_offset", label_offset, -(2**62), 2**62)
+    if not isinstance(source, Mapping):
+        return _finish(_read(source, request), request, offset)
+    if not source or not all(isinstance(field, str) for field in source):
+        raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
+    parts = {field: _read_field(field, part, request) for field, part in source.items()}
+    return _finish(join(parts), request, offset)
+
+
+def _read(source: object, request: Request) -> Dataset:
     if hasattr(source, "__array__"):
-        return memory.read(np.asarray(source), request)
-    raise TypeError(f"source must be a path or an array, not {type(source).__name__}.")
+        return memory.read(np.asarray(source), dataclasses.replace(request, source="an array"))
+    paths = _as_paths(source)
+    if not paths:
+        raise TypeError(
+            "source must be a path, a list of paths, an array or a dict of those, not "
+            f"{'an empty list' if source == [] else type(source).__name__}."
+        )
+    described = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
+    request = dataclasses.replace(request, source=described)
+    files, clutter = list_files(paths)
+    its_format, chosen = choose_format(files, request)
+    data = its_format.read(chosen, request)
+    ignored = data._origin.ignored + clutter + len(files) - len(chosen)
+    return Dataset(data._columns, data._origin._replace(ignored=ignored), data._classes)
+
+
+def _read_field(field: str, source: object, request: Request) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, list | tuple | range) and (field == "caption" or not _as_paths(source)):
+        source = np.array(source, object if field == "caption" else None)
+    if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OUT":
+        return Dataset({field: TextColumn(Strings.of(map(str, source)))}, Origin("a list"))
+    is_array = hasattr(source, "__array__")
+    own = dataclasses.replace(
+        request,
+        split=None if is_array else request.split,
+        fields=None,
+        masks=(*request.masks, "image") if field in request.masks else request.masks,
+        pictures=field == "image",
+    )
+    return _read(source, own)
+
+
+def _finish(data: Dataset, request: Request, offset: int) -> Dataset:
+    columns, source = dict(data._columns), data._origin.source
+    if request.fields is not None:
+        for name in set(request.fields) - set(columns):
+            raise DataError(f"{source} has no field {name!r}. Check fields= against its repr.")
+        columns = {name: columns[name] for name in request.fields}
+    labels, classes = checked_labels(columns.get("label"), data.classes, offset, source)
+    if labels is None:
+        return Dataset(columns, data._origin)
+    return Dataset(columns | {"label": labels}, data._origin, classes)
+
+
+def _as_paths(source: object) -> list[str]:
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [os.fsdecode(item) for item in items]
+    return []
+
+
+def _names(name: str, values: Sequence[str]) -> tuple[str, ...]:
+    names = (values,) if isinstance(values, str) else values
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise TypeError(f'{name} must be a list of field names, such as ["image"], not {values!r}.')
+    return tuple(names)

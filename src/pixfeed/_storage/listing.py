@@ -1,8 +1,10 @@
-"""Finds the files that a path names."""
+"""Finds the files that paths and patterns name."""
 
+import glob
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,45 +14,86 @@ from pixfeed._storage.packed import Strings
 
 _Entry = tuple[str, int, int]  # name, size, time of modification
 
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder of this name is left behind by a tool, and is never data."""
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
 
 
-def list_files(path: str | os.PathLike[str]) -> FileSet:
-    """The file at `path`, or all files below it in the order of their names, without clutter."""
-    given = os.fspath(path)
-    root = os.path.abspath(os.path.expanduser(given))
-    if not given or not os.path.exists(root):
-        where = "" if os.path.isabs(given) else f" (it is taken from {os.getcwd()})"
-        raise DataError(f"{given or repr(given)} does not exist. Check the path{where}.")
+def list_files(patterns: Sequence[str]) -> tuple[FileSet, int]:
+    """The files at or below these paths, and how much clutter was left out.
+
+    They keep the order given. The matches of a glob, and the files of a folder, are sorted.
+    """
+    paths = [path for pattern in patterns for path in _matches(pattern)]
+    root = os.path.commonpath(paths)
+    root = root if os.path.isdir(root) else os.path.dirname(root)
+    entries: list[_Entry] = []
+    clutter: list[str] = []
     try:
-        status = os.stat(root)
-        if stat.S_ISDIR(status.st_mode):
-            entries = sorted(_walk(root, "", {(status.st_dev, status.st_ino)}))
-        elif stat.S_ISREG(status.st_mode):
-            root, name = os.path.split(root)
-            entries = [(name, status.st_size, status.st_mtime_ns)]
-        else:
-            raise DataError(f"{given} is a pipe or a device. Save the data to a file first.")
+        for path in paths:
+            status, name = os.stat(path), path[len(root) :].replace(os.sep, "/").lstrip("/")
+            if stat.S_ISDIR(status.st_mode):
+                inside = {(status.st_dev, status.st_ino)}
+                entries += sorted(_walk(path, name and f"{name}/", inside, clutter))
+            elif stat.S_ISREG(status.st_mode):
+                entries.append((name, status.st_size, status.st_mtime_ns))
+            else:
+                raise DataError(f"{path} is a pipe or a device. Save the data to a file first.")
     except OSError as error:
         raise unreadable(error.filename or root, error) from error
     if not entries:
-        raise DataError(f"The folder {given} is empty. Give the folder that holds the data.")
+        raise DataError(f"The folder {patterns[0]} is empty. Give the folder that holds the data.")
     names, sizes, modified = zip(*entries, strict=True)
-    return FileSet(root, Strings.of(names), np.array(sizes, np.int64), np.array(modified, np.int64))
+    files = FileSet(root, Strings.of(names), np.array(sizes, "i8"), np.array(modified, "i8"))
+    return files, len(clutter)
 
 
-def _walk(folder: str, prefix: str, ancestors: set[tuple[int, int]]) -> Iterator[_Entry]:
+def _matches(pattern: str) -> Iterator[str]:
+    path = os.path.abspath(os.path.expanduser(pattern))
+    if pattern and os.path.lexists(path):
+        yield path
+    elif braces := _BRACES.search(pattern):
+        first, last, words = braces.groups()
+        numbers = () if words else range(int(first), int(last) + 1)
+        if not (words or numbers):
+            raise ValueError(f"The range in {pattern} is empty. Put the lower number first.")
+        for word in words.split(",") if words else (str(n).zfill(len(first)) for n in numbers):
+            yield from _matches(pattern[: braces.start()] + word + pattern[braces.end() :])
+    elif "://" in pattern:
+        scheme = pattern.partition("://")[0]  # the rest may hold a password
+        raise DataError(f"pixfeed cannot read {scheme}:// URLs. Copy the data to a disk first.")
+    else:
+        found = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
+        if "**" in pattern:  # it has matched the files inside each folder too
+            found = [each for each in found if not os.path.isdir(each)]
+        named = set(pattern.split(os.sep))
+        found = [
+            each for each in found if not any(map(is_clutter, set(each.split(os.sep)) - named))
+        ]
+        if not found:
+            problem = "matches no file" if set(pattern) & set("*?") else "does not exist"
+            where = "" if os.path.isabs(pattern) else f" (it is taken from {os.getcwd()})"
+            raise DataError(f"{pattern or repr(pattern)} {problem}. Check the path{where}.")
+        yield from map(os.path.abspath, found)
+
+
+def _walk(
+    folder: str, prefix: str, ancestors: set[tuple[int, int]], clutter: list[str]
+) -> Iterator[_Entry]:
     with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not is_clutter(entry.name)]
+        entries = list(listing)
     for entry in entries:
+        if is_clutter(entry.name):
+            clutter.append(entry.name)
+            continue
         status = entry.stat()
         if stat.S_ISREG(status.st_mode):
             yield prefix + entry.name, status.st_size, status.st_mtime_ns
         elif stat.S_ISDIR(status.st_mode):
             status = os.stat(entry.path)  # Windows leaves the inode out of a listing
-            identity = status.st_dev, status.st_ino
-            if identity not in ancestors:  # or else a link leads round in a circle
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+            place = status.st_dev, status.st_ino
+            if place not in ancestors:  # or else a link leads round in a circle
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {place}, clutter)

@@ -1,0 +1,44 @@
+"""Another column's rows, in another order."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Column, Rows
+from pixfeed._digest import digest
+from pixfeed._selection import Selection
+
+
+class SelectedColumn(Column):
+    """Lines a column up with others. A view of a whole Dataset needs none."""
+
+    def __init__(self, inner: Column, selection: Selection) -> None:
+        self.field, self.kind = inner.field, inner.kind
+        self._inner = inner
+        self._selection = selection
+
+    def __len__(self) -> int:
+        return self._selection.length
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        self._inner.read_into(self._selection(rows), out)
+
+    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        return self._inner.each(self._selection(rows))
+
+    def name(self, row: int) -> str:
+        return self._inner.name(self._inner_row(row))
+
+    def sized_like(self, row: int) -> Column:
+        return SelectedColumn(self._inner.sized_like(self._inner_row(row)), self._selection)
+
+    def fingerprint(self) -> str:
+        return digest(self._inner.fingerprint(), self._selection.fingerprint())
+
+    def stamp(self) -> str:
+        return self._inner.stamp()
+
+    def _inner_row(self, row: int) -> int:
+        return int(self._selection(np.array([row], np.int64))[0])

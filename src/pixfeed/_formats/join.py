@@ -1,0 +1,87 @@
+"""Joins several sources into one dataset, a field each."""
+
+import posixpath
+from collections.abc import Mapping
+
+import numpy as np
+
+from pixfeed._columns.column import Column
+from pixfeed._columns.selected import SelectedColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
+from pixfeed._selection import Selection
+
+
+def join(parts: Mapping[str, Dataset]) -> Dataset:
+    """Sources of files are matched by stem, in the order of the first; all others by row."""
+    paths = {field: names for field, part in parts.items() if (names := _paths(part)) is not None}
+    orders = _match_stems(paths, parts) if len(paths) > 1 else {}
+    columns: dict[str, Column] = {}
+    for field, part in parts.items():
+        selection = part._selection.select(orders[field]) if field in orders else part._selection
+        columns[field] = _in_order(_column_for(field, part), selection)
+
+    lead = next(iter(paths or parts))
+    for field, column in columns.items():
+        if len(column) != len(columns[lead]):
+            raise DataError(
+                f"{lead!r} has {len(columns[lead]):,} rows ({parts[lead]._origin.source}), but "
+                f"{field!r} has {len(column):,} ({parts[field]._origin.source}). Give sources "
+                "that belong together."
+            )
+    sources = " and ".join(dict.fromkeys(part._origin.source for part in parts.values()))
+    origin = Origin(sources, sum(part._origin.ignored for part in parts.values()))
+    return Dataset(columns, origin, parts["label"].classes if "label" in parts else None)
+
+
+def _column_for(field: str, part: Dataset) -> Column:
+    columns = part._columns
+    if field in columns or len(columns) == 1:
+        return columns.get(field) or next(iter(columns.values()))
+    if "image" in columns and field not in ("label", "caption"):
+        return columns["image"]
+    raise DataError(
+        f"{part._origin.source} has no field {field!r}, only {', '.join(columns)}. Give another "
+        "source for it, or use one of those names."
+    )
+
+
+def _in_order(column: Column, selection: Selection) -> Column:
+    return SelectedColumn(column, selection) if selection.steps else column
+
+
+def _paths(part: Dataset) -> list[str] | None:
+    if part._origin.names is None:
+        return None
+    return list(part._origin.names.take(part._selection(np.arange(len(part), dtype=np.int64))))
+
+
+def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
+    """For each source whose order differs from the first one's, its row for each of those."""
+    stems = {field: [posixpath.splitext(p)[0] for p in names] for field, names in paths.items()}
+    bare = {field: list(map(posixpath.basename, names)) for field, names in stems.items()}
+    if all(len(set(names)) == len(names) for names in bare.values()):
+        stems = bare  # the folders are not needed to tell files apart, so they may differ
+
+    def place(field: str, row: int) -> str:
+        return f"{paths[field][row]} in {parts[field]._origin.source}"
+
+    rows = {field: {stem: row for row, stem in enumerate(names)} for field, names in stems.items()}
+    lead = next(iter(stems))
+    for field, names in stems.items():
+        for row, stem in enumerate(names):
+            if rows[field][stem] != row:
+                raise DataError(
+                    f"{place(field, row)} and {paths[field][rows[field][stem]]} have the same "
+                    "stem, so their partner is ambiguous. Remove or rename one."
+                )
+            if lacking := next((other for other in rows if stem not in rows[other]), None):
+                raise DataError(
+                    f"{place(field, row)} has no partner in {parts[lacking]._origin.source}. Add a "
+                    f"file named {stem} with any suffix there, or remove this one."
+                )
+    return {
+        field: [rows[field][stem] for stem in stems[lead]]
+        for field, names in stems.items()
+        if names != stems[lead]
+    }

@@ -1,5 +1,7 @@
 """Another column's pictures or masks, cropped and resized as they are read."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,27 @@ from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
 from pixfeed._images.crops import MisfitError
-from pixfeed._images.resizing import Resizing, resize_into
+from pixfeed._images.resizing import PILLOW, Resizing, resize_into
+
+_LARGE = 1 << 17  # bytes of a row from which copying it costs more than a call of its own
+_GROUP = 1 << 20  # bytes of rows that are resized at once, while they are in the CPU's cache
 
 
 class ResizedColumn(Column):
+    """Masks take the nearest pixel, whatever the filter."""
+
     def __init__(self, source: Column, resizing: Resizing) -> None:
-        *frames, _, _, channels = source.field.shape
+        *frames, height, width, channels = source.field.shape
         self.field = Field((*frames, *resizing.canvas, channels), source.field.dtype)
         self.kind = source.kind
         self._source = source
         self._resizing = resizing._replace(filter="nearest") if self.kind == "mask" else resizing
+        self._resizing.check_dtype(self.field.dtype)
+        if None not in (height, width):
+            try:
+                resizing.geometry((height, width))
+            except MisfitError as error:
+                raise ValueError(f"Each {self.kind} is {width}x{height}, but {error}.") from None
 
     def __len__(self) -> int:
         return len(self._source)
@@ -27,17 +40,39 @@ class ResizedColumn(Column):
         return self._source.name(row)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        for row, pixels, place in zip(rows.tolist(), self._source.each(rows), out, strict=True):
-            height, width = pixels.shape[-3:-1]
+        if not out.size:
+            return
+        resizing, done = self._resizing, 0
+        frames = out.reshape(-1, *out.shape[-3:])
+        for group in self._groups(rows):
+            height, width, channels = group.shape[-3:]
             try:
-                geometry = self._resizing.geometry((height, width))
+                geometry = resizing.geometry((height, width))
             except MisfitError as error:
-                raise BadRowError(f"{self.name(row)} is {width}x{height}, but {error}.") from None
-            for frame in np.ndindex(pixels.shape[:-3]):
-                resize_into(pixels[frame], geometry, self._resizing.filter, place[frame])
+                name = self.name(int(rows[done * len(out) // len(frames)]))
+                raise BadRowError(f"{name} is {width}x{height}, but {error}.") from None
+            pictures = group.reshape(-1, height, width, channels)
+            resize_into(pictures, geometry, resizing.filter, frames[done : done + len(pictures)])
+            done += len(pictures)
 
     def fingerprint(self) -> str:
         return digest(self._source.fingerprint(), self._resizing)
 
     def stamp(self) -> str:
-        return self._source.stamp()
+        return digest(self._source.stamp(), PILLOW)  # whose order of passes is followed
+
+    def _groups(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        """The source's rows in order: one by one, or stacked where they are small and alike."""
+        source, (shape, dtype) = self._source, self._source.field
+        if None in shape:
+            yield from source.each(rows)
+            return
+        size = math.prod(shape) * dtype.itemsize
+        if size >= _LARGE and (whole := source.in_memory(rows)) is not None:
+            yield from (whole[row] for row in rows.tolist())
+            return
+        buffer = np.empty((min(len(rows), max(1, _GROUP // size)), *shape), dtype)
+        for start in range(0, len(rows), len(buffer)):
+            some = rows[start : start + len(buffer)]
+            source.read_into(some, buffer[: len(some)])
+            yield buffer[: len(some)]

@@ -1,5 +1,6 @@
 """The named crops, as arithmetic on sizes. No pixel is touched here."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,8 +23,11 @@ class Geometry(NamedTuple):
     halvings: int = 0
 
 
+@functools.lru_cache(maxsize=1024)
 def geometry(crop: str | Box, picture: Size, target: Size) -> Geometry:
     """How a picture of one size comes to the target's."""
+    if 0 in picture:
+        raise MisfitError("only what has pixels can be resized. Check the axes")
     if isinstance(crop, str):
         if crop.startswith("celeba") and picture != _CELEBA:
             raise MisfitError(

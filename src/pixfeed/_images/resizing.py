@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
-from PIL import Image
 
 from pixfeed._arguments import one_of, whole_number
 from pixfeed._images.crops import CROPS, Box, Geometry, Size, central, geometry
+from pixfeed._kernels.resize import resample_bytes, resample_floats, resample_rgba
+from pixfeed._kernels.taps import FILTERS, taps
 
-FILTERS = ("lanczos", "bicubic", "bilinear", "box", "nearest")
+PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 _MAX_SIDE = 1 << 16
 
 
@@ -44,22 +46,61 @@ class Resizing(NamedTuple):
         """The size of the results."""
         return (self.size[1], self.size[1]) if self.crop == "wide" else self.size
 
+    def check_dtype(self, dtype: np.dtype[Any]) -> None:
+        if self.filter != "nearest" and dtype not in (np.uint8, np.float32, np.float64):
+            raise TypeError(
+                f"The {self.filter} filter takes pictures of uint8, float32 or float64, not "
+                f'{dtype}. Convert them, or give filter="nearest".'
+            )
+
     def geometry(self, picture: Size) -> Geometry:
         """What is done to a picture of this size. Raises MisfitError if the crop rejects it."""
         return geometry(self.crop, picture, self.size)
 
 
-def resize_into(pixels: NDArray[Any], geometry: Geometry, filter: str, out: NDArray[Any]) -> None:
-    """Fills `out`, (H, W, C), from one picture."""
-    out[...] = 0
-    left, top, right, bottom = central(out.shape[:2], geometry.kept)
-    for channel in range(pixels.shape[2]):
-        picture = Image.fromarray(pixels[..., channel]).crop(geometry.box)
-        for _ in range(geometry.halvings * (filter != "nearest")):
-            half = picture.width // 2, picture.height // 2
-            picture = picture.resize(half, Image.Resampling.BOX)
-        picture = picture.resize(geometry.scaled[::-1], Image.Resampling[filter.upper()])
-        out[top:bottom, left:right, channel] = picture.crop(central(geometry.scaled, geometry.kept))
+def resize_into(pictures: NDArray[Any], geometry: Geometry, filter: str, out: NDArray[Any]) -> None:
+    """Fills the contiguous `out` from pictures of one size. Both are (N, H, W, C)."""
+    (left, top, right, bottom), scaled, kept, halvings = geometry
+    pictures = pictures[:, top:bottom, left:right]
+    if filter != "nearest":  # which would drift from the pixel centres at each step
+        for _ in range(halvings):
+            count, height, width, channels = pictures.shape
+            halved = np.empty((count, height // 2, width // 2, channels), out.dtype)
+            _scale(pictures, (height // 2, width // 2), "box", halved)
+            pictures = halved
+    if out.shape[1] == kept[0]:
+        _scale(pictures, scaled, filter, out)
+        return
+    band = np.empty((len(out), *kept, out.shape[3]), out.dtype)
+    _scale(pictures, scaled, filter, band)
+    _, top, _, bottom = central(out.shape[1:3], kept)
+    out[:, :top], out[:, top:bottom], out[:, bottom:] = 0, band, 0
+
+
+def _scale(pictures: NDArray[Any], scaled: Size, filter: str, out: NDArray[Any]) -> None:
+    """One `Image.resize`, of whose result only the middle that fits `out` is computed."""
+    size, kept = pictures.shape[1:3], out.shape[1:3]
+    if size == scaled:
+        left, top, right, bottom = central(scaled, kept)
+        out[...] = pictures[:, top:bottom, left:right]
+        return
+    in_bytes = filter == "nearest" or out.dtype == np.uint8
+    rows, down = taps(size[0], scaled[0], kept[0], filter, in_bytes)
+    columns, across = taps(size[1], scaled[1], kept[1], filter, in_bytes)
+    if filter == "nearest":  # moves whole pixels, so any dtype and either order will do
+        resample, down_first = resample_bytes, scaled[0] < size[0]
+    else:
+        of_bytes = resample_rgba if out.shape[3] == 4 else resample_bytes
+        resample, down_first = of_bytes if in_bytes else resample_floats, _down_first(size, scaled)
+    resample(pictures[:, rows, columns], down, across, down_first, out)
+
+
+def _down_first(size: Size, scaled: Size) -> bool:
+    """Whether the installed Pillow starts with the vertical pass. Each pass rounds, so it shows."""
+    fewer_rows, fewer_columns = size[0] - scaled[0], size[1] - scaled[1]
+    if PILLOW >= (13, 0):
+        return fewer_rows > max(0, 2 * fewer_columns)
+    return PILLOW >= (12, 2) and fewer_rows > 0 and size[0] > 100 * size[1]
 
 
 def _checked_size(size: Any) -> Size:

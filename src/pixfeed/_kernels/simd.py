@@ -244,6 +244,42 @@ def sqrt(_: Any, vector: Any) -> _Typed:
     return vector(vector), code
 
 
+@_intrinsic
+def transpose_bytes(_: Any, source: Any, at: Any, out: Any, to: Any, rows: Any) -> _Typed:
+    """Copies the tile at `source[at]` to `out[to]`, transposed: 16 `rows` of 32 bytes, or 32 of 16.
+
+    Both are matrices whose rows are adjacent bytes. LLVM does not find these shuffles by itself.
+    """
+    if not _known(rows) or not source.dtype == out.dtype == types.uint8 or not out.mutable:
+        return None
+    height, width = rows.literal_value, 512 // rows.literal_value
+    # Each vector holds a row of two squares. Zipping rows i and i + 8 four times transposes both.
+    zips = [
+        [square + half + i + other for square in (0, 16) for i in range(8) for other in (0, 32)]
+        for half in (0, 8)
+    ]
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(operand: int, row: int, lanes: int) -> Any:
+            array, index = args[operand : operand + 2]
+            top = builder.extract_value(index, 0)
+            index = builder.insert_value(index, builder.add(top, top.type(row)), 0)
+            kinds = types.none(*signature.args[operand : operand + 2])
+            return _address(context, builder, kinds, (array, index), lanes, 0)
+
+        loaded = [builder.load(address(0, row, width), align=1) for row in range(height)]
+        vectors = [_join(builder, loaded[row::16]) for row in range(16)]
+        for _round in range(4):
+            pairs = zip(vectors[:8], vectors[8:], strict=True)
+            vectors = [_shuffle(builder, a, order, b) for a, b in pairs for order in zips]
+        for row in range(width):
+            start = row // 16 * 16
+            part = _shuffle(builder, vectors[row % 16], range(start, start + height))
+            builder.store(part, address(2, row, height), align=1)
+
+    return types.none(source, at, out, to, rows), code
+
+
 def _define(operation: Callable[..., Any], floats: str, signed: str, unsigned: str) -> None:
     """Gives vectors an operator, by the names of its LLVM instructions."""
     compares = operation is operator.lt

@@ -1,0 +1,178 @@
+"""Resamples pictures in two passes, down and across, rounding after each as Pillow does.
+
+Pictures are (N, H, W, C), of any strides, and already cut to the spans of their taps, whose tables
+are `down` and `across`. `out` is contiguous.
+
+Bytes are always weighed a vector at a time, all lanes by one weight. Going down, the vector is a
+piece of a row. Going across, a strip of rows is transposed so that it is a piece of a column. One
+kernel thus serves any filter and any number of channels.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._kernels import simd
+from pixfeed._kernels.jit import helper, kernel, reads, writes
+from pixfeed._kernels.taps import COUNT, FRACTION_BITS, START, WEIGHTS
+
+Table = NDArray[Any]
+
+_LANES = 32
+_TILE = 16  # `simd.transpose_bytes` turns this many columns of a strip
+_HALF = 1 << (FRACTION_BITS - 1)
+
+
+def resample_bytes(
+    pictures: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
+) -> None:
+    """Takes every byte of a pixel as a channel. The taps are in fixed point."""
+    source, target = _as_bytes(pictures), _as_bytes(out)
+    padded = min(source.shape[1:] + target.shape[1:]) < _LANES
+    source, result = (_padded(source), _padded(target)) if padded else (source, target)
+    _resample_bytes(source, out.shape[3] * out.itemsize, down, across, down_first, result)
+    if padded:
+        target[...] = result[:, : target.shape[1], : target.shape[2]]
+
+
+def resample_rgba(
+    pictures: NDArray[np.uint8],
+    down: Table,
+    across: Table,
+    down_first: bool,
+    out: NDArray[np.uint8],
+) -> None:
+    """Weighs colours by their alpha, so that hidden ones stay hidden."""
+    weighed = pictures.copy()
+    _multiply_by_alpha(weighed.reshape(-1).view(np.uint32))
+    resample_bytes(weighed, down, across, down_first, out)
+    _divide_by_alpha(out.reshape(-1).view(np.uint32))
+
+
+def resample_floats(
+    pictures: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
+) -> None:
+    """Sums in float64. The taps are in floating point."""
+    planes = pictures.transpose(0, 3, 1, 2)
+    for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
+        lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
+        sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
+        weigh = _float_weigher(out.dtype)
+        weigh(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
+        planes = np.moveaxis(sums, 0, axis)
+    for channel in range(out.shape[3]):  # NumPy is slow where the last axis is short
+        out[..., channel] = planes[:, channel]
+
+
+def _as_bytes(pictures: NDArray[Any]) -> NDArray[np.uint8]:
+    """(N, H, adjacent bytes): a view where the strides allow it."""
+    rows = pictures.reshape(*pictures.shape[:2], -1)
+    if rows.strides[2] != rows.itemsize:
+        rows = np.ascontiguousarray(rows)
+    return rows.view(np.uint8)
+
+
+def _padded(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A copy that is at least a vector high and wide."""
+    count, height, width = rows.shape
+    padded = np.empty((count, max(height, _LANES), max(width, _LANES)), np.uint8)
+    padded[:, :height, :width] = rows
+    return padded
+
+
+@helper
+def _weighed(source: Any, x: int, y: int, step: int, table: Any, i: int) -> Any:
+    """A vector of the i-th results. The source's pixels are its rows `y`, `y + step` and so on."""
+    taps = np.uint64(i)  # an unsigned index is not tested for counting from the end
+    y += table[taps, START] * step
+    total = simd.splat(np.int32(_HALF), _LANES)
+    for k in range(table[taps, COUNT]):
+        values = simd.convert(simd.load(source, (y + k * step, x), _LANES, 1), np.int32)
+        total = total + values * table[taps, np.uint64(WEIGHTS + k)]
+    total = total >> FRACTION_BITS
+    total = simd.where(total < 0, simd.splat(np.int32(0), _LANES), total)
+    total = simd.where(total < 255, total, simd.splat(np.int32(255), _LANES))
+    return simd.convert(total, np.uint8)
+
+
+@kernel(
+    reads(np.uint8, 3, strided=True),
+    np.int64,
+    reads(np.int32, 2),
+    reads(np.int32, 2),
+    np.bool_,
+    writes(np.uint8, 3),
+)
+def _resample_bytes(
+    pictures: Any, pixel: int, down: Any, across: Any, down_first: bool, out: Any
+) -> None:
+    """Both arrays are at least a vector high and wide: the last vector overlaps the one before."""
+    _, old_height, old_width = pictures.shape
+    count, height, width = out.shape
+    between = np.empty((height, old_width) if down_first else (old_height, width), np.uint8)
+    strip, sums = np.empty((old_width, _LANES), np.uint8), np.empty((width, _LANES), np.uint8)
+    for turn in range(2 * count):  # a turn for each pass, so that each is compiled only once
+        first = turn & 1 == 0
+        source = pictures[turn >> 1] if first else between
+        target = between if first else out[turn >> 1]
+        rows, columns = target.shape
+        if first == down_first:
+            for y in range(down.shape[0]):
+                for x in range(0, columns, _LANES):
+                    x = min(x, columns - _LANES)
+                    simd.store(target, (y, x), _weighed(source, x, 0, 1, down, y), 1)
+            continue
+        for y in range(0, rows, _LANES):
+            y = min(y, rows - _LANES)
+            for x in range(0, old_width, _TILE):
+                x = min(x, old_width - _TILE)
+                simd.transpose_bytes(source, (y, x), strip, (x, 0), _LANES)
+            for x in range(across.shape[0]):
+                for byte in range(pixel):
+                    vector = _weighed(strip, 0, byte, pixel, across, x)
+                    simd.store(sums, (x * pixel + byte, 0), vector, 1)
+            for x in range(0, width, _TILE):
+                x = min(x, width - _TILE)
+                simd.transpose_bytes(sums, (x, 0), target, (y, x), _TILE)
+
+
+@kernel(writes(np.uint32))
+def _multiply_by_alpha(pixels: Any) -> None:
+    for i in range(len(pixels)):
+        pixel = pixels[i]
+        result = pixel & 0xFF000000
+        for shift in range(0, 24, 8):
+            product = (pixel >> shift & 255) * (pixel >> 24) + 128
+            result |= (product + (product >> 8)) >> 8 << shift  # divided by 255
+        pixels[i] = result
+
+
+@kernel(writes(np.uint32))
+def _divide_by_alpha(pixels: Any) -> None:
+    for i in range(len(pixels)):
+        pixel = pixels[i]
+        result, alpha = pixel & 0xFF000000, np.float32(pixel >> 24 or 255)
+        for shift in range(0, 24, 8):
+            colour = np.float32((pixel >> shift & 255) * 255) / alpha  # exact enough to round down
+            result |= (np.int32(colour) if colour < 255 else 255) << shift
+        pixels[i] = result
+
+
+@functools.cache
+def _float_weigher(dtype: np.dtype[Any]) -> Callable[..., None]:
+    @kernel(reads(dtype, 2), reads(np.float64, 2), writes(dtype, 2))
+    def weigh(lines: Any, table: Any, out: Any) -> None:
+        totals = np.empty(out.shape[1], np.float64)
+        for i in range(len(out)):
+            totals[:] = 0.0
+            for k in range(int(table[i, COUNT])):
+                line, weight = lines[int(table[i, START]) + k], table[i, WEIGHTS + k]
+                for x in range(len(totals)):
+                    totals[x] += line[x] * weight
+            for x in range(len(totals)):
+                out[i, x] = totals[x]
+
+    return weigh

@@ -21,7 +21,7 @@ def files(request, tmp_path, monkeypatch):
     (tmp_path / "größe").mkdir()
     for i, size in enumerate([0, 1, 100, 5000, 70_000]):
         (tmp_path / "größe" / f"{i} ü.bin").write_bytes(rng.bytes(size))
-    return list_files(tmp_path)
+    return list_files([str(tmp_path)])[0]
 
 
 def read_whole(files):
@@ -78,7 +78,7 @@ def test_the_kernel_needs_no_help_with_sound_files(tmp_path, monkeypatch):
     for name in "ab":
         (tmp_path / name).write_text(name * 3)
     monkeypatch.delattr(File, "open")
-    assert read_whole(list_files(tmp_path)).buffer.tobytes() == b"aaabbb"
+    assert read_whole(list_files([str(tmp_path)])[0]).buffer.tobytes() == b"aaabbb"
 
 
 @linux_only
@@ -106,7 +106,7 @@ def test_a_thousand_shards_work_under_a_limit_of_256_open_files(tmp_path):
         from pixfeed._storage.listing import list_files
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        files, which = list_files(sys.argv[1]), np.arange(1000)
+        files, which = list_files(sys.argv[1:])[0], np.arange(1000)
         maps = [file.mapped for file in files]
         print(np.concatenate(maps).sum(), files.read(which, which * 0, files.sizes).buffer.sum())
     """

@@ -1,6 +1,8 @@
 """Rows that are encoded pictures."""
 
+import contextlib
 import copy
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,21 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Field, Kind, Rows
-from pixfeed._digest import digest
+from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._images.decoding import CHANNELS, BadPictureError, Decoding, decode
+from pixfeed._images.decoders import decode, decode_ahead, decode_batch, picture_size
+from pixfeed._images.decoding import CHANNELS, BadPictureError, Decoding
 from pixfeed._storage.members import Members
+
+_PROBED_MASKS = 8
 
 
 class EncodedColumn(Column):
-    """Decodes at every read. Its height and width are None until `sized_like` settles them."""
+    """Decodes at every read. Its height and width are None until `sized_like` settles them.
+
+    Masks keep their stored values, whatever the mode. A few speak for the channels and the
+    dtype of all.
+    """
 
     def __init__(self, members: Members, decoding: Decoding, kind: Kind = "picture") -> None:
-        self.field = Field((None, None, CHANNELS[decoding.mode]), np.dtype(np.uint8))
         self.kind = kind
         self._members = members
-        self._decoding = decoding
         self._model = 0  # the row whose size all must have
+        if kind == "mask" or decoding.mode == "ids":
+            self._decoding = Decoding("ids", decoding.plain_convert)
+            self.field = self._mask_field()
+        else:
+            self._decoding = decoding
+            self.field = Field((None, None, CHANNELS[decoding.mode]), np.dtype(np.uint8))
 
     def __len__(self) -> int:
         return len(self._members)
@@ -30,36 +43,79 @@ class EncodedColumn(Column):
     def name(self, row: int) -> str:
         return self._members.name(row)
 
+    def sizes(self, rows: Rows) -> NDArray[np.int64]:
+        """The upright (height, width) of each row, without decoding it."""
+        sizes = np.empty((len(rows), 2), np.int64)
+        for row, data, size in zip(rows.tolist(), self._members.read(rows), sizes, strict=True):
+            try:
+                size[:] = picture_size(data, self._decoding)
+            except BadPictureError as error:
+                raise self._bad_row(row, error) from error
+        return sizes
+
     def sized_like(self, row: int) -> Column:
-        pixels = self._decode(row, self._members.read(np.array([row], np.int64))[0])
+        height, width = self.sizes(np.array([row], np.int64))[0].tolist()
         sized = copy.copy(self)
-        sized.field, sized._model = Field(pixels.shape, pixels.dtype), row
+        sized.field = Field((height, width, self.field.shape[2]), self.field.dtype)
+        sized._model = row
         return sized
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        for row, data, place in zip(rows.tolist(), self._members.read(rows), out, strict=True):
-            pixels = self._decode(row, data)
-            if pixels.shape != place.shape:
-                raise self._other_size(row, pixels.shape)
-            place[...] = pixels
+        files = self._members.read(rows)
+        left = decode_batch(files, self._decoding, out)
+        contents = list(files) if left else []
+        for i in left:
+            place = out[i]
+            pixels = self._decode(rows[i], contents[i], place)
+            if pixels is not place:
+                if pixels.shape != place.shape:
+                    raise self._other_size(int(rows[i]), pixels.shape)
+                place[...] = pixels
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        return map(self._decode, rows.tolist(), self._members.read(rows))
+        files = self._members.read(rows)
+        ahead = decode_ahead(files, self._decoding, self.field.shape[2])
+        for row, data, ready in zip(rows.tolist(), files, ahead, strict=True):
+            pixels = self._decode(row, data) if ready is None else ready
+            yield np.ascontiguousarray(pixels, self.field.dtype)
 
     def fingerprint(self) -> str:
-        return digest(self._members.fingerprint(), self._decoding.mode)
+        return digest(self._members.fingerprint(), *dataclasses.astuple(self._decoding))
 
     def stamp(self) -> str:
         return self._members.stamp()
 
-    def _decode(self, row: int, data: memoryview) -> NDArray[np.uint8]:
+    def _decode(self, row: int, data: memoryview, out: NDArray[Any] | None = None) -> NDArray[Any]:
         try:
-            return decode(data, self._decoding)
+            pixels = decode(data, self._decoding, out)
         except BadPictureError as error:
-            raise BadRowError(
-                f"Cannot decode {self._members.name(row)}: {error}. Replace or remove it, or give "
-                'the Loader on_error="substitute".'
-            ) from error
+            raise self._bad_row(int(row), error) from error
+        if self._decoding.mode == "ids":
+            self._check_mask(int(row), pixels)
+        return pixels
+
+    def _mask_field(self) -> Field:
+        masks = []
+        for row in spread(len(self), _PROBED_MASKS)[:, None]:
+            with contextlib.suppress(BadRowError, BadPictureError):  # reported when it is read
+                mask = decode(self._members.read(row)[0], self._decoding)
+                masks.append((mask.shape[2], mask.dtype))
+        channels, dtypes = zip(*masks or [(1, np.dtype(np.uint8))], strict=True)
+        return Field((None, None, max(channels, key=channels.count)), np.result_type(*dtypes))
+
+    def _check_mask(self, row: int, ids: NDArray[Any]) -> None:
+        channels, dtype = self.field.shape[2], self.field.dtype
+        if ids.shape[2] != channels or (ids.dtype != dtype and (ids.astype(dtype) != ids).any()):
+            raise DataError(
+                f"The masks differ in kind: {self.name(row)} has {ids.shape[2]} x {ids.dtype} for "
+                f"a pixel, but others have {channels} x {dtype}. Save them all in the same way."
+            )
+
+    def _bad_row(self, row: int, error: BadPictureError) -> BadRowError:
+        return BadRowError(
+            f"Cannot decode {self.name(row)}: {error}. Replace or remove it, or give the Loader "
+            'on_error="substitute".'
+        )
 
     def _other_size(self, row: int, shape: tuple[int, ...]) -> DataError:
         height, width = self.field.shape[:2]

@@ -136,7 +136,7 @@ class FileSet:
             if read_ranges(self.root, self.names.buffer, ranges, spans.buffer):
                 return spans
         # This works on every system, and says what went wrong.
-        for number, group in itertools.groupby(order.tolist(), which.__getitem__):
+        for number, group in itertools.groupby(order.tolist(), lambda i: int(which[i])):
             file = self[number]
             with file.open() as stream:
                 for i in group:

@@ -1,13 +1,14 @@
 """Encoded rows, wherever they lie: the files of a folder, the members of an archive, records."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._digest import digest, spread
 from pixfeed._storage.files import FileSet
-from pixfeed._storage.packed import Spans
+from pixfeed._storage.packed import Spans, Strings
 
 
 class Members(ABC):
@@ -33,10 +34,26 @@ class Members(ABC):
         """Differs once any file behind the rows is edited."""
 
 
-class WholeFiles(Members):
+class NamedMembers(Members):
+    """The files of a folder or of archives."""
+
+    names: Strings  # within the folder or the archive, with "/" between folders
+
+    @abstractmethod
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        """Up to `size` bytes from the start of each row, unverified."""
+
+    def each(self, rows: Sequence[int]) -> Iterator[bytes]:
+        """The bytes of any number of rows, read a batch at a time."""
+        for start in range(0, len(rows), 512):
+            yield from map(bytes, self.read(np.array(rows[start : start + 512], np.int64)))
+
+
+class WholeFiles(NamedMembers):
     """One file a row."""
 
     def __init__(self, files: FileSet) -> None:
+        self.names = files.names
         self._files = files
 
     def __len__(self) -> int:
@@ -44,6 +61,10 @@ class WholeFiles(Members):
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
         return self._files.read(rows, np.zeros_like(rows), self._files.sizes[rows])
+
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        sizes = np.minimum(self._files.sizes[rows], size)
+        return list(map(bytes, self._files.read(rows, np.zeros_like(rows), sizes)))
 
     def name(self, row: int) -> str:
         return self._files[row].path

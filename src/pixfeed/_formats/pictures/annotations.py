@@ -1,0 +1,247 @@
+"""Labels and captions as tables and sidecar files state them."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.labels import parse_label
+from pixfeed._formats.pictures.samples import Samples, has_picture_suffix, stem
+from pixfeed._formats.pictures.table import (
+    Table,
+    plain,
+    read_json,
+    read_json_lines,
+    read_list,
+    read_table,
+)
+from pixfeed._formats.pictures.text import decode_text, tidy
+
+_FILE_COLUMNS = (
+    "file_name",
+    "file",
+    "path",
+    "file_path",
+    "image",
+    "image_path",
+    "image_name",
+    "image_id",
+)
+_COLUMNS = {"label": ("label", "labels", "class"), "caption": ("text", "caption")}
+_TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
+
+
+@dataclass
+class Source:
+    """What one kind of file says about one field."""
+
+    lack: str  # ends a sentence that starts with a picture for which it says nothing
+    values: dict[int, Any] = field(default_factory=dict)  # by row
+
+
+@dataclass
+class Annotations:
+    sources: dict[str, list[Source]]  # for "label" and "caption"; the first that speaks is taken
+    used: set[int] = field(default_factory=set)  # the files that were data
+    listed: bool = False  # a table lists the pictures, so they may lie in any folders
+    stylegan: bool = False
+
+
+def read_annotations(samples: Samples, request: Request) -> Annotations:
+    found = Annotations({"label": [], "caption": []})
+    columns = _COLUMNS | ({"label": (request.label,)} if request.label else {})
+    offered = _read_tables(samples, columns, found)
+    offered += _read_sidecars(samples, columns, request.label, found)
+    if request.label not in (None, "label") and not found.sources["label"]:
+        names = ", ".join(map(repr, dict.fromkeys(offered)))
+        remedy = f"Choose one of {names}." if names else "Leave label= out."
+        raise DataError(f"{request.source} has no column or key {request.label!r}. {remedy}")
+    return found
+
+
+def _stylegan_table(data: bytes, name: str) -> Table | None:
+    content = read_json(data, name)
+    if not isinstance(content, dict) or "labels" not in content:
+        return None  # another tool's file of that name
+    rows = content["labels"] or []
+    if not isinstance(rows, list) or any(type(row) is not list or len(row) != 2 for row in rows):
+        raise DataError(
+            f'"labels" in {name} must be null or a list of [file name, label]. Mend it.'
+        )
+    return Table(name, ["file_name", "label"], rows, [])
+
+
+_READERS: dict[str, Callable[[bytes, str], Table | None]] = {
+    "dataset.json": _stylegan_table,
+    "metadata.csv": lambda data, name: read_table(data, name, _FILE_COLUMNS),
+    "metadata.tsv": lambda data, name: read_table(data, name, _FILE_COLUMNS),
+    "metadata.jsonl": read_json_lines,
+    "val_annotations.txt": lambda data, name: read_list(data, name, _TINY_IMAGENET),
+}
+
+
+def _read_tables(
+    samples: Samples, columns: dict[str, tuple[str, ...]], found: Annotations
+) -> list[str]:
+    """Adds what the tables say, and returns the names of their columns."""
+    offered: list[str] = []
+    sources: dict[str, Source] = {}
+    finder = None
+    for file in samples.others:
+        folder, _, kind = samples.paths[file].rpartition("/")
+        if (reader := _READERS.get(kind.lower())) is None:
+            continue
+        [data] = samples.members.each([file])
+        if (table := reader(data, samples.members.name(file))) is None:
+            continue
+        found.used.add(file)
+        found.stylegan |= reader is _stylegan_table
+        if reader is _stylegan_table and not table.rows:
+            continue
+        found.listed = True
+        offered += table.header
+        finder = finder or _Finder(samples)
+        rows = list(finder.rows(table, folder))
+        for name, spellings in columns.items():
+            if (cells := table.column(*spellings)) is None:
+                continue
+            source = sources.setdefault(name, Source(""))
+            source.lack = f"is not in {'any table' if source.values else table.name}. Add it"
+            for entry, row in rows:
+                cell = cells[entry]
+                first = source.values.setdefault(row, cell)
+                if first is not cell and parse_label(first) != parse_label(cell):
+                    raise DataError(
+                        f"{samples.name(row)} has two {name}s, {first!r} and, in "
+                        f"{_place(table, entry)}, {cell!r}. Remove one."
+                    )
+    for name, source in sources.items():
+        found.sources[name].append(source)
+    return offered
+
+
+def _place(table: Table, entry: int) -> str:
+    where = f"line {table.lines[entry]}" if table.lines else f"entry {entry + 1}"
+    return f"{where} of {table.name}"
+
+
+class _Finder:
+    """Finds the pictures that a table names, however their paths were typed."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+        self._exact = {
+            samples.paths[file]: row for row, file in enumerate(samples.pictures["image"])
+        }
+        self._by_name: dict[str, list[tuple[str, int]]] = {}
+
+    def rows(self, table: Table, folder: str) -> Iterator[tuple[int, int]]:
+        """The pairs of an entry of the table and the row that it names."""
+        names = table.column(*_FILE_COLUMNS)
+        if names is None:
+            raise DataError(f"{table.name} has no file_name. Add it to each line.")
+        prefix, matched = folder + "/" * bool(folder), False
+        for entry, cell in enumerate(names):
+            name = "" if cell is None else str(cell)
+            exact = self._exact.get(prefix + name)
+            rows = self._loosely(prefix, name) if exact is None else [exact]
+            if len(rows) > 1:
+                first, second = map(self._samples.name, rows[:2])
+                raise DataError(
+                    f"{name!r} in {_place(table, entry)} could be {first} or {second}. Give its "
+                    "exact path."
+                )
+            if rows:
+                matched = True
+                yield entry, rows[0]
+            elif has_picture_suffix(name.strip()):  # other rows are totals, units and notes
+                count = sum(path.startswith(prefix) for path in self._exact)
+                raise DataError(
+                    f"There is no picture {name}, which {_place(table, entry)} names "
+                    f"({len(names):,} entries for {count:,} pictures). Add the picture, or remove "
+                    "the entry."
+                )
+        if not matched:
+            below = (row for path, row in self._exact.items() if path.startswith(prefix))
+            raise DataError(
+                f"{table.name} names none of the pictures, such as "
+                f"{self._samples.name(next(below, 0))}. Add them under file_name, or remove it."
+            )
+
+    def _loosely(self, prefix: str, name: str) -> list[int]:
+        """In any case, with backslashes, without the suffix, or with fewer or more folders."""
+        if not self._by_name:
+            for path, row in self._exact.items():
+                folded = _fold(path)
+                for spelling in {folded, stem(folded)}:
+                    last = spelling.rpartition("/")[2]
+                    self._by_name.setdefault(last, []).append((f"/{spelling}", row))
+                    self._by_name.setdefault(f"/{spelling}", []).append((f"/{spelling}", row))
+        prefix, name = "/" + _fold(prefix), _fold(name)
+        if whole := self._by_name.get(posixpath.normpath(prefix + name)):
+            return [row for _, row in whole]
+        name = "/" + posixpath.normpath(name).lstrip("/")
+        return [
+            row
+            for path, row in self._by_name.get(name.rpartition("/")[2], ())
+            if path.startswith(prefix)
+            and (path.endswith(name) or name.endswith(path[len(prefix) - 1 :]))
+        ]
+
+
+def _fold(path: str) -> str:
+    return re.sub(r"\\+", "/", tidy(path)).casefold()
+
+
+def _read_sidecars(
+    samples: Samples, columns: dict[str, tuple[str, ...]], chosen: str | None, found: Annotations
+) -> list[str]:
+    """Adds what the files beside the pictures say, and returns the keys of those in JSON."""
+    by_suffix: dict[str, dict[str, int]] = {"cls": {}, "txt": {}, "json": {}}
+    for file in samples.others:
+        key, _, suffix = samples.paths[file].rpartition(".")
+        if file not in found.used and suffix.lower() in by_suffix:
+            by_suffix[suffix.lower()][key] = file
+    offered: dict[str, str] = {}
+    for suffix, files in by_suffix.items():
+        sources = {
+            name: Source(f"has no {name} in a .{suffix} file beside it. Add one")
+            for name in columns
+        }
+        pairs = _pairs(samples, files) if files else {}
+        found.used.update(pairs.values())
+        for (row, file), data in zip(
+            pairs.items(), samples.members.each(list(pairs.values())), strict=True
+        ):
+            if suffix == "json":
+                content = read_json(data, samples.members.name(file))
+                content = content if isinstance(content, dict) else {}
+                offered |= {key: plain(key) for key in content if key not in offered}
+                values = {offered[key]: value for key, value in content.items()}
+                for name, spellings in columns.items():
+                    if keys := [key for key in map(plain, spellings) if key in values]:
+                        sources[name].values[row] = values[keys[0]]
+            elif suffix == "txt" or chosen in (None, "label", "cls"):
+                name = "caption" if suffix == "txt" else "label"
+                sources[name].values[row] = decode_text(data, samples.members.name(file))
+        for name, source in sources.items():
+            if source.values:
+                found.sources[name].append(source)
+    return list(offered)
+
+
+def _pairs(samples: Samples, files: dict[str, int]) -> dict[int, int]:
+    """Each row's sidecar: for a.rgb.png, that of a.rgb, a.rgb.png or a."""
+    pairs = {}
+    for row, (key, picture) in enumerate(zip(samples.keys, samples.pictures["image"], strict=True)):
+        file = files.get(key)
+        if file is None:
+            file = files.get(samples.paths[picture])
+        if file is None and key.rpartition(".")[2].isalpha():
+            file = files.get(stem(key))
+        if file is not None:
+            pairs[row] = file
+    return pairs

@@ -1,0 +1,99 @@
+"""Labels as numbers, from the many ways in which files spell them."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._errors import DataError
+from pixfeed._formats.pictures.table import number
+from pixfeed._formats.pictures.text import tidy
+
+Label = int | float | str | tuple[float, ...]
+
+_BLANK = re.compile(r"|n/a|#[A-Z/0]+[!?]|#N/A|nan|-?inf(inity)?|null", re.IGNORECASE)
+_TRUTH = {"false": 0, "true": 1}
+_MOST_NUMBERED_CLASSES = 1_000_000
+
+
+def parse_label(cell: Any) -> Label | None:
+    """A number, a name or a vector; None for what tools write where they have no value."""
+    if isinstance(cell, str):
+        text = tidy(cell)
+        if _BLANK.fullmatch(text):
+            return None
+        cell = _TRUTH.get(text.lower(), number(text))
+        if cell is None:
+            try:
+                cell = json.loads(text) if text.startswith("[") else None
+            except (ValueError, RecursionError):
+                cell = None
+            if cell is None:
+                return text
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() else cell if math.isfinite(cell) else None
+    if isinstance(cell, list) and cell and all(isinstance(each, int | float) for each in cell):
+        return tuple(cell)
+    return int(cell) if isinstance(cell, int) else None
+
+
+def number_folders(names: list[str]) -> tuple[NDArray[Any], list[str] | None]:
+    """A label for each folder's name, and the name of each label."""
+    distinct = set(names)
+    if not all(name.isascii() and name.isdigit() and len(name) < 19 for name in distinct):
+        return _rank(names)
+    labels = np.array(list(map(int, names)), np.int64)
+    if (count := int(labels.max()) + 1) > _MOST_NUMBERED_CLASSES:
+        return labels, None
+    spelled = {int(name): name for name in sorted(distinct)}
+    return labels, [spelled.get(label, str(label)) for label in range(count)]
+
+
+def number_labels(
+    labels: list[Label], name: Callable[[int], str]
+) -> tuple[NDArray[Any], list[str] | None]:
+    """The labels as one array, and the classes if they are names. `name` is for messages."""
+    counts = Counter(labels)
+
+    def conflict(first: Label, second: Label, remedy: str) -> DataError:
+        return DataError(
+            f"{name(labels.index(first))} has the label {first!r:.60}, but "
+            f"{name(labels.index(second))} has {second!r:.60}. {remedy}"
+        )
+
+    shapes = {len(label) if isinstance(label, tuple) else None: label for label in counts}
+    if len(shapes) > 1:
+        first, second, *_ = shapes.values()
+        raise conflict(first, second, "Give all labels the same length.")
+    words = [label for label in counts if isinstance(label, str)]
+    numbers = [label for label in counts if not isinstance(label, str)]
+    if not words:
+        whole = all(isinstance(label, int) for label in numbers)
+        try:
+            return np.array(labels, np.int64 if whole else np.float32), None
+        except OverflowError as error:
+            largest = max(numbers, key=lambda label: len(str(label)))
+            raise DataError(
+                f"The label of {name(labels.index(largest))} is too large. Mend it."
+            ) from error
+    # Digits and letters can be classes side by side; a stray word among numbers is a slip.
+    stray = len(words) == 1 or 10 * sum(counts[word] for word in words) < len(labels)
+    if numbers and (stray or any(re.search(r"\d", word) for word in words)):
+        raise conflict(words[0], numbers[0], "Make all labels plain numbers, or all names.")
+    seen: dict[str, str] = {}
+    for word in words:
+        if len(word) > 1 and seen.setdefault(word.casefold(), word) != word:
+            remedy = "Spell them alike if they are one class, and differently if they are two."
+            raise conflict(seen[word.casefold()], word, remedy)
+    return _rank(list(map(str, labels)))
+
+
+def _rank(names: list[str]) -> tuple[NDArray[Any], list[str]]:
+    classes = sorted(set(names))
+    ranks = {name: rank for rank, name in enumerate(classes)}
+    return np.array([ranks[name] for name in names], np.int64), classes

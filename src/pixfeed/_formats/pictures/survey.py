@@ -1,0 +1,169 @@
+"""Works out the splits, rows, labels and captions of named files, whatever holds them."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.annotations import Annotations, read_annotations
+from pixfeed._formats.pictures.classes import name_classes, take_splits
+from pixfeed._formats.pictures.labels import Label, number_folders, number_labels, parse_label
+from pixfeed._formats.pictures.samples import Samples
+from pixfeed._formats.pictures.text import tidy
+from pixfeed._storage.packed import Strings
+
+_OR_LEAVE = ', or leave the field out, as in fields=["image"].'
+_STYLEGAN_FOLDER = re.compile(r"\d{5}")
+
+
+@dataclass
+class Split:
+    """A fault of one field waits in `problems`: it stops nobody who wants something else."""
+
+    rows: list[int]
+    pictures: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # numbers of members
+    labels: NDArray[Any] | None = None
+    captions: Strings | None = None
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Survey:
+    splits: dict[str | None, Split]
+    classes: list[str] | None
+    unused: int  # files that are not data
+
+
+def wants_annotations(request: Request) -> bool:
+    return request.fields is None or not {"label", "caption"}.isdisjoint(request.fields)
+
+
+def survey(samples: Samples, request: Request, outer: Sequence[str | None] = ()) -> Survey:
+    """`outer` gives each member the split that its archive's name stands for."""
+    splits, classes = _place(samples, outer)
+    for name, files in samples.pictures.items():
+        numbers = np.array(files, np.int64)
+        for split in splits.values():
+            if (lacking := numbers[split.rows] < 0).any():
+                picture = samples.name(split.rows[lacking.argmax()])
+                split.problems[name] = f"{picture} has no {name} beside it. Add one{_OR_LEAVE}"
+            else:
+                split.pictures[name] = numbers[split.rows]
+    if not wants_annotations(request):
+        return Survey(splits, None, len(samples.others))
+    notes = read_annotations(samples, request)
+    for split in splits.values():
+        if (texts := _stated("caption", split, samples, notes)) is not None:
+            split.captions = Strings.of(map(_caption, texts))
+    names = _label(list(splits.values()), samples, notes, classes)
+    return Survey(splits, names, len(samples.others) - len(notes.used))
+
+
+def _place(
+    samples: Samples, outer: Sequence[str | None]
+) -> tuple[dict[str | None, Split], dict[int, str | None]]:
+    """The splits, and the class folder of each row whose split has class folders."""
+    names = list(samples.members.names)
+    groups: dict[tuple[str | None, str], list[int]] = defaultdict(list)
+    for row, file in enumerate(samples.pictures["image"]):
+        groups[outer[file] if outer else None, names[file].rpartition("/")[0]].append(row)
+    given = {(split, path): (split, tuple(filter(None, path.split("/")))) for split, path in groups}
+    moved = take_splits(set(given.values()))
+    places = {group: moved[place] for group, place in given.items()}
+    named = name_classes(set(places.values()))
+    splits: dict[str | None, Split] = {}
+    classes: dict[int, str | None] = {}
+    for group, rows in groups.items():
+        splits.setdefault(places[group][0], Split([])).rows += rows
+        if places[group] in named:
+            classes |= dict.fromkeys(rows, named[places[group]])
+    for each in splits.values():
+        each.rows.sort()
+    return splits, classes
+
+
+def _stated(name: str, split: Split, samples: Samples, notes: Annotations) -> list[Any] | None:
+    """This field's cell for each row, from the first kind of file that has any for the split."""
+    for source in notes.sources[name]:
+        lacking = [row for row in split.rows if row not in source.values]
+        if not lacking:
+            return [source.values[row] for row in split.rows]
+        if len(lacking) < len(split.rows):
+            split.problems[name] = (
+                f"{len(lacking):,} of {len(split.rows):,} pictures lack a {name}: "
+                f"{samples.name(lacking[0])} {source.lack}{_OR_LEAVE}"
+            )
+            break
+    return None
+
+
+def _caption(cell: Any) -> str:
+    if cell is None:
+        return ""
+    return tidy(cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False))
+
+
+def _label(
+    splits: list[Split], samples: Samples, notes: Annotations, classes: dict[int, str | None]
+) -> list[str] | None:
+    """Numbers the labels of all splits together, so that they agree. Returns the classes."""
+    labelled: list[tuple[Split, list[Any]]] = []
+    only_folders = True
+    for split in splits:
+        if (cells := _stated("label", split, samples, notes)) is not None:
+            labels = _parse(cells, split, samples)
+            only_folders &= labels is None
+        else:
+            labels = None if "label" in split.problems else _folders(split, samples, notes, classes)
+        if labels is not None:
+            labelled.append((split, labels))
+    if not labelled:
+        return None
+    joined = [label for _, labels in labelled for label in labels]
+    if only_folders:
+        numbers, names = number_folders(joined)
+    else:
+        rows = [row for split, _ in labelled for row in split.rows]
+        joined = [int(each) if type(each) is str and each.isdecimal() else each for each in joined]
+        numbers, names = number_labels(joined, lambda i: samples.name(rows[i]))
+    for split, labels in labelled:
+        split.labels, numbers = numbers[: len(labels)], numbers[len(labels) :]
+    return names
+
+
+def _parse(cells: list[Any], split: Split, samples: Samples) -> list[Label | None] | None:
+    """The labels, if all are there. A split may have none at all, as test sets do."""
+    texts = {text: parse_label(text) for text in {cell for cell in cells if type(cell) is str}}
+    labels = [texts[cell] if type(cell) is str else parse_label(cell) for cell in cells]
+    if None not in labels:
+        return labels
+    if any(cell not in (None, "") for cell in cells):
+        i = labels.index(None)
+        split.problems["label"] = (
+            f"The label of {samples.name(split.rows[i])} is "
+            + ("empty" if cells[i] in (None, "") else f"{cells[i]!r:.60}")
+            + f". Give it a number, a name or a list of numbers{_OR_LEAVE}"
+        )
+    return None
+
+
+def _folders(
+    split: Split, samples: Samples, notes: Annotations, classes: dict[int, str | None]
+) -> list[Any] | None:
+    if split.rows[0] not in classes:
+        return None
+    names = [classes[row] for row in split.rows]
+    if notes.stylegan and all(_STYLEGAN_FOLDER.fullmatch(name or "") for name in set(names)):
+        return None
+    if None not in names:
+        return names
+    if not notes.listed:
+        loose = samples.name(split.rows[names.index(None)])
+        split.problems["label"] = f"{loose} lies beside class folders. Move it into one{_OR_LEAVE}"
+    return None

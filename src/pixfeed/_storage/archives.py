@@ -1,0 +1,157 @@
+"""The members of zips and tars, read at random."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._digest import digest, spread
+from pixfeed._errors import BadRowError
+from pixfeed._progress import progress
+from pixfeed._storage.compressed import expanded
+from pixfeed._storage.entries import BARE, Place, unpacked
+from pixfeed._storage.files import FileSet, unreadable
+from pixfeed._storage.listing import is_clutter
+from pixfeed._storage.members import NamedMembers
+from pixfeed._storage.packed import Spans, Strings
+from pixfeed._storage.tar import tar_entries
+from pixfeed._storage.zip import (
+    LONGEST_HEADER,
+    BadMemberError,
+    is_zip,
+    unpack,
+    unpack_head,
+    zip_entries,
+)
+
+_LARGEST = 1 << 30  # bytes of one member
+_PLACE = np.dtype(
+    [("archive", "<u4"), ("offset", "<i8")]
+    + [(field, "<u4") for field in ("extent", "packed", "size", "crc")]
+    + [("method", "u1")]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Archives:
+    """Archives as they were given, and the files that hold their bytes at random access."""
+
+    given: FileSet
+    plain: FileSet
+
+    @classmethod
+    def of(cls, files: FileSet) -> "Archives":
+        plain = [expanded(file) for file in files]
+        if plain == list(files):
+            return cls(files, files)
+        root = os.path.commonpath([os.path.dirname(file.path) for file in plain])
+        names = Strings.of(os.path.relpath(file.path, root).replace(os.sep, "/") for file in plain)
+        sizes = np.array([file.size for file in plain], np.int64)
+        modified = np.array([file.modified for file in plain], np.int64)
+        return cls(files, FileSet(root, names, sizes, modified))
+
+    def scan(self) -> tuple["ArchiveMembers", int]:
+        """All members, a zip's sorted by name, and the count of the clutter that is left out."""
+        names: list[str] = []
+        places, clutter = [], 0
+        where = self.given[0] if len(self.given) == 1 else self.given.root
+        with progress(f"Indexing {where}", len(self.given)) as advance:
+            for number, (given, file) in enumerate(zip(self.given, self.plain, strict=True)):
+                zipped = is_zip(file.read(0, 4))
+                listed = (
+                    zip_entries(file, given.path)
+                    if zipped
+                    else tar_entries(file, given.path, advance)
+                )
+                try:
+                    entries = list(listed)
+                except OSError as error:
+                    raise unreadable(given.path, error) from error
+                found = unpacked(entries, given.path)
+                kept = [
+                    name for name in found if name and not any(map(is_clutter, name.split("/")))
+                ]
+                if zipped:
+                    kept.sort()
+                    advance(1)
+                names += kept
+                places.append(_table(number, [found[name] for name in kept]))
+                clutter += len(found) - len(kept)
+        return ArchiveMembers(self, Strings.of(names), np.concatenate(places)), clutter
+
+
+def _table(archive: int, places: list[Place]) -> NDArray[np.void]:
+    table = np.empty(len(places), _PLACE)
+    table["archive"] = archive
+    for field, values in zip(Place._fields, np.array(places, np.uint64).T, strict=False):
+        table[field] = np.minimum(values, np.iinfo(_PLACE[field]).max)  # too large to read anyway
+    return table
+
+
+class ArchiveMembers(NamedMembers):
+    """`places` has a `Place` and the number of its archive for each name."""
+
+    def __init__(self, archives: Archives, names: Strings, places: NDArray[np.void]) -> None:
+        self.names, self.places = names, places
+        self._archives = archives
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        places = self.places[rows]
+        if (huge := np.maximum(places["size"], places["extent"]) > _LARGEST).any():
+            raise BadRowError(
+                f"{self.name(int(rows[huge][0]))} claims to have over 1 GiB. If that is true, "
+                "unpack the archive; if not, download or copy it again."
+            )
+        raw = self._raw(places, places["extent"])
+        if (places["method"] == BARE).all():
+            return raw
+        contents: list[memoryview] = []
+        try:
+            for data, (*_, packed, size, crc, method) in zip(raw, places.tolist(), strict=True):
+                contents.append(data if method == BARE else unpack(data, packed, size, crc, method))
+        except BadMemberError as error:
+            raise self._damaged(int(rows[len(contents)]), error) from error
+        return Spans.of(contents)  # type: ignore[arg-type]
+
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        places = self.places[rows]
+        enough = np.where(places["method"] == BARE, size, LONGEST_HEADER + size + 1024)
+        raw = self._raw(places, np.minimum(places["extent"], enough))
+        heads: list[bytes] = []
+        try:
+            for data, (*_, packed, _, _, method) in zip(raw, places.tolist(), strict=True):
+                heads.append(
+                    bytes(data) if method == BARE else unpack_head(data, packed, size, method)
+                )
+        except BadMemberError as error:
+            raise self._damaged(int(rows[len(heads)]), error) from error
+        return heads
+
+    def name(self, row: int) -> str:
+        return f"{self.names[row]} in {self._archives.given[int(self.places['archive'][row])]}"
+
+    def fingerprint(self) -> str:
+        places = self.places[spread(len(self), 16)]
+        places["offset"] += places["extent"] // 2
+        places = places[places["method"] == BARE]  # a zip's checksums cover more than any sample
+        sample = self._raw(places, np.minimum(places["extent"] // 2, 4096))
+        names = self.names
+        return digest(
+            names.buffer, names.bounds, self.places["size"], self.places["crc"], *map(bytes, sample)
+        )
+
+    def stamp(self) -> str:
+        return self._archives.given.stamp()
+
+    def _raw(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> Spans:
+        which, offsets = places["archive"].astype(np.int64), places["offset"].astype(np.int64)
+        return self._archives.plain.read(which, offsets, sizes.astype(np.int64))
+
+    def _damaged(self, row: int, error: BadMemberError) -> BadRowError:
+        return BadRowError(
+            f"{self.name(row)} is damaged: {error}. Download or copy the archive again."
+        )

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._images.decoders import decode, decode_ahead, decode_batch, picture_size
+from pixfeed._images.bulk import decode_ahead, decode_batch
+from pixfeed._images.decoders import decode, picture_size
 from pixfeed._images.decoding import CHANNELS, BadPictureError, Decoding
 from pixfeed._storage.members import Members
 

@@ -16,9 +16,9 @@ from pixfeed._images.orientation import find_orientation, upright, upright_size
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
-_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
-_SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
-_DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}  # the others have 8 or 16
+GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+_SAMPLES = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
+_DEPTHS = {GREY: (1, 2, 4, 8, 16), PALETTE: (1, 2, 4, 8)}  # the others have 8 or 16
 # The first column and row of each interlaced pass, and its steps across and down.
 _ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2)]
 _ADAM7 += [(0, 1, 1, 2)]
@@ -53,7 +53,7 @@ def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
     chunks = file.chunks | {b"IDAT": zlib.compress(raw, 0), b"IEND": b""}  # not to inflate twice
     bare = SIGNATURE + b"".join(_chunk(kind, content) for kind, content in chunks.items())
     with pillow.reporting_damage():
-        if file.colour == _PALETTE or (decoding.plain_convert and decoding.mode != "ids"):
+        if file.colour == PALETTE or (decoding.plain_convert and decoding.mode != "ids"):
             pixels = pillow.convert(_load(bare), decoding)
         else:
             pixels = _stored_samples(bare, file)
@@ -71,11 +71,11 @@ def _load(data: bytes, unpacking: str | None = None) -> Image.Image:
 
 
 def _stored_samples(data: bytes, file: _File) -> NDArray[Any]:
-    if file.depth == 16 and file.colour == _GREY_ALPHA:
+    if file.depth == 16 and file.colour == GREY_ALPHA:
         return pillow.samples_of(_load(data, "RGBA")).view(">u2").astype(np.uint16)
     picture = _load(data)
     samples = pillow.samples_of(picture)
-    if file.depth == 16 and file.colour != _GREY:
+    if file.depth == 16 and file.colour != GREY:
         # Pillow keeps each sample's high byte; told the wrong byte order, it keeps the low one.
         low = pillow.samples_of(_load(data, f"{picture.mode};16L"))
         return np.asarray(samples.astype(np.uint16) << 8 | low)
@@ -108,13 +108,13 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
         if not kind[0] & 0x20:
             raise BadPictureError(f"it has an unexpected {kind.decode('latin-1')!r} chunk")
     chunks = {b"IHDR": bytes(header)}
-    if colour == _PALETTE:
+    if colour == PALETTE:
         chunks[b"PLTE"] = palette = bytes(found.get(b"PLTE", b""))
         if len(palette) not in range(3, 769, 3):
             raise BadPictureError("its palette is missing or damaged")
-    if b"tRNS" in found and colour in (_GREY, _RGB, _PALETTE):
+    if b"tRNS" in found and colour in (GREY, RGB, PALETTE):
         chunks[b"tRNS"] = bytes(found[b"tRNS"][:256])
-        if colour != _PALETTE and len(chunks[b"tRNS"]) != 2 * _SAMPLES[colour]:
+        if colour != PALETTE and len(chunks[b"tRNS"]) != 2 * _SAMPLES[colour]:
             raise BadPictureError("its transparency chunk is damaged")
     chunks[b"IDAT"] = b"".join(content for kind, content in rest if kind == b"IDAT")
 

@@ -2,6 +2,7 @@
 
 It takes the common kinds only: not interlaced, at most 8 bits, with no transparency chunk and no
 metadata that could turn the picture. Other files, and damaged ones, are left to the caller.
+Whatever NumPy can do for the batch is done there, since every line here is compiled at first use.
 """
 
 from typing import Any
@@ -13,9 +14,6 @@ from numpy.typing import NDArray
 from pixfeed._kernels import simd
 from pixfeed._kernels.foreign import call, find_functions
 from pixfeed._kernels.jit import helper, kernel, reads, writes
-
-# A job is a row of these numbers: where the file lies, its expected size, and where its pixels go.
-_START, _STOP, _HEIGHT, _WIDTH, _PLACE = range(5)
 
 # The Python binding would take the GIL back after every file. Not every build exports these.
 _ALLOCATE, _FREE, _INFLATE, _CRC, _MEMCPY, _MEMSET = range(6)
@@ -29,15 +27,16 @@ _FUNCTIONS = find_functions(
     "memset",
 )
 
-_MAGIC, _MAGIC_END, _IHDR, _PLTE, _IDAT, _IEND, _TRNS, _EXIF = (
-    int.from_bytes(word)
-    for word in (b"\x89PNG", b"\r\n\x1a\n", b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"eXIf")
-)
+# A job is a row of these numbers. The first two enclose the file; the last is an index of `out`.
+_START, _STOP, _HEIGHT, _WIDTH, _DEPTH, _COLOUR, _PLACE = range(7)
+
+_PLTE, _IDAT, _IEND, _TRNS, _EXIF = map(int.from_bytes, b"PLTE IDAT IEND tRNS eXIf".split())
 _RAW_KEY, _XML_KEY, _EXIF_KEY = map(int.from_bytes, (b"Raw ", b"XML:", b"exif"))  # of text chunks
 _ANCILLARY = 0x20 << 24
-_GREY, _RGB, _PALETTE, _RGBA = 0, 2, 3, 6
-_SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
+_RGB, _PALETTE, _RGBA = 2, 3, 6
+_UP, _AVERAGE, _PAETH = 2, 3, 4
 _SLACK = 16  # vectors reach this far past the end of a line
+_PALETTE_BYTES = 3 * 256
 
 
 def decode_pngs(
@@ -49,20 +48,18 @@ def decode_pngs(
     ids: bool,
     on_white: bool,
 ) -> NDArray[np.bool_]:
-    """Does the jobs that it can, and says which. `out` is flat, and `channels` at most 4.
+    """Does the jobs that it can, and says which. The caller has checked the files' headers.
 
     With `ids`, samples are given as they are stored. Where alpha is not wanted, the picture is laid
     `on_white`, or else alpha is dropped.
     """
     done = np.zeros(len(jobs), np.bool_)
-    if _FUNCTIONS is None or not len(jobs):
-        return done
-    starts, stops, heights, widths, _ = jobs.T
-    packed = np.empty((stops - starts).max(), np.uint8)
-    raw = np.empty((heights * (1 + 4 * widths)).max() + _SLACK, np.uint8)
-    lines = np.empty((3, 4 * widths.max() + _SLACK), np.uint8)
-    colours = np.empty((256, 4), np.uint8)
-    _decode(_FUNCTIONS, data, jobs, channels, ids, on_white, packed, raw, lines, colours, out, done)
+    if _FUNCTIONS is not None and len(jobs):
+        line = 4 * jobs[:, _WIDTH]
+        packed = np.empty((jobs[:, _STOP] - jobs[:, _START]).max(), np.uint8)
+        raw = np.empty((jobs[:, _HEIGHT] * (1 + line)).max() + _SLACK, np.uint8)
+        lines = np.empty((4, max(line.max(), _PALETTE_BYTES) + _SLACK), np.uint8)
+        _decode(_FUNCTIONS, data, jobs, channels, ids, on_white, packed, raw, lines, out, done)
     return done
 
 
@@ -72,31 +69,31 @@ def _word(data: Any, at: int) -> Any:
 
 
 @helper
-def _gather(c: Any, data: Any, at: int, stop: int, packed: Any) -> tuple[int, int]:
-    """Joins the data chunks in `packed`. Gives their length, or 0, and where the palette is."""
-    first, filled, palette = at, 0, 0
-    base = np.int64(data.ctypes.data)
+def _gather(
+    c: Any, data: Any, source: Any, start: int, stop: int, packed: Any, palette: Any
+) -> tuple[int, bool]:
+    """Joins the data chunks in `packed`. Gives their length, or 0, and whether it met a palette."""
+    at, filled, has_palette = start + 8, 0, False
     while at + 12 <= stop:
-        length, kind = _word(data, at), _word(data, at + 4)
+        length, kind, key = _word(data, at), _word(data, at + 4), _word(data, at + 8)
         end = at + 8 + length
         if end + 4 > stop:
             break
-        if call(c[_CRC], (0, base + at + 4, length + 4)) & 0xFFFFFFFF != _word(data, end):
+        if call(c[_CRC], (0, source + at + 4, length + 4)) & 0xFFFFFFFF != _word(data, end):
             break
         if kind == _IEND:
-            return filled, palette
+            return filled, has_palette
+        turns = (kind == _EXIF) | (key == _RAW_KEY) | (key == _XML_KEY) | (key == _EXIF_KEY)
         if kind == _IDAT:
-            call(c[_MEMCPY], (np.int64(packed.ctypes.data) + filled, base + at + 8, length))
+            call(c[_MEMCPY], (np.int64(packed.ctypes.data) + filled, source + at + 8, length))
             filled += length
-        elif kind == _PLTE and length % 3 == 0 and 0 < length <= 768:
-            palette = at
-        elif at != first:
-            key = _word(data, at + 8)
-            turns = (kind == _EXIF) | (key == _RAW_KEY) | (key == _XML_KEY) | (key == _EXIF_KEY)
-            if turns | (kind == _TRNS) | (kind & _ANCILLARY == 0):
-                break
+        elif (kind == _PLTE) & (length % 3 == 0) & (length <= _PALETTE_BYTES) & (not has_palette):
+            call(c[_MEMCPY], (palette, source + at + 8, length))
+            has_palette = length > 0
+        elif (at > start + 8) & (turns | (kind == _TRNS) | (kind & _ANCILLARY == 0)):
+            break
         at = end + 4
-    return 0, 0
+    return 0, False
 
 
 @helper
@@ -130,16 +127,31 @@ def _unfilter(raw: Any, at: int, length: int, step: int, lines: Any, line: int) 
 
 
 @helper
-def _fill_colours(data: Any, palette: int, depth: Any, ids: bool, colours: Any) -> None:
-    """What each value of a picture with one sample a pixel stands for."""
-    count, top = _word(data, palette) // 3, (1 << depth) - 1
-    for value in range(top + 1):
-        for k in range(3):
-            shade = value if ids else value * (255 // top)
-            if palette:
-                shade = np.int64(data[palette + 8 + 3 * value + k]) if value < count else 0
-            colours[value, k] = shade
-        colours[value, 3] = 255
+def _convert(
+    lines: Any,
+    line: int,
+    colour: int,
+    width: int,
+    depth: int,
+    channels: int,
+    ids: bool,
+    white: bool,
+) -> None:
+    """Makes `lines[2]` of `lines[line]`, which is RGBA or has one sample a pixel."""
+    opaque = simd.bitcast(simd.splat(np.uint32(0xFF000000), 1), np.uint8)
+    scale, x = 1 if ids else 255 // ((1 << depth) - 1), 0
+    while x < width:
+        if colour == _RGBA:
+            alpha = np.int64(lines[line, 4 * x + 3]) if white else 255
+            ink = simd.convert(simd.load(lines, (line, 4 * x), 4, 1) ^ 255, np.uint16) * alpha + 128
+            pixel = simd.convert((ink + (ink >> 8)) >> 8, np.uint8) ^ 255  # divided by 255
+        else:
+            value = (np.int64(lines[line, x * depth >> 3]) << (x * depth & 7) & 255) >> (8 - depth)
+            shade = simd.splat(np.uint8(value * scale), 4)
+            looked_up = simd.load(lines, (3, 3 * value), 4, 1)
+            pixel = simd.where((colour == _PALETTE) & (not ids), looked_up, shade) | opaque
+        simd.store(lines, (2, x * channels), pixel, 1)
+        x += 1
 
 
 @kernel(
@@ -151,7 +163,6 @@ def _fill_colours(data: Any, palette: int, depth: Any, ids: bool, colours: Any) 
     np.bool_,
     writes(np.uint8),
     writes(np.uint8),
-    writes(np.uint8, 2),
     writes(np.uint8, 2),
     writes(np.uint8),
     writes(np.bool_),
@@ -166,57 +177,34 @@ def _decode(
     packed: Any,
     raw: Any,
     lines: Any,
-    colours: Any,
     out: Any,
     done: Any,
 ) -> None:
+    """`lines` holds two unfiltered lines, a converted one, and the palette."""
     inflater = call(c[_ALLOCATE], ())
+    source, scratch = np.int64(data.ctypes.data), np.int64(lines.ctypes.data)
+    stride = lines.shape[1]
     for i in range(len(jobs) if inflater else 0):
-        start, stop = jobs[i, _START], jobs[i, _STOP]
-        height, width = jobs[i, _HEIGHT], jobs[i, _WIDTH]
-        if stop - start < 33:
-            continue
-        depth, colour = np.int64(data[start + 24]), data[start + 25]
-        samples = 3 if colour == _RGB else 4 if colour == _RGBA else 1
-        expected = (_MAGIC, _MAGIC_END, 13, _IHDR, width, height)
-        usual = _word(data, start + 25) & 0xFFFFFF == 0  # compression, filtering, no interlace
-        for k in range(6):
-            usual &= _word(data, start + 4 * k) == expected[k]
-        if samples > 1:
-            usual &= (depth == 8) & ((channels == samples) | (channels == 3))
-        else:
-            usual &= (depth > 0) & (depth <= 8) & (depth & (depth - 1) == 0)
-            usual &= (colour == _GREY) | ((colour == _PALETTE) & (ids | (channels > 1)))
-        if not usual or (ids and channels != samples):
-            continue
-
-        size, palette = _gather(c, data, start + 8, stop, packed)
+        height, width, depth = jobs[i, _HEIGHT], jobs[i, _WIDTH], jobs[i, _DEPTH]
+        samples = 3 if jobs[i, _COLOUR] == _RGB else 4 if jobs[i, _COLOUR] == _RGBA else 1
         length = (width * samples * depth + 7) >> 3
-        if size == 0 or (colour == _PALETTE and not palette):
+        call(c[_MEMSET], (lines, 0, lines.size))
+        size, has_palette = _gather(
+            c, data, source, jobs[i, _START], jobs[i, _STOP], packed, scratch + 3 * stride
+        )
+        indexed = jobs[i, _COLOUR] == _PALETTE
+        if indexed and not has_palette:
             continue
         if np.int32(call(c[_INFLATE], (inflater, packed, size, raw, height * (1 + length), 0))):
             continue
+        place, sound = np.int64(out.ctypes.data) + jobs[i, _PLACE], True
         as_stored = (samples == channels) & (depth == 8)
-        if samples == 1 and not as_stored:
-            _fill_colours(data, palette * ((colour == _PALETTE) > ids), depth, ids, colours)
-
-        call(c[_MEMSET], (lines, 0, 2 * lines.shape[1]))
-        place = np.int64(out.ctypes.data) + jobs[i, _PLACE]
         for y in range(height):
-            line = y & 1
-            usual &= raw[y * (1 + length)] <= _PAETH
-            _unfilter(raw, y * (1 + length), length, samples, lines, line)
-            for x in range(0 if as_stored else width):
-                if samples == 1:
-                    bits = np.int64(lines[line, x * depth >> 3]) << (x * depth & 7) & 255
-                    pixel = simd.load(colours, (bits >> (8 - depth), 0), 4, 1)
-                else:
-                    alpha = np.int64(lines[line, 4 * x + 3]) if on_white else 255
-                    ink = simd.convert(simd.load(lines, (line, 4 * x), 4, 1) ^ 255, np.uint16)
-                    ink = ink * alpha + 128
-                    pixel = simd.convert((ink + (ink >> 8)) >> 8, np.uint8) ^ 255  # over 255
-                simd.store(lines, (2, x * channels), pixel, 1)
-            finished = np.int64(lines.ctypes.data) + (line if as_stored else 2) * lines.shape[1]
+            sound &= raw[y * (1 + length)] <= _PAETH
+            _unfilter(raw, y * (1 + length), length, samples, lines, y & 1)
+            if not as_stored:
+                _convert(lines, y & 1, jobs[i, _COLOUR], width, depth, channels, ids, on_white)
+            finished = scratch + stride * (y & 1 if as_stored else 2)
             call(c[_MEMCPY], (place + y * width * channels, finished, width * channels))
-        done[i] = usual
+        done[i] = sound
     call(c[_FREE], (inflater,))

@@ -15,6 +15,7 @@ from pixfeed._images.resizing import PILLOW, Resizing, resize_into
 
 _LARGE = 1 << 17  # bytes of a row from which copying it costs more than a call of its own
 _GROUP = 1 << 20  # bytes of rows that are resized at once, while they are in the CPU's cache
+_CHUNKED_GROUP = 1 << 26  # more, where every read unpacks whole chunks
 
 
 class ResizedColumn(Column):
@@ -24,6 +25,7 @@ class ResizedColumn(Column):
         *frames, height, width, channels = source.field.shape
         self.field = Field((*frames, *resizing.canvas, channels), source.field.dtype)
         self.kind = source.kind
+        self.rows_per_chunk = source.rows_per_chunk
         self._source = source
         self._resizing = resizing._replace(filter="nearest") if self.kind == "mask" else resizing
         self._resizing.check_dtype(self.field.dtype)
@@ -51,6 +53,7 @@ class ResizedColumn(Column):
             except MisfitError as error:
                 name = self.name(int(rows[done * len(out) // len(frames)]))
                 raise BadRowError(f"{name} is {width}x{height}, but {error}.") from None
+            assert (channels, group.dtype) == (out.shape[-1], out.dtype)  # kernels do not check
             pictures = group.reshape(-1, height, width, channels)
             resize_into(pictures, geometry, resizing.filter, frames[done : done + len(pictures)])
             done += len(pictures)
@@ -65,14 +68,34 @@ class ResizedColumn(Column):
         """The source's rows in order: one by one, or stacked where they are small and alike."""
         source, (shape, dtype) = self._source, self._source.field
         if None in shape:
-            yield from source.each(rows)
+            yield from _stacked(source.each(rows), dtype)
             return
         size = math.prod(shape) * dtype.itemsize
         if size >= _LARGE and (whole := source.in_memory(rows)) is not None:
             yield from (whole[row] for row in rows.tolist())
             return
-        buffer = np.empty((min(len(rows), max(1, _GROUP // size)), *shape), dtype)
+        count = max(1, (_GROUP if self.rows_per_chunk == 1 else _CHUNKED_GROUP) // size)
+        buffer = np.empty((min(len(rows), count), *shape), dtype)
         for start in range(0, len(rows), len(buffer)):
             some = rows[start : start + len(buffer)]
             source.read_into(some, buffer[: len(some)])
             yield buffer[: len(some)]
+
+
+def _stacked(pictures: Iterator[NDArray[Any]], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    """Stacks runs of small pictures of one size. Each stack overwrites the one before."""
+    memory = np.empty(_GROUP // dtype.itemsize, dtype)
+    stack, count = memory, 0
+    for picture in pictures:
+        if count and (count == len(stack) or picture.shape != stack.shape[1:]):
+            yield stack[:count]
+            count = 0
+        if picture.nbytes >= _LARGE:
+            yield picture
+            continue
+        if not count:
+            stack = np.ndarray((_GROUP // picture.nbytes, *picture.shape), dtype, memory)
+        stack[count] = picture
+        count += 1
+    if count:
+        yield stack[:count]

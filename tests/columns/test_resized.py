@@ -46,7 +46,26 @@ def test_a_picture_that_does_not_fit_is_named(mixed, crop):
     data = mixed[0].resize(32, crop).resize(8)
     assert data[[0, 3]]["image"].shape == (2, 8, 8, 3)
     with pytest.raises(pf.DataError, match=r"1\.png is 90x40, but.*Give"):
-        data[[3, 0, 1]]
+        data[[3, 0, 1, 2]]
+
+
+def test_runs_of_one_size_keep_their_order(tmp_path):
+    sides = [9, 9, 300, 9, 200, 10, 10]
+    pictures = [random_pixels(side, side, 3, seed=i) for i, side in enumerate(sides)]
+    for i, pixels in enumerate(pictures):
+        save_picture(tmp_path / f"{i}.png", pixels)
+    rows = [0, 1, 2, 3, *[4] * 20, 5, 6, 2, 2]
+    found = pf.open(tmp_path).resize(12)[rows]["image"]
+    np.testing.assert_array_equal(found, [by_pillow(pictures[row], 12) for row in rows])
+
+
+def test_masks_in_files_gain_no_ids(tmp_path):
+    ids = np.array([0, 7, 200], np.uint8)[random_pixels(50, 70, 1) % 3]
+    save_picture(tmp_path / "images" / "a.png", random_pixels(50, 70, 3))
+    save_picture(tmp_path / "masks" / "a.png", ids)
+    data = pf.open({"image": tmp_path / "images", "mask": tmp_path / "masks"})
+    centres = np.arange(2, 50, 5)
+    np.testing.assert_array_equal(data.resize(10)[0]["mask"], ids[centres][:, 10 + centres])
 
 
 def test_photographs(real):

@@ -1,0 +1,69 @@
+"""Which of a record's keys is the picture, the label and the caption."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.labels import number_folders
+
+IMAGE_KEYS = ("image", "image_raw", "image/encoded", "img", "img_raw")
+LABEL_KEYS = ("label", "image/class/label", "labels", "fine_label")
+CAPTION_KEYS = ("caption", "text", "image/caption", "txt")
+
+
+def name_fields(
+    keys: Collection[str],
+    request: Request,
+    *,
+    images: Sequence[str] = (),
+    labels: Sequence[str] = (),
+    texts: Collection[str] = (),
+) -> dict[str, str]:
+    """The key of each field that is wanted, `image` first.
+
+    `images` and `labels` are further keys to try; `texts` are the keys that hold text.
+    """
+    listed = ", ".join(map(repr, keys)) or "none"
+    for option, key in ("image", request.image), ("label", request.label):
+        if key is not None and key not in keys:
+            raise DataError(
+                f"{request.source} has no key {key!r}. Give {option}= one of its keys: {listed}."
+            )
+    chosen: dict[str, str] = {}
+    for field, candidates in (
+        ("image", (request.image, *IMAGE_KEYS, *images)),
+        ("label", (request.label, *LABEL_KEYS, *labels)),
+        ("caption", [key for key in CAPTION_KEYS if key in texts and key != request.label]),
+    ):
+        free = [key for key in candidates if key in keys and key not in chosen.values()]
+        if free and free[0] is not None:
+            chosen[field] = free[0]
+    if "image" not in chosen and request.pictures and "image" in (request.fields or ["image"]):
+        raise DataError(
+            f"Cannot tell which key of {request.source} is the picture. Give image= one of its "
+            f"keys: {listed}."
+        )
+    chosen |= {key: key for key in keys if key not in chosen and key not in chosen.values()}
+    for field in set(request.fields or ()) - set(chosen):
+        raise DataError(
+            f"{request.source} has no field {field!r}. Give fields= some of these: "
+            f"{', '.join(map(repr, chosen))}."
+        )
+    return {field: key for field, key in chosen.items() if field in (request.fields or chosen)}
+
+
+def is_required(field: str, request: Request) -> bool:
+    """Whether it is an error if this field cannot be made. Any other is left out."""
+    return field in ("image", "label", *request.masks, *(request.fields or ()))
+
+
+def number_names(
+    names: Iterable[str], other_splits: Iterable[str]
+) -> tuple[NDArray[np.int64], list[str] | None]:
+    """Labels for class names, the same in every split, and the name of each label."""
+    own = list(names)
+    labels, classes = number_folders([*own, *set(other_splits) - {""}])
+    return labels[: len(own)], classes

@@ -1,0 +1,209 @@
+"""Parquet files of pictures, as Hugging Face's `datasets` writes them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column
+from pixfeed._columns.encoded import EncodedColumn
+from pixfeed._columns.text import TextColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.samples import has_picture_suffix, is_picture
+from pixfeed._formats.records.keys import IMAGE_KEYS, is_required, name_fields, number_names
+from pixfeed._formats.records.shards import choose_shards
+from pixfeed._images.decoding import Decoding
+from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.packed import Strings
+from pixfeed._storage.parquet import ParquetPictures, arrow, binary_spans, open_parquet
+
+NAME = "Parquet files"
+
+
+def recognises(head: bytes, file: File) -> bool:
+    return head.startswith(b"PAR1")
+
+
+def read(files: FileSet, request: Request) -> Dataset:
+    files, other_splits = choose_shards(files, request)
+    with open_parquet(files[0]) as first:
+        schema = first.schema_arrow
+    types, classes = {field.name: field.type for field in schema}, _class_names(schema)
+    pictures = [key for key, kind in types.items() if _holds_pictures(key, kind, files[0], request)]
+    keys = name_fields(
+        types,
+        request,
+        images=pictures if len(pictures) == 1 else (),
+        labels=list(classes) if len(classes) == 1 else (),
+        texts=[key for key, kind in types.items() if _is_text(kind)],
+    )
+    if "image" in keys and keys["image"] not in pictures:
+        raise DataError(
+            f"{keys['image']!r} in {request.source} holds {types[keys['image']]}, not encoded "
+            f"pictures. Give image= a column that does: {', '.join(map(repr, pictures)) or 'none'}."
+        )
+    plain = [key for key in keys.values() if key not in pictures and _is_simple(types[key])]
+    table, counts = _read_columns(files, plain)
+    if not sum(counts):
+        raise DataError(f"{request.source} has no rows. Give files that are not empty.")
+
+    columns: dict[str, Column] = {}
+    names = classes.get(keys.get("label", ""))
+    for field, key in keys.items():
+        if key in pictures:
+            members = ParquetPictures(files, key)
+            if field in request.masks:
+                columns[field] = EncodedColumn(members, Decoding(mode="ids"), "mask")
+            else:
+                columns[field] = EncodedColumn(members, request.decoding)
+            continue
+        values = table.column(key).combine_chunks() if key in plain else None
+        if values is not None and field == "label" and values.null_count:
+            if values.null_count == len(values):  # an unlabelled split
+                continue
+            raise _no_label(files, counts, key, values)
+        if values is not None and _is_text(values.type) and field == "label":
+            labels, names = number_names(_text(values), _all_text(other_splits, key))
+            columns[field] = ArrayColumn(labels)
+        elif values is not None and _is_text(values.type):
+            columns[field] = TextColumn(_text(values))
+        elif values is not None and (numbers := _numbers(values)) is not None:
+            columns[field] = _number_column(numbers, field, request)
+        elif is_required(field, request):
+            raise DataError(
+                f"{key!r} in {request.source} holds {types[key]} with nulls, of differing lengths "
+                'or of no use as a field. Leave it out, as with fields=["image"].'
+            )
+    if not columns:
+        raise DataError(f"{request.source} has no column that can be a field. Check the path.")
+    return Dataset(columns, Origin(request.source), names if "label" in columns else None)
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """The names of each ClassLabel. Metadata that is missing or foreign gives none."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            key: [str(name) for name in feature["names"]]
+            for key, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}
+
+
+def _holds_pictures(key: str, kind: Any, file: File, request: Request) -> bool:
+    """Sound and other files are stored in the same way, so the first values decide."""
+    types = arrow().types
+    is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
+    if not (is_struct or types.is_binary(kind) or types.is_large_binary(kind)):
+        return False
+    if key in (request.image, *IMAGE_KEYS):
+        return True
+    with open_parquet(file) as parquet:
+        batch = next(parquet.iter_batches(16, columns=[key]), None)
+        values = [value for value in batch.column(0).to_pylist() if value] if batch else []
+    cells = [value if is_struct else {"bytes": value} for value in values]
+    return (is_struct and not cells) or any(
+        is_picture(cell["bytes"]) if cell["bytes"] else has_picture_suffix(cell["path"] or "")
+        for cell in cells
+    )
+
+
+def _is_text(kind: Any) -> bool:
+    types = arrow().types
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def _is_list(kind: Any) -> bool:
+    types = arrow().types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _is_simple(kind: Any) -> bool:
+    if _is_text(kind):
+        return True
+    kind, types = getattr(kind, "storage_type", kind), arrow().types
+    while _is_list(kind):
+        kind = kind.value_type
+    tests = types.is_integer, types.is_floating, types.is_boolean, types.is_null
+    return any(test(kind) for test in tests)
+
+
+def _read_columns(files: FileSet, keys: list[str]) -> tuple[Any, list[int]]:
+    """These columns of all shards, and each shard's count of rows."""
+    pa, tables, counts, classes = arrow(), [], [], None
+    for file in files:
+        with open_parquet(file) as parquet:
+            schema = parquet.schema_arrow
+            classes = _class_names(schema) if classes is None else classes
+            for key in keys:
+                if key not in schema.names:
+                    raise _unlike(file, files[0], f"it has no column {key!r}")
+                if _class_names(schema).get(key) not in (None, classes.get(key)):
+                    raise _unlike(file, files[0], f"it has other class names for {key!r}")
+            table = parquet.read(keys, use_threads=False)
+            counts.append(parquet.metadata.num_rows)
+            columns = {key: table.column(key) for key in keys}
+            wide = {k: c.cast(pa.large_string()) for k, c in columns.items() if _is_text(c.type)}
+            tables.append(pa.table(columns | wide))
+    try:
+        return pa.concat_tables(tables, promote_options="permissive"), counts
+    except pa.ArrowException as error:
+        pairs = zip(files, tables, strict=True)
+        other = next((file for file, each in pairs if each.schema != tables[0].schema), files[0])
+        raise _unlike(other, files[0], str(error)) from error
+
+
+def _text(values: Any) -> Strings:
+    spans = binary_spans(values)
+    return Strings(spans.buffer, np.concatenate([[0], spans.stops]))
+
+
+def _all_text(files: FileSet, key: str) -> Iterator[str]:
+    for file in files:
+        with open_parquet(file) as parquet:
+            if key in parquet.schema_arrow.names:
+                names = parquet.read([key], use_threads=False).column(0).unique().to_pylist()
+                yield from (name for name in names if isinstance(name, str))
+
+
+def _numbers(values: Any) -> NDArray[Any] | None:
+    """The column as an array, unless it is ragged or has nulls that no NaN can stand for."""
+    values, shape = getattr(values, "storage", values), [len(values)]
+    while _is_list(values.type):
+        lengths = arrow().compute.list_value_length(values).unique().to_pylist()
+        if len(lengths) != 1 or not lengths[0]:
+            return None
+        values, shape = values.flatten(), [*shape, lengths[0]]
+    if values.null_count and not arrow().types.is_floating(values.type):
+        return None
+    return np.array(values.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _number_column(numbers: NDArray[Any], field: str, request: Request) -> Column:
+    if field in request.masks and numbers.ndim in (3, 4):
+        return ArrayColumn(numbers.reshape(*numbers.shape[:3], -1), "mask")
+    if field == "label":
+        is_class = numbers.ndim == 1 and numbers.dtype.kind != "f"
+        return ArrayColumn(numbers.astype(np.int64 if is_class else np.float32))
+    return ArrayColumn(numbers)
+
+
+def _no_label(files: FileSet, counts: list[int], key: str, values: Any) -> DataError:
+    row = int(np.argmax(values.is_null().to_numpy(zero_copy_only=False)))
+    number = int(np.searchsorted(np.cumsum(counts), row, "right"))
+    return DataError(
+        f"{key!r} is null in row {row - sum(counts[:number])} of {files[number]}. Give it a label "
+        '(-1 means none), or leave labels out, as with fields=["image"].'
+    )
+
+
+def _unlike(file: File, first: File, problem: str) -> DataError:
+    return DataError(f"{file} is unlike {first}: {problem}. Give shards of one dataset.")

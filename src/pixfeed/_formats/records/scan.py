@@ -1,0 +1,168 @@
+"""One pass over TFRecord shards finds every record, and keeps the small features."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._digest import digest
+from pixfeed._errors import DataError
+from pixfeed._kernels.tfrecord import ABSENT, BYTES, INTS, SOUND
+from pixfeed._progress import progress
+from pixfeed._storage.examples import Examples
+from pixfeed._storage.index import Index, stored_index
+from pixfeed._storage.packed import Spans, Strings
+from pixfeed._storage.tfrecord import Shards
+
+_VERSION = 1
+_BLOCK = 1 << 22  # bytes
+_SAMPLED = 32  # records
+_MOST_NUMBERS = 16  # longer lists are read with each batch
+_LONGEST_TEXT = 1 << 16
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+class Form(NamedTuple):
+    """What a feature holds in a record."""
+
+    kind: int = ABSENT
+    length: int = 0
+    is_text: bool = False
+
+    @property
+    def is_kept(self) -> bool:
+        return self.is_text or (self.kind > BYTES and self.length <= _MOST_NUMBERS)
+
+
+def sample(shards: Shards, source: str) -> Examples:
+    """The first few sound records, from which the keys and their forms are learnt."""
+    fault, seen = None, 0
+    for position, block in shards.blocks(1 << 18):
+        first = Spans(block.buffer, block.starts[:_SAMPLED], block.stops[:_SAMPLED])
+        examples = Examples.with_all_keys(first)
+        fault, seen = fault or (position, examples.states[0]), seen + len(examples)
+        examples.keep(examples.states == SOUND)
+        if len(examples):
+            return examples
+        if seen >= _SAMPLED:
+            break
+    if fault:
+        raise DataError(f"Cannot read {shards.fault(*fault)}. Write or copy the file again.")
+    raise DataError(f"{source} has no records. Give files that are not empty.")
+
+
+def forms_of(examples: Examples) -> dict[str, Form]:
+    """Each key's form in the first record that has a value for it."""
+    forms = {}
+    for key in examples.keys:
+        first = np.argmax(examples.counts(key) > 0)
+        kind, count = int(examples.kinds(key)[first]), int(examples.counts(key)[first])
+        is_text = kind == BYTES and count == 1 and all(map(_is_text, _strings(examples, key)))
+        forms[key] = Form(kind, count, is_text)
+    return forms
+
+
+def _strings(examples: Examples, key: str) -> list[memoryview]:
+    pairs = zip(examples.strings(key), examples.kinds(key), strict=True)
+    return [value for value, kind in pairs if kind == BYTES]
+
+
+def _is_text(value: memoryview) -> bool:
+    try:
+        text = str(value, "utf-8") if len(value) <= _LONGEST_TEXT else "\0"
+    except UnicodeDecodeError:
+        return False
+    return _CONTROL.search(text) is None
+
+
+class Scan:
+    """What the pass found. It is made once, and then kept in the cache folder.
+
+    A record that is not sound borrows a neighbour's values, so that it does not spoil the whole
+    dataset: its row fails when its picture is read.
+    """
+
+    def __init__(self, shards: Shards, forms: Mapping[str, Form]) -> None:
+        key = digest("tfrecord", _VERSION, shards.sources.stamp(), *forms.items())
+        self._index = stored_index(key, lambda: _scan(shards, forms))
+        self._numbers = {key: number for number, key in enumerate(forms)}
+        self.shards, self.forms = shards, forms
+        self.bounds: NDArray[np.int64] = self._index["bounds"]
+        self.states: NDArray[np.uint8] = self._index["states"]
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def first_odd(self, key: str) -> str | None:
+        """The place of the first record in which this feature has another form."""
+        position = int(self._index["odd"][self._numbers[key]])
+        return None if position < 0 else self.shards.place(position)
+
+    def numbers(self, key: str) -> NDArray[Any]:
+        """A kept feature that is never odd, as (rows, length)."""
+        form, values = self.forms[key], self._index[f"values{self._numbers[key]}"]
+        values = values.astype(np.int64 if form.kind == INTS else np.float32)
+        values = values.reshape(-1, form.length)
+        return values[self._lenders()] if self.states.any() else values
+
+    def text(self, key: str) -> Strings:
+        """A text feature that is never odd. It is empty where a record lacks it."""
+        number = self._numbers[key]
+        bounds = np.concatenate([[0], np.cumsum(self._index[f"sizes{number}"], dtype=np.int64)])
+        strings = Strings(self._index[f"values{number}"], bounds)
+        return strings.take(self._lenders()) if self.states.any() else strings
+
+    def _lenders(self) -> NDArray[np.int64]:
+        return (np.cumsum(self.states == SOUND, dtype=np.int64) - 1).clip(0)
+
+
+def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
+    parts: dict[str, list[NDArray[Any]]] = {"bounds": [], "states": []}
+    odd = np.full(len(forms), -1, np.int64)
+    with progress(f"Indexing {shards.sources.root}", int(shards.starts[-1])) as advance:
+        for position, block in shards.blocks(_BLOCK):
+            examples = Examples(block, list(forms))
+            parts["bounds"].append(position + block.starts)
+            parts["states"].append(examples.states)
+            sound = examples.states == SOUND
+            examples.keep(sound)
+            for number, (key, form) in enumerate(forms.items()):
+                if odd[number] >= 0:
+                    continue
+                if (differs := _differs(examples, key, form)).any():
+                    odd[number] = position + block.starts[sound][differs][0]
+                elif form.is_kept and len(examples):
+                    for name, values in _values(examples, key, form).items():
+                        parts.setdefault(f"{name}{number}", []).append(values)
+            advance(int(block.stops[-1]))
+    parts["bounds"].append(shards.starts[-1:])
+    index = {name: np.concatenate(arrays) for name, arrays in parts.items()}
+    return {name: a if name == "bounds" else _narrow(a) for name, a in index.items()} | {"odd": odd}
+
+
+def _differs(examples: Examples, key: str, form: Form) -> NDArray[np.bool_]:
+    counts = examples.counts(key)
+    differs: NDArray[np.bool_] = (counts != form.length) | (examples.kinds(key) != form.kind)
+    if form.is_text:
+        strings = examples.strings(key)
+        differs |= strings.stops - strings.starts > _LONGEST_TEXT
+    if form.is_text or not form.length:
+        differs &= counts > 0
+    return differs
+
+
+def _values(examples: Examples, key: str, form: Form) -> Index:
+    if not form.is_text:
+        return {"values": examples.numbers(key)}
+    strings = examples.strings(key)
+    sizes = (strings.stops - strings.starts) * examples.counts(key)
+    places = np.repeat(strings.starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    return {"values": strings.buffer[places], "sizes": sizes}
+
+
+def _narrow(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype != np.int64 or not values.size or values.min() < 0:
+        return values
+    return values.astype(np.min_scalar_type(values.max()))

@@ -1,0 +1,108 @@
+"""TFRecord files of `tf.train.Example`, read without TensorFlow."""
+
+import re
+
+import numpy as np
+
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column
+from pixfeed._columns.text import TextColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+from pixfeed._formats.records import progan, tfds
+from pixfeed._formats.records.features import Features, odd_feature
+from pixfeed._formats.records.keys import (
+    CAPTION_KEYS,
+    LABEL_KEYS,
+    name_fields,
+    number_names,
+)
+from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
+from pixfeed._formats.records.shards import choose_shards, is_numbered
+from pixfeed._kernels.tfrecord import BYTES, HEADER
+from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.tfrecord import Shards, starts_with_record
+from pixfeed._storage.zlib_streams import zlib_head
+
+NAME = "TFRecord files"
+
+_SUFFIX = re.compile(r"(?i)\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz)?$")
+
+
+def recognises(head: bytes, file: File) -> bool:
+    if "tfevents" in file.name:  # TensorBoard's logs have the same framing
+        return False
+    if _SUFFIX.search(file.name) or starts_with_record(head) or _has_damaged_header(head):
+        return True
+    content = zlib_head(head) if head else head
+    if content is None:
+        return False
+    is_empty_shard = not content and is_numbered(file.name) and ".parquet" not in file.name
+    return is_empty_shard or starts_with_record(content)
+
+
+def _has_damaged_header(head: bytes) -> bool:
+    """An Example starts with its own length, so a sound half of the header still gives it away."""
+    if head[HEADER : HEADER + 1] != b"\n":
+        return False
+    length = 0
+    for i, byte in enumerate(head[HEADER + 1 : HEADER + 6]):
+        length |= (byte & 127) << 7 * i
+        if byte < 128:
+            stated = (length + i + 2).to_bytes(8, "little")
+            return head[:8] == stated or starts_with_record(stated + head[8:HEADER])
+    return False
+
+
+def read(files: FileSet, request: Request) -> Dataset:
+    files, other_splits = choose_shards(files, request)
+    if progan.are_levels(files):
+        lowest = files.take([0])
+        if sample(Shards.of(lowest), str(lowest[0])).keys == progan.KEYS:
+            return progan.read(files, request)
+    shards = Shards.of(files)
+    first = sample(shards, request.source)
+    forms = forms_of(first)
+    images = ["data"] if "shape" in forms else []
+    texts = [key for key, form in forms.items() if form.is_text]
+    keys = name_fields(forms, request, images=images, texts=texts)
+    # The first records may lack a label or a caption that later ones have.
+    absent = dict.fromkeys(LABEL_KEYS, Form()) | {CAPTION_KEYS[0]: Form(BYTES, 1, is_text=True)}
+    scan = Scan(shards, absent | forms)
+    tfds.check_length(files, len(scan))
+    if "label" not in keys and "label" in (request.fields or ["label"]):
+        for key in LABEL_KEYS:
+            if key not in forms and (place := scan.first_odd(key)):
+                raise odd_feature(key, place)
+    if request.fields is None and "caption" not in (*keys, *forms) and _has_text(scan, "caption"):
+        keys["caption"] = "caption"
+
+    columns = Features(scan, first, request).columns(keys)
+    classes = tfds.class_names(files[0], keys["label"]) if "label" in keys else None
+    if isinstance(columns.get("label"), TextColumn):
+        columns["label"], classes = _named_labels(scan, keys["label"], other_splits)
+    if not columns:
+        raise DataError(f"{request.source} has no feature that can be a field. Check the path.")
+    if scan.states.any() and "image" not in columns:  # no read would ever come across the fault
+        row = np.flatnonzero(scan.states)[0]
+        fault = shards.fault(scan.bounds[row], scan.states[row])
+        raise DataError(f"Cannot read {fault}. Write or copy the file again.")
+    return Dataset(columns, Origin(request.source), classes)
+
+
+def _has_text(scan: Scan, key: str) -> bool:
+    return not scan.first_odd(key) and scan.text(key).buffer.size > 0
+
+
+def _named_labels(scan: Scan, key: str, other_splits: FileSet) -> tuple[Column, list[str] | None]:
+    names, others = scan.text(key), set[str]()
+    if (empty := np.diff(names.bounds) == 0).any():
+        raise odd_feature(key, scan.shards.place(scan.bounds[np.argmax(empty)]))
+    if len(other_splits):
+        rest = Scan(Shards.of(other_splits), {key: scan.forms[key]})
+        if place := rest.first_odd(key):
+            raise odd_feature(key, place)
+        others.update(rest.text(key) if (rest.states == 0).any() else ())
+    labels, classes = number_names(names, others)
+    return ArrayColumn(labels), classes

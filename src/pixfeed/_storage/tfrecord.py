@@ -1,0 +1,152 @@
+"""TFRecord shards, read in order or at random. Every record that is read is verified."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pixfeed._digest import digest, spread
+from pixfeed._errors import BadRowError, DataError
+from pixfeed._kernels.tfrecord import BYTES, DAMAGED, FRAMING, HEADER, INTS, frame_records
+from pixfeed._storage.compressed import expanded
+from pixfeed._storage.examples import Examples
+from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.members import Members
+from pixfeed._storage.packed import Spans
+from pixfeed._storage.scattered import scattered
+from pixfeed._storage.zlib_streams import zlib_expanded, zlib_head
+
+_REMEDY = 'Write or copy the file again, or give the Loader on_error="substitute".'
+
+
+def starts_with_record(head: bytes) -> bool:
+    """Whether these bytes begin with a length and its checksum."""
+    if len(head) < HEADER or any(head[5:8]):  # spares most other files the kernel
+        return False
+    return _frame(head[:HEADER])[1] > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """Files of records. A position counts their bytes end to end, after any expansion."""
+
+    sources: FileSet
+    contents: FileSet
+    starts: NDArray[np.int64]  # each file's position, and then the end of the last
+
+    @classmethod
+    def of(cls, sources: FileSet) -> Self:
+        contents = scattered(map(_content, sources))
+        return cls(sources, contents, np.concatenate([[0], np.cumsum(contents.sizes)]))
+
+    def blocks(self, size: int) -> Iterator[tuple[int, Spans]]:
+        """All records, about `size` bytes at a time, with the position of their buffer."""
+        for file, start in zip(self.contents, self.starts.tolist(), strict=False):
+            offset, wanted = 0, size
+            while offset < file.size:
+                records, needed = _frame(file.read(offset, wanted))
+                if len(records):
+                    yield start + offset, records
+                    offset += int(records.stops[-1])
+                if needed < 0 or offset < file.size < offset + needed:
+                    problem = "has a damaged header" if needed < 0 else "is cut off"
+                    raise DataError(
+                        f"Cannot read {self.place(start + offset)} or any after it: it {problem}. "
+                        "Download, copy or write the file again."
+                    )
+                wanted = max(size, needed)
+
+    def file_at(self, positions: Any) -> Any:
+        return np.searchsorted(self.starts, positions, "right") - 1
+
+    def place(self, position: int) -> str:
+        """Where a user finds the record at this position."""
+        number = self.file_at(position)
+        source = self.sources[number]
+        note = "" if source.path == self.contents[number].path else " (once expanded)"
+        return f"the record at offset {position - self.starts[number]} of {source}{note}"
+
+    def fault(self, position: int, state: int) -> str:
+        """The place of a record that is not sound, and what is wrong with it."""
+        problem = "its checksum is wrong" if state == DAMAGED else "it is not a tf.train.Example"
+        return f"{self.place(position)}: {problem}"
+
+
+class Feature(Members):
+    """One feature of every record: its string, or its list of numbers converted to `dtype`.
+
+    `bounds` has each record's position, and then the end of the last.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        bounds: NDArray[np.int64],
+        key: str,
+        kind: int = BYTES,
+        dtype: DTypeLike = np.uint8,
+    ) -> None:
+        self._shards = shards
+        self._bounds = bounds
+        self._key = key
+        self._kind = kind
+        self._dtype = np.dtype(dtype)
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        key, starts = self._key, self._bounds[rows]
+        examples = Examples(self._read(starts, self._bounds[rows + 1] - starts), [key])
+        if examples.states.any():
+            i = np.flatnonzero(examples.states)[0]
+            fault = self._shards.fault(starts[i], examples.states[i])
+            raise BadRowError(f"Cannot read {fault}. {_REMEDY}")
+        counts, other = examples.counts(key), examples.kinds(key) != self._kind
+        if self._kind == BYTES:
+            self._refuse(rows, other | (counts != 1), "it is missing, or is not one string")
+            return examples.strings(key)
+        self._refuse(rows, other, "it is missing, or is another kind of list")
+        stated = examples.numbers(key)
+        numbers = stated.astype(self._dtype)
+        if self._kind == INTS and (lost := numbers != stated).any():
+            self._refuse(np.repeat(rows, counts), lost, f"its values do not fit {self._dtype}")
+        sizes = counts * numbers.itemsize
+        stops = np.cumsum(sizes)
+        return Spans(numbers.view(np.uint8), stops - sizes, stops)
+
+    def name(self, row: int) -> str:
+        return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
+
+    def fingerprint(self) -> str:
+        names, ends = self._shards.sources.names, self._bounds[spread(len(self), 16) + 1]
+        checksums = self._read(ends - 4, np.full_like(ends, 4))  # each speaks for a whole record
+        return digest(self._key, names.buffer, names.bounds, self._bounds, *map(bytes, checksums))
+
+    def stamp(self) -> str:
+        return self._shards.sources.stamp()
+
+    def _read(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> Spans:
+        which = self._shards.file_at(positions)
+        return self._shards.contents.read(which, positions - self._shards.starts[which], sizes)
+
+    def _refuse(self, rows: NDArray[np.int64], bad: NDArray[np.bool_], problem: str) -> None:
+        if bad.any():
+            raise BadRowError(f"Cannot read {self.name(rows[bad][0])}: {problem}. {_REMEDY}")
+
+
+def _frame(data: bytes) -> tuple[Spans, int]:
+    buffer, bounds = np.frombuffer(data, np.uint8), np.empty(len(data) // FRAMING + 1, np.int64)
+    count, needed = frame_records(buffer, bounds)
+    return Spans(buffer, bounds[:count], bounds[1 : count + 1]), needed
+
+
+def _content(file: File) -> File:
+    start = file.read(0, HEADER)
+    if starts_with_record(start):  # a length can look like the start of a compressed stream
+        return file
+    if any(start[5:8]) and zlib_head(start) is not None:
+        return zlib_expanded(file)
+    return expanded(file)

@@ -1,49 +1,124 @@
 """Compressed streams cannot be read at random, so they are expanded into the cache folder once."""
 
+import bz2
 import gzip
+import lzma
+import re
+import shutil
 import zlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
+
+import crc32c
 
 from pixfeed._errors import DataError
 from pixfeed._progress import progress
-from pixfeed._storage.cache_folder import stored
+from pixfeed._storage.cache_folder import cache_folder, stored
 from pixfeed._storage.files import File
 
-_GZIP = b"\x1f\x8b\x08"
+BLOCK = 1 << 20
+_SPARED = 256 << 20  # bytes of the disk that a large expansion leaves to others
+_SNIFFED = 4096
+
+_Expander = Callable[[BinaryIO, int], Iterator[bytes]]  # gives blocks of up to that size
 
 
 def head(file: File, size: int = 1024) -> bytes:
     """The first bytes of what the file holds, seen through any compression."""
-    start = file.read(0, 1 << 17)
-    if not start.startswith(_GZIP):
+    start = file.read(0, max(size, _SNIFFED))
+    expander = _expander_for(start[:_SNIFFED])
+    if expander is None:
         return start[:size]
-    try:
-        return zlib.decompressobj(wbits=31).decompress(start, size)
-    except zlib.error as error:
-        raise _damaged(file, error) from error
+    with file.open() as packed:
+        return next(_blamed_on(file, expander(packed, size)), b"")
 
 
-def expanded(file: File) -> File:
-    """The file itself or, if it is compressed, its content."""
-    if file.read(0, len(_GZIP)) != _GZIP:
+def expanded(file: File, limit: int | None = None) -> File:
+    """The file itself or, if it is compressed, its content, which may not exceed `limit` bytes."""
+    expander = _expander_for(file.read(0, _SNIFFED))
+    if expander is None:
         return file
 
-    def write(out: BinaryIO) -> None:
+    def blocks() -> Iterator[bytes]:
         with file.open() as packed, progress(f"Expanding {file}", file.size) as advance:
-            stream, done = gzip.GzipFile(fileobj=packed), 0
-            while True:
-                try:
-                    block = stream.read(1 << 20)
-                except (OSError, EOFError, zlib.error) as error:
-                    raise _damaged(file, error) from error
-                if not block:
-                    return
-                out.write(block)
-                advance(packed.tell() - done)
-                done = packed.tell()
+            taken = given = 0
+            for block in _blamed_on(file, expander(packed, BLOCK)):
+                given += len(block)
+                if limit is not None and given > limit:
+                    raise DataError(
+                        f"{file} is longer than its header says: it expands to more than "
+                        f"{limit:,} bytes. Download, copy or write it again."
+                    )
+                yield block
+                advance(packed.tell() - taken)
+                taken = packed.tell()
 
-    return File.at(stored(f"expanded/{file.stamp()}", write))
+    return store_expansion(file.stamp(), str(file), blocks())
 
 
-def _damaged(file: File, error: Exception) -> DataError:
-    return DataError(f"{file} is cut off or damaged ({error}). Download or copy it again.")
+def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -> File:
+    """The cache's file for `key`, written from `blocks` if it is missing. `name` is the source's.
+
+    What a stream will expand to is not known beforehand, so the room is checked at each block.
+    """
+
+    def write(out: BinaryIO) -> None:
+        for block in blocks:
+            size = out.tell() + len(block)
+            if shutil.disk_usage(cache_folder()).free < len(block) + min(size, _SPARED):
+                raise DataError(
+                    f"{name} expands to {size:,} bytes or more, and the cache folder "
+                    f"{cache_folder()} has no room for that. If that size is plausible, make room "
+                    "or set PIXFEED_CACHE to a folder on a larger disk."
+                )
+            out.write(block)
+
+    return File.at(stored(f"expanded/{key}", write))
+
+
+def damaged(name: str, error: Exception) -> DataError:
+    return DataError(f"{name} is cut off or damaged ({error}). Download or copy it again.")
+
+
+def _expander_for(start: bytes) -> _Expander | None:
+    if start.startswith(b"\x1f\x8b\x08") and not _is_checked_length(start):
+        return lambda packed, size: _blocks(gzip.GzipFile(fileobj=packed).read, size)
+    if re.match(rb"BZh[1-9]1AY&SY", start):
+        return lambda packed, size: _blocks(bz2.BZ2File(packed).read, size)
+    if start.startswith(b"\xfd7zXZ\0"):
+        return lambda packed, size: _blocks(lzma.LZMAFile(packed).read, size)
+    if re.match(rb"\x78[\x01\x5e\x9c\xda]", start) and not _is_checked_length(start):
+        try:  # two bytes are too weak a signature
+            return _zlib_blocks if zlib.decompressobj().decompress(start, _SNIFFED) else None
+        except zlib.error:
+            return None
+    return None
+
+
+def _is_checked_length(start: bytes) -> bool:
+    """A TFRecord starts with a length and its checksum, and a length can look like a signature."""
+    crc = crc32c.crc32c(start[:8])
+    return start[8:12] == (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
+
+
+def _blocks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
+    return iter(lambda: read(size), b"")
+
+
+def _zlib_blocks(packed: BinaryIO, size: int) -> Iterator[bytes]:
+    stream = zlib.decompressobj()
+    while not stream.eof:
+        data = stream.unconsumed_tail or packed.read(1 << 17)
+        if block := stream.decompress(data, size):
+            yield block
+        elif not data:
+            raise EOFError("the stream has no end")
+    if stream.unused_data or packed.read(1):
+        raise EOFError("other bytes follow the stream")
+
+
+def _blamed_on(file: File, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from blocks
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise damaged(str(file), error) from error

@@ -28,8 +28,7 @@ class ArrayColumn(Column):
         array, file = self._array, self._file
         if file is None:
             return type(self), (array, self.kind)
-        offset = array.ctypes.data - file.mapped.ctypes.data
-        return _map_again, (file, self.kind, array.shape, array.dtype, offset, array.strides)
+        return _map_again, (file, self.kind, *self._place_in(file))
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         array = self._array
@@ -45,7 +44,8 @@ class ArrayColumn(Column):
             out[...] = array[rows]
 
     def in_memory(self, rows: Rows) -> NDArray[Any] | None:
-        return self._array if self._array.dtype.isnative else None
+        array = self._array
+        return array if array.dtype.isnative and array.flags.aligned else None
 
     def fingerprint(self) -> str:
         array = sample = self._array
@@ -57,9 +57,13 @@ class ArrayColumn(Column):
 
     def stamp(self) -> str:
         if self._file is not None:
-            return self._file.stamp()
+            return digest(self._file.stamp(), str(self._place_in(self._file)))
         step = max(1, 16 * _SMALL // max(self._array[:1].nbytes, 1))
         return digest(*(digest(self._array[i : i + step]) for i in range(0, len(self), step)))
+
+    def _place_in(self, file: File) -> tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]:
+        array = self._array
+        return array.shape, array.dtype, array.ctypes.data - file.mapped.ctypes.data, array.strides
 
 
 def _map_again(

@@ -1,19 +1,17 @@
 """MNIST's IDX files: a big-endian header, then the values."""
 
-import os
+import math
 import re
 import struct
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.arrays.layout import picture_column
-from pixfeed._formats.arrays.mapping import map_array
+from pixfeed._formats.arrays.keys import Entry
+from pixfeed._formats.arrays.named import read_named
+from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split, split_mentioned
 from pixfeed._storage.compressed import expanded, head
@@ -29,27 +27,18 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Dataset:
-    source = _choose_pictures(files, request)
-    file = expanded(source)
-    axes = request.axes or ("NHW" if head(file)[3] == 3 else None)
-    pictures = picture_column(_map(file, str(source)), axes, str(source), file)
-    columns: dict[str, Column] = {"image": pictures}
-    if label_file := _labels_of(source):
-        labels = _map(expanded(label_file), str(label_file))
-        if len(labels) != len(pictures):
-            raise DataError(
-                f"{source} has {len(pictures):,} pictures, but {label_file} has {len(labels):,} "
-                "labels. Use the label file that belongs to these pictures."
-            )
-        columns["label"] = ArrayColumn(labels.astype("f4" if labels.dtype.kind == "f" else "i8"))
-    return Dataset(columns, Origin(request.source))
+    file = _choose_file(files, request)
+    entries = [Entry("image", _array(file))]
+    if labels := _labels_of(file):
+        entries.append(Entry("label", _array(labels)))
+    return read_named(entries, replace(request, split=None))
 
 
-def _choose_pictures(files: FileSet, request: Request) -> File:
+def _choose_file(files: FileSet, request: Request) -> File:
     # torchvision keeps each file both packed and unpacked; the unpacked one sorts first.
     unique: dict[str, File] = {}
     for name, file in zip(files.names, files, strict=True):
-        if head(file)[3] >= 3:
+        if len(_array(file).shape) >= 3 or (len(files) == 1 and not request.pictures):
             unique.setdefault(name.removesuffix(".gz"), file)
     if not unique:
         raise DataError(f"{files[0]} holds labels, not pictures. Give the images file instead.")
@@ -62,22 +51,21 @@ def _choose_pictures(files: FileSet, request: Request) -> File:
 
 def _labels_of(pictures: File) -> File | None:
     """The file beside `train-images-idx3-ubyte` that is named as MNIST names its labels."""
-    folder, name = os.path.split(pictures.path.removesuffix(".gz"))
-    if "images" not in name:
+    if "images" not in pictures.name:
         return None
-    for axes in "12":
-        path = os.path.join(
-            folder, re.sub(r"idx\d", f"idx{axes}", name.replace("images", "labels"))
-        )
-        for candidate in path, f"{path}.gz":
-            if os.path.isfile(candidate):
-                return File.at(candidate)
-    return None
+    name = pictures.name.removesuffix(".gz").replace("images", "labels")
+    names = (re.sub(r"idx\d", f"idx{axes}", name) + end for axes in "12" for end in ("", ".gz"))
+    return next(filter(None, map(pictures.beside, names)), None)
 
 
-def _map(file: File, name: str) -> NDArray[Any]:
+def _array(file: File) -> Mapped:
     start = head(file)
     if not recognises(start, file) or len(start) < 4 + 4 * start[3]:
-        raise DataError(f"The header of {name} is cut off or damaged. Download or copy it again.")
-    shape = struct.unpack_from(f">{start[3]}I", start, 4)
-    return map_array(file, name, 4 + 4 * len(shape), shape, np.dtype(_DTYPES[start[2]]))
+        raise DataError(f"The header of {file} is cut off or damaged. Download or copy it again.")
+    shape, dtype = struct.unpack_from(f">{start[3]}I", start, 4), np.dtype(_DTYPES[start[2]])
+    header = 4 + 4 * len(shape)
+    size = header + math.prod(shape) * dtype.itemsize
+    axes = "NHW" if len(shape) == 3 else None
+    return Mapped(
+        str(file), shape, dtype, lambda: Extent.of(expanded(file, size)), header, axes=axes
+    )

@@ -1,17 +1,17 @@
 """An array that the caller already has."""
 
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._formats.arrays.layout import picture_column
+from pixfeed._dataset import Dataset
+from pixfeed._formats.arrays.keys import Entry
+from pixfeed._formats.arrays.named import read_named
+from pixfeed._formats.arrays.stored import InMemory
 from pixfeed._formats.format import Request
-from pixfeed._formats.splits import choose_split
 
 
 def read(array: NDArray[Any], request: Request) -> Dataset:
-    choose_split([None], request)
-    return Dataset(
-        {"image": picture_column(array, request.axes, "the array")}, Origin(request.source)
-    )
+    stored = InMemory("the array", array.shape, array.dtype, array)
+    return read_named([Entry("image", stored)], replace(request, image=None, label=None))

@@ -1,20 +1,33 @@
-"""NumPy's .npy files, mapped into memory."""
+"""NumPy's .npy files, mapped into memory. Each is an array that is named by its path."""
 
-from typing import Any
+import io
+import math
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.arrays.layout import picture_column
-from pixfeed._formats.arrays.mapping import map_array
+from pixfeed._formats.arrays.choice import has_usual_name
+from pixfeed._formats.arrays.keys import Entry, Named, in_order, take_split
+from pixfeed._formats.arrays.named import read_named
+from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
-from pixfeed._formats.splits import choose_split, split_mentioned
-from pixfeed._storage.compressed import expanded
+from pixfeed._formats.splits import split_mentioned
+from pixfeed._storage.compressed import expanded, head
 from pixfeed._storage.files import File, FileSet
 
-NAME = "a .npy file"
+NAME = ".npy files"
+
+HEADER_LIMIT = 10_240  # NumPy refuses longer ones
+
+_SUFFIX = re.compile(r"(?i)\.npy(\.(gz|bz2|xz))?$")
+_NUMBER = re.compile(r"[-_. ]*[0-9]+(?![0-9]*k)(-of-[0-9]+)?")  # but not that of "t10k"
+_LABEL_WORDS = ("x", "y"), ("X", "y"), ("X", "Y"), ("images?|imgs?|data", "labels")
 
 
 def recognises(head: bytes, file: File) -> bool:
@@ -22,25 +35,66 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Dataset:
-    splits = [split_mentioned(name) for name in files.names]
-    split = choose_split(splits, request)
-    source, *others = (file for file, its in zip(files, splits, strict=True) if its == split)
-    if others:
-        raise DataError(f"Both {source} and {others[0]} are arrays. Give the one that you want.")
-    file = expanded(source)
-    column = picture_column(_map(file, str(source)), request.axes, str(source), file)
-    return Dataset({"image": column}, Origin(request.source))
+    arrays = {name: (file, array_in(file)) for name, file in in_order(files)}
+    if request.pictures:
+        for name, (file, _) in list(arrays.items()):
+            labels = next(_labels_beside(name, file), None)
+            if labels and labels[0] not in arrays and len((found := array_in(labels[1])).shape) < 3:
+                arrays[labels[0]] = labels[1], found
+
+    stems = [_SUFFIX.sub("", name) for name in arrays]
+    common = [_without_numbers(stem) for stem in stems]
+    counts = Counter(common)
+    entries = []
+    for stem, key, (_, array) in zip(stems, common, arrays.values(), strict=True):
+        entries.append(Entry(key if counts[key] > 1 else stem, array, split_mentioned(stem)))
+    if _are_listed_shards(entries, files, request):
+        entries = [entry._replace(key="image") for entry in entries]
+    return read_named(entries, request)
 
 
-def _map(file: File, name: str) -> NDArray[Any]:
-    with file.open() as stream:
-        try:
-            if npy_format.read_magic(stream) == (1, 0):
-                shape, fortran, dtype = npy_format.read_array_header_1_0(stream)
-            else:
-                shape, fortran, dtype = npy_format.read_array_header_2_0(stream)
-        except Exception as error:  # NumPy lets the errors of Python's own parser through
-            raise DataError(
-                f"The header of {name} is cut off or damaged ({error}). Copy or write it again."
-            ) from error
-        return map_array(file, name, stream.tell(), shape, dtype, "F" if fortran else "C")
+def array_in(file: File) -> Mapped:
+    start = head(file, HEADER_LIMIT)
+    return parse(start, str(file), lambda size: Extent.of(expanded(file, size)))
+
+
+def parse(start: bytes, name: str, locate: Callable[[int], Extent]) -> Mapped:
+    """The array whose .npy stream starts so. `locate` is given the stream's proper size."""
+    stream = io.BytesIO(start)
+    try:
+        if npy_format.read_magic(stream) == (1, 0):
+            shape, fortran, dtype = npy_format.read_array_header_1_0(stream)
+        else:
+            shape, fortran, dtype = npy_format.read_array_header_2_0(stream)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {shape}")
+    except Exception as error:  # NumPy lets the errors of Python's own parser through
+        raise DataError(
+            f"The header of {name} is cut off or damaged ({error}). Copy or write it again."
+        ) from error
+    header = stream.tell()
+    size = header + math.prod(shape) * dtype.itemsize
+    return Mapped(name, shape, dtype, lambda: locate(size), header, "F" if fortran else "C")
+
+
+def _labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
+    """Files named as the labels of this one: y_train.npy for x_train.npy, and the like."""
+    stem = _SUFFIX.sub("", file.name)
+    stems = [re.sub(rf"(?<![a-zA-Z])({old})(?![a-zA-Z])", new, stem) for old, new in _LABEL_WORDS]
+    for other in *stems, f"{stem}-labels", f"{stem}_labels":
+        if other != stem and (found := file.beside(other + file.name[len(stem) :])):
+            yield posixpath.join(posixpath.dirname(name), found.name), found
+
+
+def _without_numbers(stem: str) -> str:
+    parts = (_NUMBER.sub("", part).strip("-_. ") for part in stem.split("/"))
+    return "/".join(filter(None, parts)) or "data"
+
+
+def _are_listed_shards(entries: list[Entry], files: FileSet, request: Request) -> bool:
+    """Files that were picked by a list or a glob are shards, unless their names give them roles."""
+    is_folder = os.path.abspath(os.path.expanduser(request.source)) == files.root
+    if is_folder or request.image or request.label or len({e.array.shape[1:] for e in entries}) > 1:
+        return False
+    named = (Named(e.key, take_split(e.key, None)[1], []) for e in entries)
+    return not any(has_usual_name(each, request) for each in named)

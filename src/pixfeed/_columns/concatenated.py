@@ -1,0 +1,52 @@
+"""Shards, end to end."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Column, Rows
+from pixfeed._digest import digest
+
+
+class ConcatenatedColumn(Column):
+    """All of `shards` have the same field and kind."""
+
+    def __init__(self, shards: Sequence[Column]) -> None:
+        self.field, self.kind = shards[0].field, shards[0].kind
+        self.rows_per_chunk = max(shard.rows_per_chunk for shard in shards)
+        self._shards = tuple(shards)
+        self._starts = np.cumsum([0, *map(len, shards)], dtype=np.int64)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        within = rows - self._starts[numbers]
+        for number, places in grouped(numbers):
+            if places[-1] - places[0] < len(places):
+                self._shards[number].read_into(within[places], out[places[0] : places[-1] + 1])
+            else:
+                values = np.empty((len(places), *out.shape[1:]), out.dtype)
+                self._shards[number].read_into(within[places], values)
+                out[places] = values
+
+    def fingerprint(self) -> str:
+        return digest(*(shard.fingerprint() for shard in self._shards))
+
+    def stamp(self) -> str:
+        return digest(*(shard.stamp() for shard in self._shards))
+
+
+def concatenated(shards: Sequence[Column]) -> Column:
+    return shards[0] if len(shards) == 1 else ConcatenatedColumn(shards)
+
+
+def grouped(numbers: Rows) -> Iterator[tuple[int, Rows]]:
+    """Each distinct number, with the places where it stands, both in rising order."""
+    order = numbers.argsort(kind="stable")
+    distinct, firsts = np.unique(numbers[order], return_index=True)
+    bounds = [*firsts.tolist(), len(order)]
+    return ((n, order[bounds[i] : bounds[i + 1]]) for i, n in enumerate(distinct.tolist()))

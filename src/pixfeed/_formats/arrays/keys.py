@@ -1,0 +1,69 @@
+"""What the names of arrays say: their split, and the order of shards."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pixfeed._formats.arrays.stored import Stored
+from pixfeed._formats.splits import split_mentioned, split_named
+from pixfeed._storage.files import File, FileSet
+
+_WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+class Entry(NamedTuple):
+    """One array of a source. Those with the same key and split are shards, in this order."""
+
+    key: str  # with "/" after each group
+    array: Stored
+    split: str | None = None  # what its file's name says; a split in the key overrides that
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """The shards of one array."""
+
+    key: str
+    name: str  # the key without its split
+    shards: list[Stored]
+
+    @property
+    def first(self) -> Stored:
+        return self.shards[0]
+
+    @property
+    def words(self) -> list[str]:
+        """Those of the name's last part, in lower case."""
+        return [word.lower() for word in _WORD.findall(self.name.rpartition("/")[2])]
+
+    def is_called(self, name: str) -> bool:
+        return name.strip("/").removesuffix(".npy") in (self.key, self.name)
+
+
+def take_split(key: str, asked: str | None) -> tuple[str | None, str]:
+    """The split in a key such as "training/features" or "test_set_x", and the rest of it."""
+    *groups, last = key.split("/")
+    for i, group in enumerate(groups):
+        if split := group if group == asked else split_mentioned(group):
+            return split, "/".join([*groups[:i], *groups[i + 1 :], last])
+    for word in reversed(list(_WORD.finditer(last))):
+        if split := split_named(word[0]):
+            before, after = last[: word.start()], last[word.end() :]
+            after = re.sub(r"(?i)^[-_. ]?set(?![a-z])", "", after)
+            rest = "_".join(filter(None, [before.rstrip("-_. "), after.lstrip("-_. ")]))
+            return split, "/".join(filter(None, [*groups, rest])) or "data"
+    return None, key
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts "batch_2" before "batch_10"."""
+    parts = re.split("([0-9]+)", name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def in_order(files: FileSet) -> Iterable[tuple[str, File]]:
+    """Each file with its name: in natural order, unless the caller chose an order."""
+    names = list(files.names)
+    pairs = list(zip(names, files, strict=True))
+    return sorted(pairs, key=lambda pair: natural(pair[0])) if names == sorted(names) else pairs

@@ -1,0 +1,176 @@
+"""Makes a Dataset of named arrays, whatever holds them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column, Kind
+from pixfeed._columns.concatenated import concatenated
+from pixfeed._columns.layout import Layout
+from pixfeed._columns.text import TextColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
+from pixfeed._formats.arrays import choice
+from pixfeed._formats.arrays.axes import (
+    check_not_empty,
+    matching_axes,
+    picture_axes,
+    picture_layout,
+)
+from pixfeed._formats.arrays.keys import Entry, Named
+from pixfeed._formats.arrays.stored import Stored
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.labels import number_folders
+from pixfeed._storage.packed import Strings
+
+_CAPTION_NAMES = ("caption", "captions", "text", "texts")
+
+
+def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
+    if not request.pictures and len({entry.key for entry in entries}) == 1:
+        request = replace(request, image=None, label=None)  # they are meant for another source
+    tables = choice.split_tables(entries, request)
+    table = choice.choose_table(tables, request)
+    image = choice.choose_image(table, request)
+    if not request.pictures and len(image.first.shape) in (1, 2) and not image.first.axes:
+        return Dataset({"image": _plain(image, 0)}, Origin(request.source))
+
+    rows = _Rows(image, picture_axes(image.first, request.axes))
+    columns = {
+        "image": _pixels(image, rows.axes, "mask" if "image" in request.masks else "picture")
+    }
+    classes = None
+    if label := choice.choose_label(table, image, request):
+        if label.first.is_text:
+            columns["label"], classes = _named_labels(label, rows, tables.values())
+        else:
+            columns["label"] = _labels(label, rows)
+            names = choice.class_names(table, label)
+            classes = names.first.strings() if names else None
+
+    for other in table:
+        is_caption = other.first.is_text and other.name.lower() in _CAPTION_NAMES
+        name = "caption" if is_caption else other.name
+        if other is image or other is label or choice.is_never_per_row(other):
+            continue
+        if request.fields is not None and name not in request.fields:
+            continue
+        if name in columns:  # such as "image", when image= chose another array
+            name = f"stored_{name}"
+        if (column := _field(other, rows, request)) is not None:
+            columns[name] = column
+    return Dataset(columns, Origin(request.source), classes)
+
+
+class _Rows:
+    """The rows of the main picture, which every other field must match."""
+
+    def __init__(self, image: Named, axes: str) -> None:
+        self.image = image
+        self.axes = axes
+        self.lengths = [picture_layout(each, axes).length(each.shape) for each in image.shards]
+
+    def mismatch(self, other: Named, lengths: list[int], what: str) -> DataError | None:
+        """The error to raise unless the shards of `other`, of these lengths, have our rows."""
+        pairs = list(zip(self.image.shards, self.lengths, other.shards, lengths, strict=False))
+        if len(lengths) != len(self.lengths):
+            pairs = [(self.image.first, sum(self.lengths), other.first, sum(lengths))]
+        for image, count, array, its_count in pairs:
+            if count != its_count:
+                and_more = " with the other shards" * (len(lengths) != len(self.lengths))
+                return DataError(
+                    f"{image.name} has {count:,} pictures{and_more}, but {array.name} has "
+                    f"{its_count:,} {what}. Use the {what} that belong to these pictures, or "
+                    "leave them out with fields=."
+                )
+        return None
+
+    def check(self, other: Named, lengths: list[int], what: str) -> None:
+        if error := self.mismatch(other, lengths, what):
+            raise error
+
+
+def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
+    """The column of an array that has a value for each row; None for any other."""
+    first, is_mask = other.first, choice.is_mask(other, request)
+    if not first.shape or not (first.is_numbers or first.is_text):
+        return None
+    axes = matching_axes(first, rows.image.first, rows.axes)
+    is_time_major = rows.axes.startswith("TN") and first.shape[:2] == rows.image.first.shape[:2]
+    row_axis = int(is_time_major)
+    if axes:
+        lengths = [picture_layout(each, axes).length(each.shape) for each in other.shards]
+    else:
+        lengths = [(*each.shape, 0, 0)[row_axis] for each in other.shards]
+    if error := rows.mismatch(other, lengths, "rows"):
+        fits_a_shard = len(rows.lengths) > 1 and any(map(rows.lengths.__contains__, lengths))
+        if (is_mask and axes) or fits_a_shard or request.fields is not None:
+            raise error
+        return None
+    if axes is None:
+        return _plain(other, row_axis)
+    return _pixels(other, axes, "mask" if is_mask or choice.has_label_name(other) else "picture")
+
+
+def _pixels(array: Named, axes: str, kind: Kind) -> Column:
+    return _joined(array, [picture_layout(each, axes) for each in array.shards], kind)
+
+
+def _plain(array: Named, row_axis: int) -> Column:
+    if all(each.is_text for each in array.shards):
+        return TextColumn(Strings.of(text for each in array.shards for text in each.strings()))
+    return _joined(array, [Layout.plain(each.shape, row_axis) for each in array.shards], "plain")
+
+
+def _joined(array: Named, layouts: Sequence[Layout], kind: Kind) -> Column:
+    first, shape = array.first, layouts[0].row_shape
+    filled = []
+    for shard, layout in zip(array.shards, layouts, strict=True):
+        if not shard.is_numbers or not shard.shape:
+            raise DataError(f"{shard.name} holds {shard.dtype} {shard.shape}. Give numbers.")
+        if (shard.dtype.name, layout.row_shape) != (first.dtype.name, shape):
+            raise _unlike(first, shard)
+        if 0 not in shard.shape:
+            filled.append(shard.column(layout, kind))
+    if not filled:
+        check_not_empty(first)
+    return concatenated(filled)
+
+
+def _labels(label: Named, rows: _Rows) -> Column:
+    """Classes as int64, and anything else as float32."""
+    parts = []
+    for shard in label.shards:
+        if not shard.is_numbers or len(shard.shape) not in (1, 2):
+            raise DataError(
+                f"{shard.name} holds {shard.dtype} of shape {shard.shape}, not a number or a "
+                'vector for each row. Choose another with label=, or give fields=["image"].'
+            )
+        values = shard.values()
+        is_one_row = values.shape[0] == 1 and 1 not in rows.lengths
+        parts.append(values.ravel() if is_one_row or values.shape[1:] == (1,) else values)
+        if parts[-1].shape[1:] != parts[0].shape[1:]:
+            raise _unlike(label.first, shard)
+    rows.check(label, [len(part) for part in parts], "labels")
+    are_classes = all(part.ndim == 1 and part.dtype.kind != "f" for part in parts)
+    return ArrayColumn(np.concatenate(parts, dtype="i8" if are_classes else "f4", casting="unsafe"))
+
+
+def _named_labels(
+    label: Named, rows: _Rows, tables: Iterable[choice.Table]
+) -> tuple[Column, list[str] | None]:
+    """Labels that are words are numbered over all splits, so that these agree."""
+    rows.check(label, [each.shape[0] for each in label.shards], "labels")
+    everywhere = [each for table in tables for each in table if each.name == label.name]
+    arrays = [label, *(each for each in everywhere if each is not label and each.first.is_text)]
+    numbers, classes = number_folders([t for a in arrays for s in a.shards for t in s.strings()])
+    return ArrayColumn(numbers[: sum(rows.lengths)]), classes
+
+
+def _unlike(first: Stored, other: Stored) -> DataError:
+    return DataError(
+        f"The shards differ: {first.name} holds {first.dtype.name} {first.shape}, but {other.name} "
+        f"holds {other.dtype.name} {other.shape}. Give only the files that belong together."
+    )

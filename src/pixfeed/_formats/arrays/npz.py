@@ -1,0 +1,112 @@
+"""NumPy's .npz archives. Stored members are mapped in place; others are expanded when needed."""
+
+import contextlib
+import functools
+import lzma
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+import deflate
+
+from pixfeed._dataset import Dataset
+from pixfeed._digest import digest
+from pixfeed._errors import DataError
+from pixfeed._formats.arrays import npy
+from pixfeed._formats.arrays.keys import Entry, in_order
+from pixfeed._formats.arrays.named import read_named
+from pixfeed._formats.arrays.stored import Extent
+from pixfeed._formats.format import Request
+from pixfeed._formats.splits import split_mentioned
+from pixfeed._progress import progress
+from pixfeed._storage.cache_folder import stored
+from pixfeed._storage.compressed import BLOCK, damaged, expanded, store_expansion
+from pixfeed._storage.files import File, FileSet
+
+NAME = ".npz files"
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
+_ZIP_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
+    *(OSError, EOFError, ValueError, OverflowError, RuntimeError),
+)
+
+
+def recognises(head: bytes, file: File) -> bool:
+    if len(head) < _LOCAL_HEADER.size:
+        return False
+    signature, length, _ = _LOCAL_HEADER.unpack_from(head)
+    if signature != b"PK\3\4" or not head[_LOCAL_HEADER.size :][:length].endswith(b".npy"):
+        return False
+    try:
+        with _opened(file, str(file)) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    except DataError:
+        return True  # it is compressed as a whole, or `read` will say what is wrong
+
+
+def read(files: FileSet, request: Request) -> Dataset:
+    entries = []
+    for name, source in in_order(files):
+        file = expanded(source)
+        with _opened(file, str(source)) as archive:
+            for member in archive.infolist():
+                key = member.filename.removesuffix(".npy")
+                where = f"{key!r} in {source}"
+                with _blamed_on(where), archive.open(member) as stream:
+                    start = stream.read(npy.HEADER_LIMIT)
+                array = npy.parse(start, where, functools.partial(_locate, file, member, where))
+                entries.append(Entry(key, array, split_mentioned(name)))
+    return read_named(entries, request)
+
+
+def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent:
+    if member.file_size != size:
+        raise damaged(name, ValueError(f"it has {member.file_size:,} bytes, not {size:,}"))
+    key = digest(file.stamp(), member.header_offset)
+    if member.compress_type != zipfile.ZIP_STORED:
+        return Extent.of(store_expansion(key, name, _inflated(file, member, name)))
+    _, *lengths = _LOCAL_HEADER.unpack(file.read(member.header_offset, _LOCAL_HEADER.size))
+    extent = Extent(file, member.header_offset + _LOCAL_HEADER.size + sum(lengths), size)
+    if size <= BLOCK:
+        _verify(extent, member.CRC, name)
+    else:  # an empty file in the cache remembers that it was sound
+        stored(f"verified/{key}", lambda _: _verify(extent, member.CRC, name))
+    return extent
+
+
+def _verify(extent: Extent, expected: int, name: str) -> None:
+    crc = 0
+    with _blamed_on(name), progress(f"Checking {name}", extent.size) as advance:
+        for start in range(0, min(extent.size, extent.file.size), BLOCK):
+            block = extent.file.read(extent.offset + start, min(BLOCK, extent.size - start))
+            crc = deflate.crc32(block, crc)
+            advance(len(block))
+        if crc != expected:
+            raise ValueError("its checksum is wrong")
+
+
+def _inflated(file: File, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
+    with (
+        _opened(file, name) as archive,
+        archive.open(member) as stream,
+        progress(f"Expanding {name}", member.file_size) as advance,
+    ):
+        while block := stream.read(BLOCK):
+            yield block
+            advance(len(block))
+
+
+@contextlib.contextmanager
+def _opened(file: File, name: str) -> Iterator[zipfile.ZipFile]:
+    with _blamed_on(name), file.open() as stream, zipfile.ZipFile(stream) as archive:
+        yield archive
+
+
+@contextlib.contextmanager
+def _blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _ZIP_ERRORS as error:
+        raise damaged(name, error) from error

@@ -1,0 +1,104 @@
+"""An array in some file, of which only the shape is known until its values are asked for."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column, Kind
+from pixfeed._columns.layout import Layout
+from pixfeed._errors import DataError
+from pixfeed._storage.files import File
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(ABC):
+    name: str  # for messages
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    axes: str | None = field(default=None, kw_only=True)  # where the format itself settles them
+
+    @property
+    def is_numbers(self) -> bool:
+        return self.dtype.kind in "buif"
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind in "SU" and len(self.shape) == 1
+
+    @abstractmethod
+    def values(self) -> NDArray[Any]:
+        """The whole array. Ask only for small ones, such as labels."""
+
+    @abstractmethod
+    def column(self, layout: Layout, kind: Kind) -> Column:
+        """Its rows, which must be numbers."""
+
+    def strings(self) -> list[str]:
+        return [
+            each.decode("utf-8", "replace") if isinstance(each, bytes) else each
+            for each in self.values().tolist()
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory(Stored):
+    array: NDArray[Any]
+    file: File | None = None  # if the array is a view of its map
+
+    def values(self) -> NDArray[Any]:
+        return self.array
+
+    def column(self, layout: Layout, kind: Kind) -> Column:
+        return ArrayColumn(layout.arrange(self.array), kind, self.file)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """`size` bytes of a file, from `offset`."""
+
+    file: File
+    offset: int
+    size: int
+
+    @classmethod
+    def of(cls, file: File) -> "Extent":
+        return cls(file, 0, file.size)
+
+    def read(self, size: int) -> bytes:
+        return self.file.read(self.offset, min(size, self.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Stored):
+    """It lies as it would in memory, after `header` bytes, up to the end of an extent."""
+
+    locate: Callable[[], Extent]  # this may expand a file, so it is put off
+    header: int = 0
+    order: Literal["C", "F"] = "C"
+
+    def values(self) -> NDArray[Any]:
+        return self._map(self.locate())
+
+    def column(self, layout: Layout, kind: Kind) -> Column:
+        extent = self.locate()
+        return ArrayColumn(layout.arrange(self._map(extent)), kind, extent.file)
+
+    def _map(self, extent: Extent) -> NDArray[Any]:
+        if self.dtype.hasobject:
+            raise DataError(f"{self.name} holds pickled objects. Save it again as plain numbers.")
+        needed = self.header + math.prod(self.shape) * self.dtype.itemsize
+        size = min(extent.size, extent.file.size - extent.offset)
+        if size != needed:
+            problem = "is cut off" if size < needed else "is longer than its header says"
+            raise DataError(
+                f"{self.name} {problem}: {self.dtype.name} of shape {self.shape} takes {needed:,} "
+                f"bytes, but it has {size:,}. Download, copy or write it again."
+            )
+        start = extent.offset + self.header
+        return np.ndarray(self.shape, self.dtype, extent.file.mapped, start, order=self.order)

@@ -1,0 +1,186 @@
+"""Which array becomes which field. Every container of named arrays must agree."""
+
+import pickle
+
+import h5py
+import numpy as np
+import pytest
+from support import assert_same, joined, random_pixels
+
+import pixfeed as pf
+
+X = random_pixels(12, 6, 9, 3)
+Y = np.arange(12) % 3
+
+
+def save_hdf5(stream, arrays, **options):
+    with h5py.File(stream, "w") as file:
+        for key, array in arrays.items():
+            file.create_dataset(key, data=array, **(options if array.ndim else {}))
+
+
+WRITERS = {
+    "npz": lambda stream, arrays: np.savez(stream, **arrays),
+    "deflated npz": lambda stream, arrays: np.savez_compressed(stream, **arrays),
+    "pickle": lambda stream, arrays: pickle.dump(arrays, stream),
+    "hdf5": save_hdf5,
+    "gzip hdf5": lambda stream, arrays: save_hdf5(stream, arrays, compression="gzip"),
+}
+
+
+@pytest.fixture(params=WRITERS)
+def save(request, tmp_path):
+    def save(arrays, name="set"):
+        with (tmp_path / name).open("w+b") as stream:
+            WRITERS[request.param](stream, arrays)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [("images", "labels"), ("X", "Y"), ("faces", "target"), ("arr_0", "arr_1"), ("a/x", "a/y")],
+)
+def test_usual_names_or_the_only_candidate(save, x, y):
+    data = pf.open(save({x: X, y: Y.astype(">i2")}))
+    assert_same(data[:], {"image": X, "label": Y})
+    assert_same(pickle.loads(pickle.dumps(data))[::-2], {"image": X[::-2], "label": Y[::-2]})
+
+
+def test_the_same_batches_from_every_container(save):
+    def batches(data):
+        return joined(pf.Loader(data, 5, transforms=[pf.Flip(), pf.Normalize()]))
+
+    planar = pf.open(save({"x": X.transpose(0, 3, 1, 2), "y": Y}))
+    assert_same(batches(planar), batches(pf.open({"image": X, "label": Y})))
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{k}_{s}", "{s}_set_{k}", "{s}/{k}", "{k}/{s}", "{s}{K}", "all/{s}/{k}"]
+)
+def test_splits_in_keys_or_groups(save, pattern):
+    arrays = {}
+    for split, rows in ("training", slice(6)), ("val", slice(6, None)):
+        for key, array in ("x", X), ("y", Y):
+            arrays[pattern.format(k=key, K=key.upper(), s=split)] = array[rows]
+    path = save(arrays | {"classes": np.array([b"a", b"b", b"c"])})
+    data = pf.open(path, "valid")
+    assert_same(data[:], {"image": X[6:], "label": Y[6:]})
+    assert data.classes == ["a", "b", "c"]
+    assert_same(pf.open(path, image=next(iter(arrays)))[:], {"image": X[:6], "label": Y[:6]})
+    with pytest.raises(pf.DataError, match="splits 'train', 'valid'"):
+        pf.open(path)
+    with pytest.raises(pf.DataError, match="no split 'test'"):
+        pf.open(path, "test")
+
+
+def test_any_group_can_be_the_split(save):
+    path = save({"train_a/x": X[:5], "train_a/y": Y[:5], "train_b/x": X[5:], "train_b/y": Y[5:]})
+    assert_same(pf.open(path, "train_b")[:], {"image": X[5:], "label": Y[5:]})
+    with pytest.raises(pf.DataError, match="'train_a/x'.*'train_b/x'"):
+        pf.open(path, "train")
+
+
+def test_an_ambiguous_choice_lists_the_keys(save):
+    path = save({"left": X, "right": X[::-1], "age_label": Y, "id_label": Y + 1})
+    with pytest.raises(pf.DataError, match=r"image= among .*'left' \(12, 6, 9, 3\), .*'right'"):
+        pf.open(path)
+    with pytest.raises(pf.DataError, match="label= among 'age_label'.*'id_label'"):
+        pf.open(path, image="right")
+    for options in {"image": "top"}, {"image": "left", "label": "top"}:
+        with pytest.raises(pf.DataError, match="no array 'top'.*'right'"):
+            pf.open(path, **options)
+    got = pf.open(path, image="right", label="id_label")[:]
+    assert_same(got, {"image": X[::-1], "label": Y + 1, "left": X, "age_label": Y})
+
+
+def test_other_fields_keep_their_names(save):
+    others = {"pose": np.arange(24.0).reshape(12, 2), "is_train": Y > 0}
+    unrelated = {"mean": np.zeros(12), "version": np.array(2), "test_rows": np.arange(3)}
+    captions = [f"café {i}" for i in range(12)]
+    text = {"captions": np.array([each.encode() for each in captions])}
+    got = pf.open(save({"images": X, **others, **unrelated, **text}))[:]
+    assert got.pop("caption") == captions
+    assert_same(got, {"image": X, **others})
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (Y[:, None].astype("u1"), Y),
+        (Y[None], Y),
+        (Y > 0, np.minimum(Y, 1)),
+        (np.eye(3, dtype="u1")[Y], np.eye(3, dtype="f4")[Y]),
+        (Y / 2, (Y / 2).astype("f4")),
+    ],
+)
+def test_classes_become_int64_and_vectors_float32(save, stored, expected):
+    assert_same(pf.open(save({"x": X, "y": stored}))[:], {"image": X, "label": expected})
+
+
+def test_labels_that_are_words_agree_between_splits(save):
+    words = np.array([b"dog", b"ant", b"cat"])
+    path = save({"x_train": X[:3], "y_train": words, "x_test": X[:2], "y_test": words[::2]})
+    data = pf.open(path, "test")
+    assert (data[:]["label"].tolist(), data.classes) == ([2, 1], ["ant", "cat", "dog"])
+
+
+def test_labels_beyond_the_declared_classes(save):
+    path = save({"x": X, "y": Y + 1, "class_names": np.array([b"a", b"b", b"c"])})
+    with pytest.raises(pf.DataError, match="label_offset"):
+        pf.open(path)
+    np.testing.assert_array_equal(pf.open(path, label_offset=-1)[:]["label"], Y)
+
+
+def test_labels_or_masks_of_another_length(save):
+    with pytest.raises(pf.DataError, match="'x' in .* has 12 pictures, but 'y' in .* has 11"):
+        pf.open(save({"x": X, "y": Y[1:]}))
+    with pytest.raises(pf.DataError, match="12 pictures, but 'mask' in .* has 11"):
+        pf.open(save({"x": X, "mask": X[1:, ..., 0]}, "other"))
+
+
+def test_masks_and_pictures_move_together_but_only_pictures_are_scaled(save):
+    ids = X[..., 0] % 4
+    path = save({"image": X.transpose(0, 3, 1, 2), "ids": ids, "edges": X[..., 1:2], "z": X[:, 0]})
+    data = pf.open(path, masks=["ids"])
+    steps = [pf.Flip(1), pf.Normalize(range=(0, 1))]
+    batch = joined(pf.Loader(data, 12, shuffle=False, transforms=steps))
+    np.testing.assert_array_equal(batch["ids"], ids[:, :, ::-1, None], strict=True)
+    np.testing.assert_allclose(batch["edges"], X[:, :, ::-1, 1:2] / 255, atol=1e-6)
+    np.testing.assert_array_equal(batch["z"], X[:, 0], strict=True)
+
+
+def test_an_ambiguous_shape_asks_for_axes(save):
+    cubes = random_pixels(4, 3, 3, 3)
+    path = save({"x": cubes})
+    with pytest.raises(pf.DataError, match="'x' in .*axes="):
+        pf.open(path)
+    assert_same(pf.open(path, axes="NCHW")[:], {"image": cubes.transpose(0, 2, 3, 1)})
+
+
+def test_downsampled_imagenet(save, tmp_path):
+    pictures = random_pixels(23, 8, 8, 3)
+    flat, labels = pictures.transpose(0, 3, 1, 2).reshape(23, -1), np.arange(1, 24)
+    for i in range(11):
+        rows = slice(2 * i, 2 * i + 2)
+        arrays = {"data": flat[rows], "labels": labels[rows], "mean": flat.mean(0)}
+        save(arrays, f"train_data_batch_{i + 1}")
+    save({"data": flat[22:], "labels": labels[22:]}, "val_data")
+    assert_same(pf.open(tmp_path, "train")[:], {"image": pictures[:22], "label": labels[:22]})
+    assert_same(pf.open(tmp_path, "valid")[:], {"image": pictures[22:], "label": labels[22:]})
+
+
+def test_a_field_that_one_shard_lacks_is_named(save, tmp_path):
+    save({"x": X, "age": Y}, "part1")
+    save({"x": X}, "part2")
+    with pytest.raises(pf.DataError, match="'age' in .*part1.*fields="):
+        pf.open(tmp_path)
+    assert len(pf.open(tmp_path, fields=["image"])) == 24
+
+
+def test_a_file_without_pictures(save):
+    with pytest.raises(pf.DataError, match="no array in the shape of pictures.*'a'.*'b'"):
+        pf.open(save({"a": Y, "b": Y}))
+    with pytest.raises(pf.DataError, match="set holds no"):
+        pf.open(save({}))

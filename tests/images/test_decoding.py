@@ -10,7 +10,7 @@ from support import joined, random_pixels, save_picture
 import pixfeed as pf
 from pixfeed._columns.encoded import EncodedColumn
 from pixfeed._errors import BadRowError
-from pixfeed._images import jpeg, pillow
+from pixfeed._images import jpeg, pillow, png
 from pixfeed._images.decoding import Decoding
 from pixfeed._storage.listing import list_files
 from pixfeed._storage.members import WholeFiles
@@ -282,6 +282,20 @@ def test_different_sizes_name_two_pictures_and_the_remedy(tmp_path, suffix, size
     save_picture(tmp_path / f"b.{suffix}", random_pixels(*size, 3))
     with pytest.raises(pf.DataError, match=f"a.{suffix} is 9x6.*b.{suffix}.*resize"):
         pf.open(tmp_path)[:]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_sizes_come_from_headers(tmp_path, monkeypatch, suffix):
+    save_picture(tmp_path / f"a.{suffix}", random_pixels(6, 9, 3))
+    for decoder in jpeg, png, pillow:
+        monkeypatch.delattr(decoder, "decode")
+    assert pf.open(tmp_path).fields["image"].shape == (6, 9, 3)
+
+
+def test_a_damaged_header_does_not_set_the_size(tmp_path):
+    data = save_picture(tmp_path / "b.jpg", random_pixels(16, 16, 3)).read_bytes()
+    (tmp_path / "a.jpg").write_bytes(data.replace(b"\x08\0\x10\0\x10", b"\x08\x80\x10\0\x10"))
+    assert pf.open(tmp_path).fields["image"].shape == (16, 16, 3)
 
 
 def test_the_fingerprint_covers_the_decoding(tmp_path):

@@ -7,14 +7,18 @@ from numpy.typing import NDArray
 from pixfeed._images import jpeg, pillow, png
 from pixfeed._images.decoding import Decoding
 
+_CREDIBLE_PIXELS = 64  # for each byte of a file; photographs have a few
+
 
 def picture_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
-    """The height and width that `decode` gives, without decoding. Damage may go unnoticed."""
-    if data[:3] == jpeg.SIGNATURE:
-        return jpeg.size(data, decoding)
+    """The height and width that `decode` gives, from the header unless that is in doubt."""
     if data[:8] == png.SIGNATURE:
-        return png.size(data, decoding)
-    return pillow.size(data, decoding)
+        return png.size(data, decoding)  # checksums vouch for it
+    read_size = jpeg.size if data[:3] == jpeg.SIGNATURE else pillow.size
+    height, width = read_size(data, decoding)
+    if height * width > _CREDIBLE_PIXELS * len(data):
+        decode(data, decoding)  # or a damaged header could set the size of whole batches
+    return height, width
 
 
 def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:

@@ -41,6 +41,7 @@ SAVED = {
     },
     "sep line": "sep=,\n" + CSV,
     "title": 'Image labels, "final\nimage\n,,\n' + CSV,
+    "export details": "File:,labels.xlsx\nImage,Annotations,\n" + CSV,
     "blank rows": CSV.replace("\n", "\n,,\n  \n"),
     "header": CSV.replace("file_name,label,text", "File Name , LABEL,Text "),
     "empty column": CSV.replace("\n", ",\n"),
@@ -99,6 +100,7 @@ def test_windows_code_pages(encoding, text):
         (CSV.replace(",0,", ',"1,000",'), "b.png has the label '1,000'"),
         (CSV.replace(",0,", ",1e30,"), "b.png is too large"),
         (CSV.replace(",3,", ",Cat,").replace(",0,", ",cat,").replace("12", "x"), "'Cat'.*'cat'"),
+        (CSV.replace(",3,", ",cat.,").replace(",0,", ",cat,").replace("12", "x"), "'cat.'.*'cat'"),
         (CSV.replace('"', ""), "Line 2 .* 4 cells.*quotes"),
         (CSV.replace('night"', "night"), "Line 2 .* unclosed quote"),
         (CSV.replace("text", "Label").replace("label", "LABEL"), "two columns named 'label'"),
@@ -107,7 +109,7 @@ def test_windows_code_pages(encoding, text):
         ("", "metadata.csv is empty"),
         ("file_name,text\np/a.png,고양이".encode("cp949"), "encoding .* line 2.*UTF-8"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_faulty_table_names_the_cause(write, table, message):
     path = write("set", PICTURES | {"metadata.csv": table})
@@ -199,3 +201,9 @@ def test_a_list_without_a_header(real):
     data = (real / "celeba-lists/list_eval_partition.txt").read_bytes()
     table = read_list(data, "list", ["file_name", "split"])
     assert table.rows == [line.split() for line in data.decode().splitlines()]
+
+
+def test_folders_do_not_stand_in_for_a_chosen_column(pack):
+    files = {"train/a/1.png": 1, "train/metadata.csv": "file_name,age\na/1.png,3"}
+    path = pack(files | {"val/0/1.png": 1, "val/1/1.png": 1})
+    assert list(pf.open(path, "valid", label="age").fields) == ["image"]

@@ -8,6 +8,8 @@ from PIL import Image
 from support import assert_same, joined, random_pixels, save_picture
 
 import pixfeed as pf
+from pixfeed._formats.pictures.samples import has_picture_suffix, picture_suffixes
+from pixfeed._storage.packed import Strings
 
 
 def test_every_container_gives_the_same_batches(write):
@@ -176,3 +178,13 @@ def test_a_missing_second_picture_is_named(pack):
 def test_dots_in_plain_names_make_no_fields(pack, rows, names):
     files = {name: i for i, name in enumerate(names.split())}
     assert rows(pf.open(pack(files))) == {"image": list(files.values())}
+
+
+def test_a_second_picture_does_not_take_the_place_of_the_label(pack, rows):
+    data = pf.open(pack({"a.png": 1, "a.label.png": 2, "a.cls": "3"}))
+    assert rows(data) == {"image": [1], "label_image": [2], "label": [3]}
+
+
+def test_suffixes_in_bulk_agree_with_single_names():
+    names = ["g", "a.", "png", ".png", "a.PNG", "b.JpEg", "a.png.txt", "a\x0epng", "é.tif", "x/gif"]
+    assert picture_suffixes(Strings.of(names)).tolist() == list(map(has_picture_suffix, names))

@@ -1,15 +1,14 @@
 """Labels and captions as tables and sidecar files state them."""
 
-import posixpath
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.finder import FILE_COLUMNS, Finder
 from pixfeed._formats.pictures.labels import parse_label
-from pixfeed._formats.pictures.samples import Samples, has_picture_suffix, stem
+from pixfeed._formats.pictures.samples import Samples, stem
 from pixfeed._formats.pictures.table import (
     Table,
     plain,
@@ -18,18 +17,8 @@ from pixfeed._formats.pictures.table import (
     read_list,
     read_table,
 )
-from pixfeed._formats.pictures.text import decode_text, tidy
+from pixfeed._formats.pictures.text import decode_text
 
-_FILE_COLUMNS = (
-    "file_name",
-    "file",
-    "path",
-    "file_path",
-    "image",
-    "image_path",
-    "image_name",
-    "image_id",
-)
 _COLUMNS = {"label": ("label", "labels", "class"), "caption": ("text", "caption")}
 _TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
 
@@ -54,7 +43,7 @@ def read_annotations(samples: Samples, request: Request) -> Annotations:
     found = Annotations({"label": [], "caption": []})
     columns = _COLUMNS | ({"label": (request.label,)} if request.label else {})
     offered = _read_tables(samples, columns, found)
-    offered += _read_sidecars(samples, columns, request.label, found)
+    offered += _read_sidecars(samples, columns, request, found)
     if request.label not in (None, "label") and not found.sources["label"]:
         names = ", ".join(map(repr, dict.fromkeys(offered)))
         remedy = f"Choose one of {names}." if names else "Leave label= out."
@@ -76,8 +65,8 @@ def _stylegan_table(data: bytes, name: str) -> Table | None:
 
 _READERS: dict[str, Callable[[bytes, str], Table | None]] = {
     "dataset.json": _stylegan_table,
-    "metadata.csv": lambda data, name: read_table(data, name, _FILE_COLUMNS),
-    "metadata.tsv": lambda data, name: read_table(data, name, _FILE_COLUMNS),
+    "metadata.csv": lambda data, name: read_table(data, name, FILE_COLUMNS),
+    "metadata.tsv": lambda data, name: read_table(data, name, FILE_COLUMNS),
     "metadata.jsonl": read_json_lines,
     "val_annotations.txt": lambda data, name: read_list(data, name, _TINY_IMAGENET),
 }
@@ -103,7 +92,7 @@ def _read_tables(
             continue
         found.listed = True
         offered += table.header
-        finder = finder or _Finder(samples)
+        finder = finder or Finder(samples)
         rows = list(finder.rows(table, folder))
         for name, spellings in columns.items():
             if (cells := table.column(*spellings)) is None:
@@ -116,88 +105,15 @@ def _read_tables(
                 if first is not cell and parse_label(first) != parse_label(cell):
                     raise DataError(
                         f"{samples.name(row)} has two {name}s, {first!r} and, in "
-                        f"{_place(table, entry)}, {cell!r}. Remove one."
+                        f"{table.place(entry)}, {cell!r}. Remove one."
                     )
     for name, source in sources.items():
         found.sources[name].append(source)
     return offered
 
 
-def _place(table: Table, entry: int) -> str:
-    where = f"line {table.lines[entry]}" if table.lines else f"entry {entry + 1}"
-    return f"{where} of {table.name}"
-
-
-class _Finder:
-    """Finds the pictures that a table names, however their paths were typed."""
-
-    def __init__(self, samples: Samples) -> None:
-        self._samples = samples
-        self._exact = {
-            samples.paths[file]: row for row, file in enumerate(samples.pictures["image"])
-        }
-        self._by_name: dict[str, list[tuple[str, int]]] = {}
-
-    def rows(self, table: Table, folder: str) -> Iterator[tuple[int, int]]:
-        """The pairs of an entry of the table and the row that it names."""
-        names = table.column(*_FILE_COLUMNS)
-        if names is None:
-            raise DataError(f"{table.name} has no file_name. Add it to each line.")
-        prefix, matched = folder + "/" * bool(folder), False
-        for entry, cell in enumerate(names):
-            name = "" if cell is None else str(cell)
-            exact = self._exact.get(prefix + name)
-            rows = self._loosely(prefix, name) if exact is None else [exact]
-            if len(rows) > 1:
-                first, second = map(self._samples.name, rows[:2])
-                raise DataError(
-                    f"{name!r} in {_place(table, entry)} could be {first} or {second}. Give its "
-                    "exact path."
-                )
-            if rows:
-                matched = True
-                yield entry, rows[0]
-            elif has_picture_suffix(name.strip()):  # other rows are totals, units and notes
-                count = sum(path.startswith(prefix) for path in self._exact)
-                raise DataError(
-                    f"There is no picture {name}, which {_place(table, entry)} names "
-                    f"({len(names):,} entries for {count:,} pictures). Add the picture, or remove "
-                    "the entry."
-                )
-        if not matched:
-            below = (row for path, row in self._exact.items() if path.startswith(prefix))
-            raise DataError(
-                f"{table.name} names none of the pictures, such as "
-                f"{self._samples.name(next(below, 0))}. Add them under file_name, or remove it."
-            )
-
-    def _loosely(self, prefix: str, name: str) -> list[int]:
-        """In any case, with backslashes, without the suffix, or with fewer or more folders."""
-        if not self._by_name:
-            for path, row in self._exact.items():
-                folded = _fold(path)
-                for spelling in {folded, stem(folded)}:
-                    last = spelling.rpartition("/")[2]
-                    self._by_name.setdefault(last, []).append((f"/{spelling}", row))
-                    self._by_name.setdefault(f"/{spelling}", []).append((f"/{spelling}", row))
-        prefix, name = "/" + _fold(prefix), _fold(name)
-        if whole := self._by_name.get(posixpath.normpath(prefix + name)):
-            return [row for _, row in whole]
-        name = "/" + posixpath.normpath(name).lstrip("/")
-        return [
-            row
-            for path, row in self._by_name.get(name.rpartition("/")[2], ())
-            if path.startswith(prefix)
-            and (path.endswith(name) or name.endswith(path[len(prefix) - 1 :]))
-        ]
-
-
-def _fold(path: str) -> str:
-    return re.sub(r"\\+", "/", tidy(path)).casefold()
-
-
 def _read_sidecars(
-    samples: Samples, columns: dict[str, tuple[str, ...]], chosen: str | None, found: Annotations
+    samples: Samples, columns: dict[str, tuple[str, ...]], request: Request, found: Annotations
 ) -> list[str]:
     """Adds what the files beside the pictures say, and returns the keys of those in JSON."""
     by_suffix: dict[str, dict[str, int]] = {"cls": {}, "txt": {}, "json": {}}
@@ -216,17 +132,18 @@ def _read_sidecars(
         for (row, file), data in zip(
             pairs.items(), samples.members.each(list(pairs.values())), strict=True
         ):
+            where = f"{samples.paths[file]} in {request.source}"
             if suffix == "json":
-                content = read_json(data, samples.members.name(file))
+                content = read_json(data, where)
                 content = content if isinstance(content, dict) else {}
                 offered |= {key: plain(key) for key in content if key not in offered}
                 values = {offered[key]: value for key, value in content.items()}
                 for name, spellings in columns.items():
                     if keys := [key for key in map(plain, spellings) if key in values]:
                         sources[name].values[row] = values[keys[0]]
-            elif suffix == "txt" or chosen in (None, "label", "cls"):
+            elif suffix == "txt" or request.label in (None, "label", "cls"):
                 name = "caption" if suffix == "txt" else "label"
-                sources[name].values[row] = decode_text(data, samples.members.name(file))
+                sources[name].values[row] = decode_text(data, where)
         for name, source in sources.items():
             if source.values:
                 found.sources[name].append(source)

@@ -3,14 +3,19 @@
 from pixfeed._dataset import Dataset
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.index import index_key, to_dataset, to_index
-from pixfeed._formats.pictures.samples import find_samples, has_picture_suffix, is_picture
+from pixfeed._formats.pictures.samples import (
+    find_samples,
+    has_picture_suffix,
+    is_picture,
+    picture_suffixes,
+)
 from pixfeed._formats.pictures.survey import survey
 from pixfeed._progress import progress
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.index import Index, stored_index
 from pixfeed._storage.members import WholeFiles
 
-__all__ = ["NAME", "has_picture_suffix", "read", "recognises"]
+__all__ = ["NAME", "has_picture_suffix", "picture_suffixes", "read", "recognises"]
 
 NAME = "a folder of pictures"
 
@@ -22,17 +27,15 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Dataset:
-    paths = list(files.names)
-
     def build() -> Index:
-        samples = find_samples(WholeFiles(files), paths, request, sharded=False)
+        samples = find_samples(WholeFiles(files), list(files.names), request, sharded=False)
         return to_index(survey(samples, request), 0, lambda numbers: {"files": numbers})
 
     def build_slowly() -> Index:
         with progress(f"Indexing {files.root}"):
             return build()
 
-    if len(paths) - sum(map(has_picture_suffix, paths)) <= _FILES_READ_AFRESH:
+    if len(files) - picture_suffixes(files.names).sum() <= _FILES_READ_AFRESH:
         index = build()
     else:
         index = stored_index(index_key(NAME, files, request), build_slowly)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -87,9 +88,10 @@ def number_labels(
         raise conflict(words[0], numbers[0], "Make all labels plain numbers, or all names.")
     seen: dict[str, str] = {}
     for word in words:
-        if len(word) > 1 and seen.setdefault(word.casefold(), word) != word:
+        folded = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        if len(word) > 1 and seen.setdefault(folded, word) != word:
             remedy = "Spell them alike if they are one class, and differently if they are two."
-            raise conflict(seen[word.casefold()], word, remedy)
+            raise conflict(seen[folded], word, remedy)
     return _rank(list(map(str, labels)))
 
 

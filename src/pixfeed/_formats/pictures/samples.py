@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._storage.members import NamedMembers
+from pixfeed._storage.packed import Strings
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 _SIGNATURE = re.compile(
@@ -21,6 +23,18 @@ _MOST_FIELDS = 8
 
 def has_picture_suffix(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
+
+
+def picture_suffixes(names: Strings) -> NDArray[np.bool_]:
+    """`has_picture_suffix` for many names at once."""
+    found, sizes = np.zeros(len(names), bool), np.diff(names.bounds)
+    width = max(map(len, _SUFFIXES))
+    ends = names.buffer[np.maximum(names.bounds[1:, None] + np.arange(-width, 0), 0)]
+    ends = np.where((ends >= ord("A")) & (ends <= ord("Z")), ends | 32, ends)
+    for suffix in _SUFFIXES:
+        same = ends[:, -len(suffix) :].copy().view(f"S{len(suffix)}")[:, 0] == suffix.encode()
+        found |= same & (sizes >= len(suffix))
+    return found
 
 
 def is_picture(head: bytes) -> bool:
@@ -78,14 +92,14 @@ def find_samples(
             raise DataError(
                 f"{members.name(orphans[0])} has no main picture. Add it, or remove this."
             )
-        if tag not in ("", "image"):
-            fields[tag] = [files.get(key, -1) for key in rows]
+        name = f"{tag or 'main'}_image" if tag in ("", "image", "label", "caption") else tag
+        fields[name] = [files.get(key, -1) for key in rows]
     return Samples(members, paths, fields, list(rows), others)
 
 
 def _find_pictures(members: NamedMembers, paths: list[str]) -> tuple[list[int], list[int]]:
     """A picture's suffix is believed, so that a broken one is reported. Others are looked at."""
-    chosen = [has_picture_suffix(path) for path in paths]
+    chosen = picture_suffixes(members.names).tolist()
     unsure = [i for i, sure in enumerate(chosen) if not sure]
     if any(paths[i].endswith(_SIDECARS) for i in unsure):
         stems = {stem(path) for path, sure in zip(paths, chosen, strict=True) if sure}
@@ -104,7 +118,8 @@ def _group(pictures: list[int], paths: list[str], sharded: bool) -> dict[str, di
 
     Dots also occur in plain names (cat.12.jpg), so tags must be a few words that most keys share.
     """
-    if not sharded and all(paths[i].rpartition("/")[2].count(".") < 2 for i in pictures):
+    dotted = (path.count(".", path.rfind("/") + 1) > 1 for path in map(paths.__getitem__, pictures))
+    if not any(dotted) and not (sharded and len({paths[i][-4:] for i in pictures}) == 2):
         return {}
     parts = []
     for i in pictures:

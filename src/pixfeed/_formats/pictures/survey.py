@@ -61,6 +61,8 @@ def survey(samples: Samples, request: Request, outer: Sequence[str | None] = ())
     for split in splits.values():
         if (texts := _stated("caption", split, samples, notes)) is not None:
             split.captions = Strings.of(map(_caption, texts))
+    if request.label not in (None, "label"):
+        classes = {}  # folders are no stand-in for the column that was asked for
     names = _label(list(splits.values()), samples, notes, classes)
     return Survey(splits, names, len(samples.others) - len(notes.used))
 

@@ -27,7 +27,12 @@ class Table:
     name: str
     header: list[str]
     rows: list[list[Any]]
-    lines: list[int]  # where each row starts in the file
+    lines: list[int]  # where each row starts in the file, if that is known
+
+    def place(self, row: int) -> str:
+        """Where a user finds this row, for messages."""
+        where = f"line {self.lines[row]}" if self.lines else f"entry {row + 1}"
+        return f"{where} of {self.name}"
 
     def column(self, *names: str) -> list[Any] | None:
         """The column with the first of these names that it has, in any case or spacing."""
@@ -59,21 +64,20 @@ def number(cell: str) -> int | float | None:
 
 
 def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
-    """A table with any usual separator. Its header is the first row that has one of `keys`."""
+    """A table with any usual separator. Its header is the row with the earliest of `keys`."""
     text = decode_text(data, name)
-    wanted = set(map(plain, keys))
+    ranks = {plain(key): rank for rank, key in enumerate(keys)}
     lines = text.split("\n", _PREAMBLE)[:_PREAMBLE]
     # A title may have a key among its words, so spaces are the last resort.
     for separators in _SEPARATORS[:-1], " ":
-        headers = [
-            (len(cells) > 1, -start, len(cells), separator)
-            for start, line in enumerate(lines)
-            for separator in separators
-            if not wanted.isdisjoint(map(plain, cells := _cells(line, separator)))
-        ]
+        headers = []
+        for (start, line), separator in itertools.product(enumerate(lines), separators):
+            cells = list(map(plain, _cells(line, separator)))
+            if found := [ranks[cell] for cell in cells if cell in ranks]:
+                headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
-            _, start, _, separator = max(headers)
-            rows = _rows(text, name, separator, -start)
+            _, _, start, _, separator = min(headers)
+            rows = _rows(text, name, separator, start)
             return _table(name, next(rows)[1], rows)
     problem = f"has no column {keys[0]!r}" if text.strip() else "is empty"
     raise DataError(f"{name} {problem}. Give it a first row that names {keys[0]} and the others.")

@@ -20,7 +20,7 @@ _WIDE = "\u3000-\u303f\uff01-\uff5e\u2010-\u33ff"  # punctuation, kana and units
 
 def decode_text(data: bytes, name: str) -> str:
     """The text, with "\\n" between lines. `name` is the file's, for messages."""
-    stated = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    stated = None if data.isascii() else next((e for m, e in _MARKS if data.startswith(m)), None)
     try:
         text = data.decode(stated or _unmarked_encoding(data))
     except UnicodeDecodeError as error:
@@ -44,6 +44,8 @@ def tidy(text: str) -> str:
 
 def _unmarked_encoding(data: bytes) -> str:
     """UTF-16 shows in the zero that stands beside each ASCII character."""
+    if 0 not in data:
+        return "utf-8"
     even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
     if len(data) % 2 == 0 and abs(even - odd) > max(1, min(len(data), 4096) // 8):
         return "utf-16-be" if even > odd else "utf-16-le"

@@ -39,9 +39,10 @@ def by_pillow(path, mode="RGB", *, plain=False):
 def check_like_pillow(path):
     for mode in "RGB", "L", "RGBA":
         for plain in False, True:
-            found = read(path, mode=mode, plain_convert=plain)
+            data = pf.open(path, mode=mode, plain_convert=plain)
             expected = by_pillow(path, mode, plain=plain)
-            assert_array_equal(found, expected, f"{path} {mode} {plain}", strict=True)
+            for found in data[0]["image"], data[[0, 0]]["image"][1]:  # alone, and in bulk
+                assert_array_equal(found, expected, f"{path} {mode} {plain}", strict=True)
 
 
 def masks_in(folder):
@@ -87,6 +88,12 @@ def test_a_jpeg_is_decoded_straight_into_the_batch(tmp_path):
     out = np.zeros((8, 9, 3), np.uint8)
     assert jpeg.decode(memoryview(path.read_bytes()), Decoding(), out) is out
     assert_array_equal(out, by_pillow(path))
+
+
+def test_plain_jpegs_are_decoded_in_bulk(tmp_path, monkeypatch):
+    paths = [save_picture(tmp_path / f"{n}.jpg", random_pixels(8, 9, n)) for n in (1, 3)]
+    monkeypatch.delattr(jpeg, "decode")
+    assert_array_equal(pf.open(tmp_path)[:]["image"], list(map(by_pillow, paths)))
 
 
 def test_real_photos_equal_pillows(real):
@@ -211,8 +218,12 @@ def test_random_damage_has_one_outcome_whatever_pillows_flag(tmp_path, monkeypat
         try:
             pixels = next(column.each(rows))
         except BadRowError:
+            with pytest.raises(BadRowError):
+                column.read_into(rows.repeat(2), np.empty((2, 12, 12, 3), np.uint8))
             return None
-        assert pixels.shape[:2] == tuple(column.sizes(rows)[0])
+        batch = np.empty((2, *column.sizes(rows)[0], 3), np.uint8)
+        column.read_into(rows.repeat(2), batch)
+        assert_array_equal(batch[1], pixels)
         return pixels.tobytes()
 
     for rows in np.arange(len(column))[:, None]:

@@ -13,6 +13,7 @@ from pixfeed._images.decoding import BadPictureError, Decoding, check_size
 from pixfeed._images.orientation import find_orientation, upright, upright_size
 
 SIGNATURE = b"\xff\xd8\xff"
+COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names for the modes
 
 _APP1, _SCAN = 0xE1, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -21,7 +22,6 @@ _NO_SEGMENT = frozenset((0x00, 0x01, 0xFF, *range(0xD0, 0xDA)))
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _SEGMENT, _FRAME = struct.Struct(">BBH").unpack_from, struct.Struct(">BHHB").unpack_from
 _END = re.compile(rb"\xff\xd9")
-_COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}
 # After these warnings libjpeg makes pixels up, and Pillow passes them on without a word.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 
@@ -56,7 +56,7 @@ def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None
     pixels: NDArray[np.uint8] | None = None
     try:  # even an unusual one, since only this tells whether pixels are lost
         pixels = simplejpeg.decode_jpeg(
-            data, "CMYK" if components == 4 else _COLORSPACES[mode], buffer=out if usual else None
+            data, "CMYK" if components == 4 else COLORSPACES[mode], buffer=out if usual else None
         )
     except ValueError as error:
         if _LOST_PIXELS.search(str(error)):

@@ -7,7 +7,7 @@ once into the cache folder, where they lie end to end, followed by a table of th
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._progress import progress
-from pixfeed._storage.cache_folder import stored
+from pixfeed._storage.compressed import damaged, store_expansion
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.members import Members
 from pixfeed._storage.packed import Spans
@@ -47,9 +47,7 @@ def open_parquet(file: File) -> Iterator[Any]:
                 stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise DataError(
-                f"{file} is cut off or damaged ({error}). Download or copy it again."
-            ) from error
+            raise damaged(str(file), error) from error
 
 
 def binary_spans(values: Any) -> Spans:
@@ -136,16 +134,16 @@ class ParquetPictures(Members):
 
 
 def _copy(source: File, key: str) -> File:
-    def write(out: BinaryIO) -> None:
+    def blocks() -> Iterator[bytes | memoryview]:
         sizes, kinds = [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
         for spans, its_kinds in _cells(source, key):
-            out.write(spans.buffer.data)
+            yield spans.buffer.data
             sizes.append(spans.stops - spans.starts)
             kinds.append(its_kinds)
         for table in np.concatenate(sizes), np.concatenate(kinds), np.int64(sum(map(len, kinds))):
-            out.write(table.tobytes())
+            yield table.tobytes()
 
-    return File.at(stored(f"expanded/{digest(_VERSION, source.stamp(), key)}", write))
+    return store_expansion(digest(_VERSION, source.stamp(), key), str(source), blocks())
 
 
 def _cells(source: File, key: str) -> Iterator[tuple[Spans, NDArray[np.uint8]]]:

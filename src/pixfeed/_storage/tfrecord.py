@@ -1,7 +1,8 @@
 """TFRecord shards, read in order or at random. Every record that is read is verified."""
 
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,8 @@ from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.members import Members
 from pixfeed._storage.packed import Spans
 from pixfeed._storage.scattered import scattered
-from pixfeed._storage.zlib_streams import zlib_expanded, zlib_head
 
+_EMPTY_STREAM = 32  # bytes that zlib may take to say nothing
 _REMEDY = 'Write or copy the file again, or give the Loader on_error="substitute".'
 
 
@@ -26,6 +27,14 @@ def starts_with_record(head: bytes) -> bool:
     if len(head) < HEADER or any(head[5:8]):  # spares most other files the kernel
         return False
     return _frame(head[:HEADER])[1] > 0
+
+
+def is_empty(head: bytes) -> bool:
+    """Whether a file holds nothing. An empty zlib stream is too short to pass for compressed."""
+    try:
+        return not head or (len(head) <= _EMPTY_STREAM and not zlib.decompress(head))
+    except zlib.error:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,9 +153,6 @@ def _frame(data: bytes) -> tuple[Spans, int]:
 
 
 def _content(file: File) -> File:
-    start = file.read(0, HEADER)
-    if starts_with_record(start):  # a length can look like the start of a compressed stream
-        return file
-    if any(start[5:8]) and zlib_head(start) is not None:
-        return zlib_expanded(file)
+    if file.size <= _EMPTY_STREAM and is_empty(file.read(0, file.size)):
+        return replace(file, size=0)
     return expanded(file)

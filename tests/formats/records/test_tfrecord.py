@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from formats.records.writer import example, framed, labelled, png, write_records
+from PIL import Image
 from support import assert_same, joined, random_pixels, run_python
 
 import pixfeed as pf
@@ -41,13 +42,14 @@ def test_a_cut_off_stream_is_refused(tmp_path, pixels, pack):
         pf.open(path)
 
 
-def test_a_length_that_looks_like_a_zlib_header(tmp_path):
+@pytest.mark.parametrize("start", [b"\x78\x9c", b"\x80\x02", b"\x80\x04", b"BM", b"\x1f\x8b\x08"])
+def test_a_length_that_looks_like_a_signature(tmp_path, start):
     def record(padding):
         return example({"image": png(random_pixels(4, 4, 3)), "padding": bytes(padding)})
 
-    payload = record(0x9C78 - (len(record(30_000)) - 30_000))
-    (tmp_path / "a").write_bytes(framed(payload))
-    assert (tmp_path / "a").read_bytes()[:2] == b"\x78\x9c"
+    length = int.from_bytes(start, "little")
+    (tmp_path / "a").write_bytes(framed(record(2 * length - len(record(length)))))
+    assert (tmp_path / "a").read_bytes().startswith(start)
     assert len(pf.open(tmp_path / "a")) == 1
 
 
@@ -220,6 +222,8 @@ class TestRawPixels:
             assert_same(data[i], {"image": picture})
         with pytest.raises(pf.DataError, match="6x4.*4x6.*resize"):
             data[:2]
+        resized = [np.asarray(Image.fromarray(each).resize((3, 3), Image.BOX)) for each in pictures]
+        assert_same(data.resize(3, crop="stretch", filter="box")[:], {"image": np.array(resized)})
 
     @pytest.mark.parametrize(
         ("layout", "message"),
@@ -282,6 +286,7 @@ class TestShards:
         with pytest.raises(pf.DataError, match="train-00003-of-00005 is missing"):
             pf.open(tmp_path)
         assert pf.open(paths[4])[0]["label"] == 40
+        assert len(pf.open(tmp_path / "train-*")) == 40
 
     def test_splits(self, tmp_path, pixels):
         for count, name in enumerate(["train", "validation", "test", "test_hard", "extra"], 1):

@@ -101,7 +101,9 @@ def _holds_pictures(key: str, kind: Any, file: File, request: Request) -> bool:
     """Sound and other files are stored in the same way, so the first values decide."""
     types = arrow().types
     is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
-    if not (is_struct or types.is_binary(kind) or types.is_large_binary(kind)):
+    content = kind.field("bytes").type if is_struct else kind
+    is_linked = is_struct and types.is_null(content) and _is_text(kind.field("path").type)
+    if not (is_linked or types.is_binary(content) or types.is_large_binary(content)):
         return False
     if key in (request.image, *IMAGE_KEYS):
         return True
@@ -110,7 +112,7 @@ def _holds_pictures(key: str, kind: Any, file: File, request: Request) -> bool:
         values = [value for value in batch.column(0).to_pylist() if value] if batch else []
     cells = [value if is_struct else {"bytes": value} for value in values]
     return (is_struct and not cells) or any(
-        is_picture(cell["bytes"]) if cell["bytes"] else has_picture_suffix(cell["path"] or "")
+        is_picture(cell["bytes"]) if cell["bytes"] else has_picture_suffix(str(cell.get("path")))
         for cell in cells
     )
 

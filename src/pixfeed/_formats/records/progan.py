@@ -13,6 +13,7 @@ from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._columns.raw import RawColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
+from pixfeed._formats.arrays.npy import array_in
 from pixfeed._formats.format import Request
 from pixfeed._formats.records.scan import Form, forms_of, sample
 from pixfeed._kernels.tfrecord import INTS
@@ -76,15 +77,11 @@ def _level(file: FileSet) -> Column:
 
 
 def _labels(file: File, pictures: File, rows: int) -> Column:
-    try:
-        stored = np.lib.format.open_memmap(file.path, "r")
-        whole = stored.ndim == 1 and stored.dtype.kind in "iu"
-        labels = np.array(stored, np.int64 if whole else np.float32, ndmin=1)
-    except Exception as error:  # NumPy lets the errors of Python's own parser through
-        raise DataError(
-            f"{file} is not a whole .npy stream of numbers ({error}). Copy it again, or leave it "
-            'out with fields=["image"].'
-        ) from error
+    array = array_in(file)
+    if not array.is_numbers or not array.shape:
+        raise DataError(f'{file} holds no numbers by row. Leave it out with fields=["image"].')
+    is_class = len(array.shape) == 1 and array.dtype.kind != "f"
+    labels = np.array(array.values(), np.int64 if is_class else np.float32)
     if len(labels) != rows:
         raise DataError(
             f"{pictures} has {rows:,} pictures, but {file} has {len(labels):,} labels. Use the "

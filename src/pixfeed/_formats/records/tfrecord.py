@@ -22,8 +22,7 @@ from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
 from pixfeed._kernels.tfrecord import BYTES, HEADER
 from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.tfrecord import Shards, starts_with_record
-from pixfeed._storage.zlib_streams import zlib_head
+from pixfeed._storage.tfrecord import Shards, is_empty, starts_with_record
 
 NAME = "TFRecord files"
 
@@ -35,11 +34,7 @@ def recognises(head: bytes, file: File) -> bool:
         return False
     if _SUFFIX.search(file.name) or starts_with_record(head) or _has_damaged_header(head):
         return True
-    content = zlib_head(head) if head else head
-    if content is None:
-        return False
-    is_empty_shard = not content and is_numbered(file.name) and ".parquet" not in file.name
-    return is_empty_shard or starts_with_record(content)
+    return is_empty(head) and is_numbered(file.name) and ".parquet" not in file.name
 
 
 def _has_damaged_header(head: bytes) -> bool:

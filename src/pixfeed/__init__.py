@@ -16,19 +16,39 @@ if _typing.TYPE_CHECKING:
     from pixfeed._formats.open import open as open
     from pixfeed._loader.loader import Loader as Loader
     from pixfeed._random.draws import Rng as Rng
+    from pixfeed._transforms.bits import BitDepth as BitDepth
+    from pixfeed._transforms.bits import Dequantize as Dequantize
+    from pixfeed._transforms.cast import Cast as Cast
+    from pixfeed._transforms.continuous import EDMNoise as EDMNoise
+    from pixfeed._transforms.continuous import FlowMatch as FlowMatch
+    from pixfeed._transforms.corrupt import Corrupt as Corrupt
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
     from pixfeed._transforms.flip import Flip as Flip
+    from pixfeed._transforms.labels import DropLabel as DropLabel
+    from pixfeed._transforms.labels import OneHot as OneHot
+    from pixfeed._transforms.labels import grid_labels as grid_labels
     from pixfeed._transforms.normalize import Normalize as Normalize
+    from pixfeed._transforms.schedules import Schedule as Schedule
 else:
     _MODULES = {
+        "BitDepth": "_transforms.bits",
+        "Cast": "_transforms.cast",
+        "Corrupt": "_transforms.corrupt",
         "DataError": "_errors",
         "Dataset": "_dataset",
+        "Dequantize": "_transforms.bits",
         "Diffuse": "_transforms.diffuse",
+        "DropLabel": "_transforms.labels",
+        "EDMNoise": "_transforms.continuous",
         "Field": "_columns.column",
         "Flip": "_transforms.flip",
+        "FlowMatch": "_transforms.continuous",
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",
+        "OneHot": "_transforms.labels",
         "Rng": "_random.draws",
+        "Schedule": "_transforms.schedules",
+        "grid_labels": "_transforms.labels",
         "open": "_formats.open",
     }
     __all__ = list(_MODULES)

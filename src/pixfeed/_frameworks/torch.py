@@ -20,7 +20,11 @@ class ToTorch:
         return {name: self._tensor(value) for name, value in batch.items()}
 
     def _tensor(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.dtype.type.__name__ == "bfloat16":  # from_numpy does not know ml_dtypes
+            return self._tensor(value.view(np.int16)).view(torch.bfloat16)
+        if value.dtype.kind not in "biufc":
             return value
         # A user's transform may return a view that torch cannot share.
         if not (value.flags.carray and value.dtype.isnative) or min(value.strides, default=0) < 0:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pixfeed._kernels import simd
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 
 _LOW = np.uint64(0xFFFFFFFF)
@@ -15,6 +16,9 @@ _HALF = np.uint64(32)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = np.uint64(0x9E3779B9), np.uint64(0xBB67AE85)
 STREAM = np.uint64, np.uint64, reads(np.int64)  # key, call, positions
+GROUP = 32  # the words from one vector of 8 counters
+CHUNK = 1024  # draws made at a time, so that they stay in the first-level cache
+_EIGHT = np.arange(8, dtype=np.uint64)
 
 
 @helper
@@ -34,6 +38,21 @@ def words(key: Any, call: Any, position: Any, block: Any) -> tuple[Any, Any, Any
     return philox(key, np.uint64(block), call, np.uint64(position), np.uint64(position) >> _HALF)
 
 
+@helper
+def word_group(key: Any, call: Any, position: Any, block: Any) -> Any:
+    """Eight blocks from `block` on, as one vector: their first words, their second, and so on."""
+    c0, c2 = simd.load(_EIGHT, 0, 8, 1) + block, simd.splat(np.uint64(position), 8)
+    return simd.convert(simd.join(philox(key, c0, simd.splat(call, 8), c2, c2 >> 32)), np.uint32)
+
+
+@helper
+def draw_uniform(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) -> None:
+    """Puts uniforms in `out`, from number `start` (a multiple of 4) on, in whole groups."""
+    for i in range(0, count, GROUP):
+        tops = simd.transpose(word_group(key, call, position, (start + i) >> 2), 4) >> 8
+        simd.store(out, i, simd.convert(simd.bitcast(tops, np.int32), np.float32) * 2.0**-24, 1)
+
+
 @kernel(*STREAM, writes(np.float32, 2), brief=True)
 def fill_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
     """Multiples of 2**-24 in [0, 1), from the top of one word each."""
@@ -43,6 +62,19 @@ def fill_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
             block = words(key, call, positions[i], start // 4)
             for j in range(min(4, size - start)):
                 out[i, start + j] = np.int32(block[j] >> np.uint64(8)) * 2.0**-24
+
+
+@kernel(*STREAM, writes(np.float32, 2))
+def fill_many_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
+    """The same values as `fill_uniform`, a vector at a time and without the GIL."""
+    scratch = np.empty(GROUP, np.float32)
+    count, size = out.shape
+    whole = size - size % GROUP
+    for i in range(count):
+        draw_uniform(key, call, positions[i], 0, whole, out[i])
+        draw_uniform(key, call, positions[i], whole, size - whole, scratch)
+        for j in range(whole, size):
+            out[i, j] = scratch[j - whole]
 
 
 @kernel(*STREAM, reads(np.int64), writes(np.int64, 2), brief=True)

@@ -10,6 +10,8 @@ from pixfeed._kernels import normal, philox
 Shape = int | tuple[int, ...]
 Stream = tuple[int, int, NDArray[np.int64]]  # key, call, positions
 
+_WORTH_RELEASING_THE_GIL = 1 << 14  # draws
+
 
 class Rng:
     """Random draws for one transform and one batch. The Loader makes it.
@@ -38,7 +40,9 @@ class Rng:
     def uniform(self, shape: Shape = ()) -> NDArray[np.float32]:
         """float32 in [0, 1), of shape (batch, *shape)."""
         out = np.empty(self._batched(shape), np.float32)
-        philox.fill_uniform(*self._next_stream(), out.reshape(len(out), -1))
+        many = out.size >= max(_WORTH_RELEASING_THE_GIL, 8 * len(out))
+        fill = philox.fill_many_uniform if many else philox.fill_uniform
+        fill(*self._next_stream(), out.reshape(len(out), -1))
         return out
 
     def integers(self, high: ArrayLike, shape: Shape = ()) -> NDArray[np.int64]:

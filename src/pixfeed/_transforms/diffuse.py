@@ -1,21 +1,19 @@
 """The forward process of diffusion."""
 
-import functools
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of, whole_number
+from pixfeed._arguments import one_of
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.fields import check_names
 from pixfeed._transforms.noising import add_noise
-from pixfeed._transforms.schedules import BETAS
+from pixfeed._transforms.schedules import TARGETS, Schedule, Target
 
 
-@dataclass(frozen=True)
 class Diffuse(BuiltIn):
     """Noises each sample to a timestep `t`, drawn uniformly from range(steps).
 
@@ -27,32 +25,47 @@ class Diffuse(BuiltIn):
     ((8,), (8, 32, 32, 3))
 
     Args:
-        schedule: "cosine" or "linear".
-        steps: The number of timesteps.
+        schedule: "cosine", "linear", "scaled-linear", "sigmoid", your own betas, or a Schedule.
+            It is kept as a Schedule in the attribute `schedule`.
+        steps: The number of timesteps: 1000 for a name, else as many as the betas.
         target: What the model is to predict: "noise" or "image", which share their memory with
             that field, or "v", which is `a * noise - s * image`.
+        min_snr: Also adds the min-SNR loss `weight` for the target, with this gamma; 5 is usual.
         field: The field to noise.
     """
 
-    schedule: str = "cosine"
-    steps: int = 1000
-    target: Literal["noise", "image", "v"] = "noise"
-    _: KW_ONLY
-    field: str = "image"
+    def __init__(
+        self,
+        schedule: str | Sequence[float] | NDArray[np.floating] | Schedule = "cosine",
+        steps: int | None = None,
+        target: Target = "noise",
+        *,
+        min_snr: float | None = None,
+        field: str = "image",
+    ) -> None:
+        check_names(field=field)
+        if not isinstance(schedule, Schedule):
+            schedule = Schedule(schedule, steps)
+        elif steps is not None and steps != schedule.steps:
+            raise ValueError(f"The schedule has {schedule.steps} steps. Leave out steps={steps!r}.")
+        self.schedule = schedule
+        self._target, self._min_snr = one_of("target", target, TARGETS), min_snr
+        self._field = field
 
-    def __post_init__(self) -> None:
-        one_of("schedule", self.schedule, BETAS)
-        whole_number("steps", self.steps, 1, 10_000_000)
-        one_of("target", self.target, ("noise", "image", "v"))
+        mixes = [schedule._noisy, schedule._v] if target == "v" else [schedule._noisy]
+        self._shares = np.stack(mixes, axis=1, dtype=np.float32)
+        every_t = np.arange(schedule.steps)
+        self._weights = None if min_snr is None else schedule.weight(every_t, target, min_snr)
 
-    @functools.cached_property
-    def _weights(self) -> NDArray[np.float32]:
-        signal = np.cumprod(1 - BETAS[self.schedule](self.steps))
-        a, s = np.sqrt(signal), np.sqrt(1 - signal)
-        mixes = [(a, s), (-s, a)] if self.target == "v" else [(a, s)]
-        return np.ascontiguousarray(np.transpose(mixes, (2, 0, 1)), np.float32)
+    def __repr__(self) -> str:
+        return (
+            f"Diffuse({self.schedule!r}, target={self._target!r}, min_snr={self._min_snr!r}, "
+            f"field={self._field!r})"
+        )
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        t = rng.integers(self.steps)
+        t = rng.integers(self.schedule.steps)
         draft.add("t", t, "Diffuse")
-        add_noise(draft, rng, self.field, self._weights[t], self.target, "Diffuse")
+        if self._weights is not None:
+            draft.add("weight", self._weights[t], "Diffuse")
+        add_noise(draft, rng, self._field, self._shares[t], self._target, "Diffuse")

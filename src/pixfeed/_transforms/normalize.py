@@ -1,8 +1,8 @@
 """Scaling pictures to floats."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from pixfeed._kernels.pixels import Scale
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.fields import check_names, pictures_to_change
+from pixfeed._transforms.marks import Noised, is_dequantized, refuse_rounded
 from pixfeed._transforms.pending import Pending
 
 _FULL_RANGES = {np.dtype(np.uint8): (0.0, 255.0), np.dtype(bool): (0.0, 1.0)}
@@ -31,7 +33,10 @@ class Normalize(BuiltIn):
             unit, which for bytes is 0 to 255.
         std: See `mean`.
         source_range: What black and white are now. Needed with `range` unless the pixels are
-            uint8 or bool, because nothing else tells whether floats run to 1 or to 255.
+            uint8, bool or straight from Dequantize, because nothing else tells whether floats run
+            to 1 or to 255.
+        field: The one picture to scale, in place of all.
+        into: A new field for the result. `field`, by default `image`, then stays as it is.
     """
 
     range: tuple[float, float] | None = None
@@ -39,56 +44,84 @@ class Normalize(BuiltIn):
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     source_range: tuple[float, float] | None = None
-    _given: Scale | None = field(default=None, init=False, repr=False, compare=False)
+    field: str | None = None
+    into: str | None = None
 
     def __post_init__(self) -> None:
+        check_names(field=self.field, into=self.into)
         for name, ends in ("range", self.range), ("source_range", self.source_range):
             if ends is not None and not (len(e := _numbers(name, ends)) == 2 and e[0] < e[1]):
                 raise ValueError(f"{name} must be (low, high), such as (0, 1), not {ends!r}.")
-        if self.mean is None and self.std is None:
-            return
-        if self.mean is None or self.std is None or (self.range, self.source_range) != (None, None):
+        has_range = self.range is not None or self.source_range is not None
+        if (self.mean is None) != (self.std is None) or (has_range and self.mean is not None):
             raise ValueError("Give Normalize both mean= and std=, or else ranges alone.")
-        scale = _numbers("mean", self.mean), _numbers("std", self.std)
-        if min(scale[1], default=0) <= 0:
+        if self._given is not None and min(self._given[1], default=0) <= 0:
             raise ValueError(f"std must be above 0, not {self.std!r}.")
-        object.__setattr__(self, "_given", scale)
+
+    @functools.cached_property
+    def _given(self) -> Scale | None:
+        if self.mean is None or self.std is None:
+            return None
+        return _numbers("mean", self.mean), _numbers("std", self.std)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        names = [name for name in draft.pixel_fields() if draft.kinds[name] == "picture"]
-        if not names:
-            raise ValueError("Normalize found no picture in the batch. Leave it out.")
+        names = pictures_to_change(draft, self.field, self.into, "Normalize")
+        if self.field is None and self.into is None:
+            self._check_all_can_be_scaled(draft, names)
         for name in names:
-            scale = self._scale(name, draft.fields[name])
+            refuse_rounded(draft, name, "Normalize")
+            scale = self._scale((self.field or "image") if self.into else name, draft.fields[name])
             if draft.fields[name].scale is not None:
                 draft.array(name, "Normalize")
             draft.fields[name] = draft.fields[name]._replace(scale=scale)
 
+    def _check_all_can_be_scaled(self, draft: Draft, names: list[str]) -> None:
+        if any(isinstance(draft.kinds[name], Noised) for name in names):
+            raise ValueError(
+                "Normalize would scale the noise too. Put it before the transform that adds the "
+                "noise, or choose one picture with field=."
+            )
+        if len(names) == 1 or (self._given is None and self.source_range is None):
+            return
+        by_unit = {_is_bytes(draft.fields[name]): name for name in names}
+        if len(by_unit) > 1:
+            raise ValueError(
+                f"{by_unit[True]!r} runs from 0 to 255, but {by_unit[False]!r} is "
+                f"{draft.fields[by_unit[False]].dtype}, so the same numbers cannot suit both. Tell "
+                "Normalize which to scale with field=."
+            )
+
     def _scale(self, name: str, pixels: Pending) -> Scale:
         if self._given is None:
-            return self._scale_between_ranges(name, pixels.dtype)
+            return self._scale_between_ranges(name, pixels)
         channels = pixels.source.shape[-1]
         if any(len(values) not in (1, channels) for values in self._given):
             raise ValueError(
                 f"{name!r} has {channels} channels. Give Normalize one mean and std, or that many."
             )
-        if pixels.dtype == np.uint8 and min(self._given[1]) <= 1:
+        if _is_bytes(pixels) and min(self._given[1]) <= 1:
             raise ValueError(
                 f"std={self.std!r} is in torchvision's unit, but {name!r} runs from 0 to 255. "
                 "Multiply mean and std by 255."
             )
         return self._given
 
-    def _scale_between_ranges(self, name: str, dtype: np.dtype[Any]) -> Scale:
-        ends = _FULL_RANGES.get(dtype) if self.source_range is None else self.source_range
+    def _scale_between_ranges(self, name: str, pixels: Pending) -> Scale:
+        known = (0.0, 256.0) if is_dequantized(pixels) else _FULL_RANGES.get(pixels.dtype)
+        ends = known if self.source_range is None else self.source_range
         if ends is None:
             raise ValueError(
-                f"{name!r} is {dtype}, so Normalize cannot know its range. If it is scaled "
-                "already, leave Normalize out; else give source_range=(0, 1), or mean= and std=."
+                f"{name!r} is {pixels.dtype}, so Normalize cannot know its range. If it is scaled "
+                "already, leave Normalize out or choose another picture with field=; else give "
+                "source_range=(black, white), or mean= and std=."
             )
         low, high = (-1, 1) if self.range is None else map(float, self.range)
         std = (float(ends[1]) - float(ends[0])) / (high - low)
         return (float(ends[0]) - low * std,), (std,)
+
+
+def _is_bytes(pixels: Pending) -> bool:
+    return pixels.dtype == np.uint8 or is_dequantized(pixels)
 
 
 def _numbers(name: str, values: float | Sequence[float]) -> tuple[float, ...]:

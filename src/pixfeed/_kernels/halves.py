@@ -1,0 +1,59 @@
+"""Rounds float32 to 16 bits, to nearest even.
+
+By integer arithmetic: on a CPU without an instruction for it, LLVM would call a library function
+that Numba does not link.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._kernels import simd
+from pixfeed._kernels.jit import helper, kernel, reads, writes
+
+_LANES = 16
+_INFINITY = 0x7F800000
+
+
+def round_to_half(values: NDArray[np.float32], out: NDArray[Any]) -> None:
+    """`out[:] = values` for contiguous vectors, of which `out` is float16 or bfloat16."""
+    _rounder(out.dtype == np.float16)(values.view(np.int32), out.view(np.int16))
+
+
+@helper
+def _float16(bits: Any) -> Any:
+    size = bits & 0x7FFFFFFF
+    normal = (size + (0xFFF - (112 << 23)) + ((size >> 13) & 1)) >> 13
+    # Floats next to 1/2 are as far apart as float16's subnormals, so this sum does the rounding.
+    subnormal = simd.bitcast(simd.bitcast(size, np.float32) + 0.5, np.int32) - 0x3F000000
+    infinity = simd.splat(np.int32(0x7C00), _LANES)
+    beyond = simd.where(size < _INFINITY + 1, infinity, infinity | 0x200)
+    half = simd.where(size < (113 << 23), subnormal, simd.where(size < (143 << 23), normal, beyond))
+    return simd.convert(half | ((bits >> 16) & 0x8000), np.int16)
+
+
+@helper
+def _bfloat16(bits: Any) -> Any:
+    rounded = bits + 0x7FFF + ((bits >> 16) & 1)
+    is_number = (bits & 0x7FFFFFFF) < _INFINITY + 1
+    return simd.convert(simd.where(is_number, rounded, bits | 0x400000) >> 16, np.int16)
+
+
+@functools.cache
+def _rounder(ieee: bool) -> Callable[..., None]:
+    @kernel(reads(np.int32), writes(np.int16))
+    def round_all(bits: Any, out: Any) -> None:
+        whole = len(bits) - len(bits) % _LANES
+        for i in range(0, whole, _LANES):
+            many = simd.load(bits, i, _LANES, 1)
+            simd.store(out, i, _float16(many) if ieee else _bfloat16(many), 1)
+        scratch = np.empty(_LANES, np.int16)
+        for i in range(whole, len(bits)):
+            one = simd.splat(bits[i], _LANES)
+            simd.store(scratch, 0, _float16(one) if ieee else _bfloat16(one), 1)
+            out[i] = scratch[0]
+
+    return round_all

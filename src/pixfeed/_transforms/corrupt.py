@@ -1,0 +1,89 @@
+"""The input noise of denoising models such as Neural EM."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import one_of, real_number
+from pixfeed._kernels.uniform_noise import corrupt
+from pixfeed._random.draws import Rng
+from pixfeed._transforms.base import BuiltIn
+from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.fields import by_plane, check_names, is_float, rows_of
+from pixfeed._transforms.marks import refuse_rounded
+from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
+
+
+@dataclass(frozen=True)
+class Corrupt(BuiltIn):
+    """Adds `noisy`: `image` with each value of each frame changed with probability `p`.
+
+    The picture is floats from 0 to 1, uint8 from 0 to 255, or bool. `image` stays clean.
+
+    >>> transforms = [pf.Normalize(range=(0, 1)), pf.Corrupt("uniform", 0.2)]
+    >>> batch = pf.Loader(data, 64, transforms=transforms).at(0)
+    >>> print((batch["noisy"] != batch["image"]).mean().round(2))
+    0.2
+
+    Args:
+        noise: "bitflip" turns x into white - x. "uniform" replaces it by a uniform draw: any byte
+            for uint8, else a float32 in [0, 1).
+        p: The share of values that change.
+        field: The field to corrupt.
+    """
+
+    noise: Literal["bitflip", "uniform"]
+    p: float = 0.2
+    _: KW_ONLY
+    field: str = "image"
+
+    def __post_init__(self) -> None:
+        one_of("noise", self.noise, ("bitflip", "uniform"))
+        real_number("p", self.p, 0, 1)
+        check_names(field=self.field)
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        refuse_rounded(draft, self.field, "Corrupt")
+        given = rows_of(draft, self.field, "Corrupt")
+        is_pixels = isinstance(draft.fields[self.field], Pending)
+        if is_pixels and draft.kinds[self.field] == "mask" and given.dtype.kind in "iu":
+            raise ValueError(f"{self.field!r} is a mask of ids. Give Corrupt a picture as field=.")
+        self._check_range(given)
+
+        planar, replace = is_pixels and draft.planar, self.noise == "uniform"
+        keeps_dtype = given.dtype == np.uint8 or (given.dtype == bool and not replace)
+        dtype = given.dtype if keeps_dtype else FLOAT32
+        clean = given.astype(dtype, order="K" if planar else "C", copy=False)
+        noisy = empty_pixels(draft.allocate, clean.shape, dtype, planar)
+        source, out = (
+            by_plane(each, planar).view(np.uint8 if keeps_dtype else FLOAT32)
+            for each in (clean, noisy)
+        )
+        white = 255 if dtype == np.uint8 else 1
+        corrupt(rng._next_stream(), source, float(self.p), white, replace, out)
+        if replace:
+            rng._next_stream()  # the kernel has used this call too
+        draft.add("noisy", noisy, "Corrupt", "picture" if is_pixels else "plain")
+
+    def _check_range(self, values: NDArray[Any]) -> None:
+        if values.dtype == np.uint8:
+            if values.max(initial=0) == 1:
+                raise ValueError(
+                    f"Corrupt takes 255 for white, but {self.field!r} holds only 0 and 1. Put "
+                    "pf.Normalize(range=(0, 1), source_range=(0, white)) before it."
+                )
+        elif is_float(values.dtype):
+            low, high = values.min(initial=1), values.max(initial=0)
+            if not (low >= 0 and high <= 1):
+                raise ValueError(
+                    f"Corrupt needs floats from 0 to 1, but {self.field!r} runs from "
+                    f"{values.min()} to {values.max()}. Put pf.Normalize(range=(0, 1)) before it; "
+                    "any other scaling goes after it."
+                )
+        elif values.dtype != bool:
+            raise ValueError(
+                f"Corrupt needs floats, uint8 or bool, but {self.field!r} is {values.dtype}. Put "
+                "pf.Normalize(range=(0, 1), source_range=(black, white)) before it."
+            )

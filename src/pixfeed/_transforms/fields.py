@@ -1,0 +1,58 @@
+"""Choosing the fields that a transform reads and writes, and viewing them for kernels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.pending import Pending, channels_first
+
+
+def check_names(**names: object) -> None:
+    for argument, name in names.items():
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"{argument} must be the name of one field, not {name!r}.")
+
+
+def pictures_to_change(draft: Draft, field: str | None, into: str | None, asker: str) -> list[str]:
+    """All pictures; or the one `field`; or `into`, added as a copy of it that costs nothing yet."""
+    pictures = [name for name in draft.pixel_fields() if draft.kinds[name] == "picture"]
+    if field is None and into is None:
+        if not pictures:
+            raise ValueError(f"{asker} found no picture in the batch. Leave it out.")
+        return pictures
+    field = "image" if field is None else field
+    value = draft.fields.get(field)
+    # Floats that a user's transform added pass for a mask until they are named here.
+    if field not in pictures and not (isinstance(value, Pending) and is_float(value.dtype)):
+        raise ValueError(
+            f"{asker} needs the picture {field!r}, but the batch's pictures are "
+            f"{', '.join(pictures) or 'none'}. Choose one with field=."
+        )
+    if into is None:
+        return [field]
+    draft.add(into, None, asker)
+    draft.fields[into] = value
+    draft.kinds[into] = draft.kinds[field] if field in pictures else "picture"
+    return [into]
+
+
+def rows_of(draft: Draft, field: str, asker: str) -> NDArray[Any]:
+    """A field's values, which must have a row for each sample."""
+    values = draft.array(field, asker)
+    if values.shape[:1] != (draft.count,):
+        raise ValueError(f"{asker} needs {field!r} to have {draft.count} rows, not {values.shape}.")
+    return values
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
+
+
+def by_plane(values: NDArray[Any], planar: bool) -> NDArray[Any]:
+    """A contiguous view as (sample, frame, plane, element). Interleaved values are one plane."""
+    if not planar or values.shape[-1] == 1 or values.size == 0:
+        return values.reshape(len(values), 1, 1, -1)
+    height, width, channels = values.shape[-3:]
+    return channels_first(values).reshape(len(values), -1, channels, height * width)

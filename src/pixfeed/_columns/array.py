@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._digest import digest, spread
+from pixfeed._kernels.pixels import copy_pixels
 from pixfeed._storage.files import File
 
 _SMALL = 1 << 20  # bytes up to which all of an array is fingerprinted
+_WORTH_A_KERNEL = 1 << 14  # bytes
 
 
 class ArrayColumn(Column):
@@ -31,17 +33,7 @@ class ArrayColumn(Column):
         return _map_again, (file, self.kind, *self._place_in(file))
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        array = self._array
-        # `take` saves a copy, but would first copy all of an array that is not plainly laid out.
-        if (
-            array.ndim > 1
-            and array.flags.c_contiguous
-            and array.flags.aligned
-            and array.dtype.isnative
-        ):
-            array.take(rows, 0, out, "clip")
-        else:
-            out[...] = array[rows]
+        gather(self._array, rows, out)
 
     def in_memory(self, rows: Rows) -> NDArray[Any] | None:
         array = self._array
@@ -64,6 +56,24 @@ class ArrayColumn(Column):
     def _place_in(self, file: File) -> tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]:
         array = self._array
         return array.shape, array.dtype, array.ctypes.data - file.mapped.ctypes.data, array.strides
+
+
+def gather(array: NDArray[Any], rows: Rows, out: NDArray[Any]) -> None:
+    """`out[...] = array[rows]`, by the fastest means for the array's strides."""
+    is_plain = array.ndim > 1 and array.flags.aligned and array.dtype.isnative
+    if is_plain and array.flags.c_contiguous:  # `take` would first copy all of any other array
+        array.take(rows, 0, out, "clip")
+    elif is_plain and out.nbytes >= _WORTH_A_KERNEL and _is_colour_planes(array):
+        source, target = (each if each.ndim == 5 else each[:, np.newaxis] for each in (array, out))
+        copy_pixels(source, rows, np.zeros(len(rows), bool), None, target)
+    else:
+        out[...] = array[rows]
+
+
+def _is_colour_planes(array: NDArray[Any]) -> bool:
+    """NumPy interleaves these a few values at a time, several times slower than the kernel."""
+    is_colour = array.ndim in (4, 5) and 2 <= array.shape[-1] <= 4
+    return is_colour and array.strides[-2] == array.itemsize and array.dtype.char in "BHf"
 
 
 def _map_again(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._columns.array import gather
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._columns.concatenated import grouped
 from pixfeed._columns.layout import Layout
@@ -32,7 +33,9 @@ class ChunkedColumn(Column):
         return self._chunks.shape[self._row_axis]
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        target = self._layout.restore(out, tuple(self._chunks.shape[a] for a in self._other_axes))
+        shape = len(rows), *(self._chunks.shape[axis] for axis in self._other_axes)
+        in_order = list(self._layout.order) == sorted(self._layout.order)
+        target = out.reshape(shape) if in_order else np.empty(shape, out.dtype)
         bands, within = np.divmod(rows, self.rows_per_chunk)
         tiles = self._tiles()
         rows_first = self._row_axis, *self._other_axes
@@ -41,8 +44,8 @@ class ChunkedColumn(Column):
                 to, picks = _index(places), _index(within[places])
                 for in_row, in_chunk in tiles:
                     target[to, *in_row] = next(chunks).transpose(rows_first)[picks, *in_chunk]
-        if not np.may_share_memory(target, out):
-            out[...] = self._layout._replace(row_axis=0).arrange(target)
+        if not in_order:
+            gather(self._layout._replace(row_axis=0).arrange(target), np.arange(len(rows)), out)
 
     def fingerprint(self) -> str:
         chunks, sample = self._chunks, []

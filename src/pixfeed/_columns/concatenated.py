@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Rows
-from pixfeed._digest import digest
+from pixfeed._digest import digest, spread
 
 
 class ConcatenatedColumn(Column):
@@ -34,7 +34,8 @@ class ConcatenatedColumn(Column):
                 out[places] = values
 
     def fingerprint(self) -> str:
-        return digest(*(shard.fingerprint() for shard in self._shards))
+        sample = (self._shards[number] for number in spread(len(self._shards), 64))
+        return digest(self._starts, *(shard.fingerprint() for shard in sample))
 
     def stamp(self) -> str:
         return digest(*(shard.stamp() for shard in self._shards))

@@ -31,8 +31,3 @@ class Layout(NamedTuple):
         """A view of the stored array that has the column's axes."""
         rows = array[np.newaxis] if self.row_axis is None else np.moveaxis(array, self.row_axis, 0)
         return rows.reshape(len(rows), *self.shape).transpose(0, *(a + 1 for a in self.order))
-
-    def restore(self, rows: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-        """Arranged rows in their stored `shape` again; a view, unless an axis was split."""
-        untransposed = rows.transpose(0, *(np.argsort(self.order) + 1).tolist())
-        return untransposed.reshape(len(rows), *shape)

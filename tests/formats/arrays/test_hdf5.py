@@ -247,6 +247,12 @@ def test_neural_em(tmp_path, frames, clips, storage):
     assert_same(pf.open(path, "train")[:], {"image": groups[:, :3].swapaxes(0, 1)})
 
 
+def test_other_clips_called_features_are_not_time_major(tmp_path):
+    clips = random_pixels(4, 5, 6, 8, 1)
+    path = write(tmp_path / "a.h5", {"train/features": clips, "test/features": clips})
+    assert_same(pf.open(path, "test")[:], {"image": clips})
+
+
 def test_a_real_file(real):
     path = real / "hdf5" / "test_catvnoncat.h5"
     data = pf.open(path)

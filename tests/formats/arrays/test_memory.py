@@ -37,6 +37,13 @@ def test_every_order_of_axes():
         np.testing.assert_array_equal(data[:]["image"], clips, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", ">u2"])
+@pytest.mark.parametrize("shape", [(9, 3, 45, 37), (9, 2, 4, 99, 7)])
+def test_large_reads_of_colour_planes(shape, dtype):
+    planes, rows = random_pixels(*shape).astype(dtype), [8, 0, 3, 3, 5]
+    np.testing.assert_array_equal(pf.open(planes)[rows]["image"], np.moveaxis(planes[rows], -3, -1))
+
+
 def test_one_picture_is_one_row(pixels):
     np.testing.assert_array_equal(pf.open(pixels[0], axes="HWC")[:]["image"], pixels[:1])
     assert pf.open(pixels[0, ..., 0], axes="HW")[:]["image"].shape == (1, 6, 9, 1)

@@ -179,6 +179,16 @@ def test_a_field_that_one_shard_lacks_is_named(save, tmp_path):
     assert len(pf.open(tmp_path, fields=["image"])) == 24
 
 
+def test_fingerprints_tell_arrays_apart_and_survive_copying(save):
+    first, second = (save({"a": X, "b": X[::-1]}, name) for name in ("first", "second"))
+    a, copy, b = (
+        pf.open(path, image=key, fields=["image"])
+        for path, key in [(first, "a"), (second, "a"), (first, "b")]
+    )
+    assert a.fingerprint == copy.fingerprint != b.fingerprint
+    assert len({data._columns["image"].stamp() for data in (a, copy, b)}) == 3
+
+
 def test_a_file_without_pictures(save):
     with pytest.raises(pf.DataError, match="no array in the shape of pictures.*'a'.*'b'"):
         pf.open(save({"a": Y, "b": Y}))

@@ -162,6 +162,8 @@ def test_unlike_shards_are_named(tmp_path, pixels, other):
 def test_a_list_is_shards_but_a_folder_of_unrelated_names_is_ambiguous(tmp_path, pixels):
     save(tmp_path, cats=pixels[:20], dogs=pixels[20:])
     assert_same(pf.open([tmp_path / "cats.npy", tmp_path / "dogs.npy"])[:], {"image": pixels})
+    backwards = pf.open([tmp_path / "dogs.npy", tmp_path / "cats.npy"])
+    assert_same(backwards[:], {"image": np.roll(pixels, -20, 0)})
     with pytest.raises(pf.DataError, match="image= among 'cats'.*'dogs'"):
         pf.open(tmp_path)
     assert_same(pf.open(tmp_path, image="dogs")[:], {"image": pixels[20:]})

@@ -30,7 +30,6 @@ from pixfeed._storage.files import File, FileSet
 NAME = "HDF5 files"
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_NEURAL_EM_SPLITS = ("training", "validation", "test")
 _NEURAL_EM_MASKS = ("groups", "masks", "overlaps", "collisions")
 
 
@@ -164,7 +163,7 @@ def _time_major(arrays: dict[str, Stored]) -> list[str]:
         group, _, last = key.rpartition("/")
         if last in ("features", "default") and len(array.shape) == 5 and array.shape[4] <= 4:
             groups = arrays.get(key.removesuffix(last) + "groups")
-            if (groups and groups.shape[:4] == array.shape[:4]) or group in _NEURAL_EM_SPLITS:
+            if (groups and groups.shape[:4] == array.shape[:4]) or "training/features" in arrays:
                 keys += [
                     other
                     for other, each in arrays.items()

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,16 @@ class ChunkedColumn(Column):
         in_order = list(self._layout.order) == sorted(self._layout.order)
         target = out.reshape(shape) if in_order else np.empty(shape, out.dtype)
         bands, within = np.divmod(rows, self.rows_per_chunk)
-        tiles = self._tiles()
-        rows_first = self._row_axis, *self._other_axes
-        with contextlib.closing(self._chunks.read(self._numbers(np.unique(bands)))) as chunks:
-            for _, places in grouped(bands):
-                to, picks = _index(places), _index(within[places])
+        distinct = np.unique(bands)
+        copies: Iterable[tuple[int | Rows | slice, int | Rows | slice]]  # for each band: to, from
+        if len(distinct) == len(rows):
+            order = bands.argsort()
+            copies = zip(order.tolist(), within[order].tolist(), strict=True)
+        else:
+            copies = ((_index(places), _index(within[places])) for _, places in grouped(bands))
+        tiles, rows_first = self._tiles(), (self._row_axis, *self._other_axes)
+        with contextlib.closing(self._chunks.read(self._numbers(distinct))) as chunks:
+            for to, picks in copies:
                 for in_row, in_chunk in tiles:
                     target[to, *in_row] = next(chunks).transpose(rows_first)[picks, *in_chunk]
         if not in_order:

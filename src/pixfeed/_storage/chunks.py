@@ -152,7 +152,9 @@ class _Located(Chunks):
             yield from self._files.read(np.zeros_like(sizes[some]), offsets[some], sizes[some])
 
     def _unpack(self, number: int, data: memoryview, mask: int) -> NDArray[Any]:
-        applied = [each for i, each in enumerate(self._filters) if not mask >> i & 1]
+        applied = self._filters
+        if mask:
+            applied = [each for i, each in enumerate(applied) if not mask >> i & 1]
         if _GZIP in applied:
             if self._bytes > 1032 * len(data):  # the best that deflate can do
                 raise self._bad(number, "it is too short")
@@ -162,10 +164,10 @@ class _Located(Chunks):
                 raise self._bad(number, "it does not inflate") from error
         if len(data) != self._bytes:
             raise self._bad(number, f"it has {len(data):,} bytes, not {self._bytes:,}")
-        values = np.frombuffer(data, np.uint8)
         if _SHUFFLE in applied and self.dtype.itemsize > 1:
-            values = np.stack(list(values.reshape(self.dtype.itemsize, -1)), axis=1)
-        return values.view(self.dtype).reshape(self.chunk)
+            planes = np.frombuffer(data, np.uint8).reshape(self.dtype.itemsize, -1)
+            data = np.stack(list(planes), axis=1).data
+        return np.ndarray(self.chunk, self.dtype, data)
 
     def _locate(self, dataset: Any) -> Index:
         """The written chunks by rising number, and then a number that no chunk has."""

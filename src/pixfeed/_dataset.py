@@ -3,20 +3,22 @@
 import contextlib
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixfeed._arguments import real_number, seed_number, whole_number
-from pixfeed._columns.column import Column, Field
+from pixfeed._columns.cached import bytes_to_fill, cached
+from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.resized import ResizedColumn
 from pixfeed._digest import digest, spread
-from pixfeed._errors import BadRowError
+from pixfeed._errors import BadRowError, DataError
 from pixfeed._images.resizing import Resizing
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
 from pixfeed._storage.packed import Strings
+from pixfeed._storage.row_store import check_room
 
 _PROBED_ROWS = 8  # enough to notice most collections of mixed sizes
 
@@ -43,10 +45,12 @@ class Dataset:
         origin: Origin,
         classes: Sequence[str] | None = None,
         selection: Selection | None = None,
+        caches: bool = False,
     ) -> None:
         self._columns = dict(columns)
         self._origin = origin
         self._classes = classes
+        self._caches = caches  # whether columns derived from these are to be cached too
         self._selection = selection or Selection(len(next(iter(columns.values()))))
 
     def __len__(self) -> int:
@@ -54,18 +58,7 @@ class Dataset:
 
     def __getitem__(self, index: Index) -> dict[str, Any]:
         """Reads one row, or several stacked. Slices, lists and arrays index as in NumPy."""
-        chosen = self._selection.rows_at(index)
-        rows = self._selection(chosen.ravel())
-        result = {}
-        for name, column in self._columns.items():
-            sized = column.sized_like(int(rows[0])) if len(rows) else column
-            shape = [side or 0 for side in (sized.field if len(rows) else self.fields[name]).shape]
-            values = np.empty((len(rows), *shape), sized.field.dtype)
-            if len(rows):
-                sized.read_into(rows, values)
-            values = values.reshape((*chosen.shape, *shape))
-            result[name] = values.tolist() if values.dtype == object else values[()]
-        return result
+        return self._read(self._selection.rows_at(index), self._columns)
 
     def __repr__(self) -> str:
         lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._origin.source}"]
@@ -154,14 +147,51 @@ class Dataset:
         }
         return Dataset(columns, self._origin, self._classes, self._selection)
 
+    def cache(self) -> "Dataset":
+        """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.
+
+        The cache is lossless, lasts between runs, and is shared by all views and processes. An
+        edited source gets a new one.
+
+        >>> small = data.resize(16).cache()
+        >>> small.fingerprint == data.resize(16).fingerprint
+        True
+        """
+        if not len(self):
+            return self
+        for name, field in self.fields.items():
+            if None in field.shape and len(sized := self._probe(self._columns[name])) > 1:
+                odd = next(row for row in sized if sized[row].field != sized[min(sized)].field)
+                raise DataError(
+                    f"The pictures differ in size, such as {sized[odd].name(min(sized))} and "
+                    f"{sized[odd].name(odd)}. Call resize before cache."
+                )
+        columns = {name: cached(column) for name, column in self._sized_columns.items()}
+        check_room(sum(bytes_to_fill(c, len(self)) for c in columns.values()), self._origin.source)
+        return Dataset(columns, self._origin, self._classes, self._selection, caches=True)
+
+    def _read(self, chosen: Rows, names: Iterable[str]) -> dict[str, Any]:
+        rows, result = self._selection(chosen.ravel()), {}
+        for name in names:
+            if len(rows):
+                column = self._columns[name].sized_like(int(rows[0]))
+                values = np.empty((len(rows), *column.field.shape), column.field.dtype)
+                column.read_into(rows, values)
+            else:
+                shape, dtype = self.fields[name]
+                values = np.empty([0, *(side or 0 for side in shape)], dtype)
+            values = values.reshape(chosen.shape + values.shape[1:])
+            result[name] = values.tolist() if values.dtype == object else values[()]
+        return result
+
     def _view(self, selection: Selection) -> "Dataset":
-        return Dataset(self._columns, self._origin, self._classes, selection)
+        return Dataset(self._columns, self._origin, self._classes, selection, self._caches)
 
     @functools.cached_property
     def _fields(self) -> dict[str, Field]:
         fields = {}
         for name, column in self._columns.items():
-            found = {each.field for each in self._probe(column)}
+            found = {each.field for each in self._probe(column).values()}
             fields[name] = found.pop() if len(found) == 1 else column.field
         return fields
 
@@ -170,15 +200,16 @@ class Dataset:
         """The columns, each held to one shape: that of the first row that is readable."""
         first = int(self._selection(np.zeros(1, np.int64))[0])
         return {
-            name: next(iter(self._probe(column)), None) or column.sized_like(first)
+            name: next(iter(self._probe(column).values()), None) or column.sized_like(first)
             for name, column in self._columns.items()
         }
 
-    def _probe(self, column: Column) -> list[Column]:
+    def _probe(self, column: Column) -> dict[int, Column]:
+        """The column sized like each of a few readable rows."""
         if None not in column.field.shape:
-            return [column]
-        sized = []
+            return {0: column}
+        sized = {}
         for row in self._selection(spread(len(self), _PROBED_ROWS)).tolist():
             with contextlib.suppress(BadRowError):  # reported when the row is asked for
-                sized.append(column.sized_like(row))
+                sized[row] = column.sized_like(row)
         return sized

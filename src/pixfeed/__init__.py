@@ -15,6 +15,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._errors import DataError as DataError
     from pixfeed._formats.open import open as open
     from pixfeed._loader.loader import Loader as Loader
+    from pixfeed._plans.progressive import Progressive as Progressive
     from pixfeed._random.draws import Rng as Rng
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
@@ -46,6 +47,7 @@ else:
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",
         "OneHot": "_transforms.labels",
+        "Progressive": "_plans.progressive",
         "Rng": "_random.draws",
         "Schedule": "_transforms.schedules",
         "grid_labels": "_transforms.labels",

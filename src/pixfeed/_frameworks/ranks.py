@@ -9,7 +9,10 @@ def find_world_size(given: int | None) -> int:
         return given
     if job := _job():
         return job[1]
-    return _from_environment("WORLD_SIZE", low=1) or 1
+    world_size = _from_environment("WORLD_SIZE", low=1)
+    if world_size is None and _from_environment("RANK"):
+        raise ValueError("RANK is set, but WORLD_SIZE is not. Set both, or give world_size=.")
+    return world_size or 1
 
 
 def find_rank(given: int | None, world_size: int) -> int:

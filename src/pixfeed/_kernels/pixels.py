@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 from pixfeed._kernels import simd
 from pixfeed._kernels.jit import kernel, reads, writes
 
-MAX_CHANNELS = 64
+MAX_CHANNELS = 64  # in one vector
 
 Scale = tuple[tuple[float, ...], tuple[float, ...]]  # mean and std: one number, or one a channel
+
+
+_ROUNDER = 1.5 * 2**23  # adding it to a float32 leaves no bits for a fraction
 
 
 def copy_pixels(
@@ -24,22 +27,51 @@ def copy_pixels(
     rows: NDArray[np.int64],
     mirror: NDArray[np.bool_],
     scale: Scale | None,
+    fade: float,
     out: NDArray[Any],
 ) -> None:
     """`out[i] = (source[rows[i]] - mean) / std`, mirrored where `mirror[i]`.
 
-    With a `scale`, `out` is float32; without, it has the source's dtype. It is contiguous with its
-    channels last or first, and has at most `MAX_CHANNELS` of them.
+    With a `fade`, each pixel first goes that far toward the mean of its 2x2 block, so both sides
+    must be even. With a `scale`, `out` is float32; without, it has the source's dtype, to which a
+    fade is rounded. It is contiguous, with its channels last or first.
     """
-    if source.dtype == np.bool_:  # LLVM packs a vector of booleans into bits
-        source, out = source.view(np.uint8), out if scale else out.view(np.uint8)
     width, channels = source.shape[3:]
     from_planes, to_planes = _in_planes(source), _in_planes(out)
-    pixels = 8 if width >= 8 and channels <= 16 else 1
-    if from_planes and source.strides[3] != source.itemsize:
-        pixels = 1
-    copy = _copier(source.dtype, scale is not None, channels, pixels, from_planes, to_planes)
-    copy(source, rows, mirror, _lane_constants(scale, channels, pixels, to_planes), out)
+    adjacent = not from_planes or source.strides[3] == source.itemsize
+    pixels = 8 if width >= 8 and channels <= 16 and adjacent else 2 if fade else 1
+    dtype = source.dtype
+    if fade:
+        usual = adjacent and dtype in (np.uint8, np.float32)
+    else:
+        usual = dtype.isnative and (dtype.kind in "iub" or dtype.char in "fd")
+    if not usual or not source.size or channels > MAX_CHANNELS:
+        _copy_unusual(source[rows], mirror, scale, fade, out)
+        return
+    if dtype == np.bool_:  # LLVM packs a vector of booleans into bits
+        source, out = source.view(np.uint8), out if scale else out.view(np.uint8)
+    copy = _copier(source.dtype, bool(scale), bool(fade), channels, pixels, from_planes, to_planes)
+    copy(source, rows, mirror, _lane_constants(scale, channels, pixels, to_planes), fade, out)
+
+
+def _copy_unusual(
+    values: NDArray[Any],
+    mirror: NDArray[np.bool_],
+    scale: Scale | None,
+    fade: float,
+    out: NDArray[Any],
+) -> None:
+    """The kernel's arithmetic in NumPy, for dtypes and shapes that are not worth compiling."""
+    values[mirror] = values[mirror][..., ::-1, :]
+    if fade:
+        values = values.astype(np.result_type(values.dtype, np.float32))
+        columns = values[:, :, ::2] + values[:, :, 1::2]
+        means = (columns[:, :, :, ::2] + columns[:, :, :, 1::2]) * 0.25
+        values += (means.repeat(2, 2).repeat(2, 3) - values) * fade
+    out[...] = np.rint(values) if fade and out.dtype.kind in "iub" else values
+    if scale:
+        out -= np.array(scale[0], np.float32)
+        out /= np.array(scale[1], np.float32)
 
 
 def _in_planes(array: NDArray[Any]) -> bool:
@@ -65,6 +97,7 @@ def _lane_constants(
 def _copier(
     dtype: np.dtype[Any],
     scaled: bool,
+    faded: bool,
     channels: int,
     pixels: int,
     from_planes: bool,
@@ -73,15 +106,17 @@ def _copier(
     lanes = pixels * channels
     source_runs, source_run = (channels, pixels) if from_planes else (1, lanes)
     out_runs, out_run = (channels, pixels) if to_planes else (1, 1)
+    pairs, rounded = max(pixels // 2, 1), faded and not scaled and dtype.kind != "f"
 
     @kernel(
         reads(dtype, 5, strided=True),
         reads(np.int64),
         reads(np.bool_),
         reads(np.float32, 2),
+        np.float32,
         writes(np.float32 if scaled else dtype, 5, strided=True),
     )
-    def copy(source: Any, rows: Any, mirror: Any, constants: Any, out: Any) -> None:
+    def copy(source: Any, rows: Any, mirror: Any, constants: Any, fade: Any, out: Any) -> None:
         count, frames, height, width, _ = out.shape
         last = width - pixels
         for i in range(count):
@@ -92,18 +127,33 @@ def _copier(
                     while x < last:
                         x = min(x + pixels, last)  # the last step overlaps the one before it
                         simd.prefetch(source, (upcoming, t, y, x, 0))
-                        at = (row, t, y, last - x if mirrored else x, 0)
-                        values = simd.load(source, at, source_run, source_runs)
-                        values = simd.transpose(values, source_runs)
-                        values = simd.where(mirrored, simd.reverse(values, pixels), values)
-                        values = simd.transpose(values, out_run)
+                        left = last - x if mirrored else x
+                        stored = simd.load(source, (row, t, y, left, 0), source_run, source_runs)
+                        stored = simd.transpose(stored, source_runs)
+                        stored = simd.where(mirrored, simd.reverse(stored, pixels), stored)
+                        if not (scaled or faded):
+                            simd.store(
+                                out, (i, t, y, x, 0), simd.transpose(stored, out_run), out_runs
+                            )
+                            continue
+                        values = simd.convert(simd.transpose(stored, out_run), np.float32)
+                        if faded:
+                            other = simd.load(
+                                source, (row, t, y ^ 1, left, 0), source_run, source_runs
+                            )
+                            other = simd.transpose(other, source_runs)
+                            other = simd.where(mirrored, simd.reverse(other, pixels), other)
+                            sums = values + simd.convert(simd.transpose(other, out_run), np.float32)
+                            # Reversing the pixels, and then their pairs, swaps neighbours.
+                            beside = simd.reverse(simd.transpose(sums, out_runs), pixels)
+                            beside = simd.transpose(simd.reverse(beside, pairs), out_run)
+                            values = values + ((sums + beside) * 0.25 - values) * fade
                         if scaled:
                             # Loaded each time: LLVM takes apart a vector of 24 that it must keep.
                             mean = simd.load(constants, (0, 0), lanes, 1)
-                            std = simd.load(constants, (1, 0), lanes, 1)
-                            floats = (simd.convert(values, np.float32) - mean) / std
-                            simd.store(out, (i, t, y, x, 0), floats, out_runs)
-                        else:
-                            simd.store(out, (i, t, y, x, 0), values, out_runs)
+                            values = (values - mean) / simd.load(constants, (1, 0), lanes, 1)
+                        if rounded:
+                            values = values + _ROUNDER - _ROUNDER
+                        simd.store(out, (i, t, y, x, 0), simd.convert(values, out.dtype), out_runs)
 
     return copy

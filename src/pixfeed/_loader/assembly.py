@@ -1,20 +1,29 @@
 """Makes the batch of one step: rows, columns, transforms, framework."""
 
+import functools
+
 from pixfeed._buffers import Allocate
+from pixfeed._columns.column import Column, Rows
 from pixfeed._dataset import Dataset
+from pixfeed._errors import BadRowError
 from pixfeed._frameworks.handoff import Handoff
-from pixfeed._plans.steps import Samples
+from pixfeed._loader.substitution import Faults, Substitutes
+from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending
 
+Made = tuple[Batch, Faults]
+
 
 class Assembler:
-    """Holds no state, so any number of threads may use it."""
+    """Any number of threads may use it at once."""
 
-    def __init__(self, data: Dataset, chain: Chain, handoff: Handoff) -> None:
-        for name in {"index", "padding"} & set(data._columns):
+    def __init__(
+        self, data: Dataset, chain: Chain, handoff: Handoff, substitutes: Substitutes | None
+    ) -> None:
+        for name in {"index", "padding", "lod"} & set(data._columns):
             raise ValueError(
                 f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
                 "out with fields= in pf.open."
@@ -22,16 +31,49 @@ class Assembler:
         self._data = data
         self._chain = chain
         self._handoff = handoff
+        self._substitutes = substitutes
         self._kinds = {name: column.kind for name, column in data._columns.items()}
 
-    def batch(self, samples: Samples, allocate: Allocate) -> Batch:
-        draft = self._read(samples, allocate)
-        return self._handoff(self._chain(draft, samples.positions))
+    def make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
+        try:
+            return self._make(stepper, allocate, step)
+        except StopIteration as error:  # it would pass for the end of the epoch
+            raise RuntimeError("A transform raised StopIteration.") from error
+        except Exception as error:
+            error.add_note(f"In the batch at position {step.start}: see loader.at({step.start}).")
+            if isinstance(error, BadRowError):
+                error.add_note('To train on past bad rows, give the Loader on_error="substitute".')
+            raise
 
-    def _read(self, samples: Samples, allocate: Allocate) -> Draft:
-        rows = self._data._selection(samples.rows)
+    def release(self, made: Made) -> Batch:
+        """The batch, once its bad rows are reported. For the thread that consumes it."""
+        batch, faults = made
+        if self._substitutes and faults:
+            self._substitutes.report(faults)
+        return batch
+
+    def _make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
+        samples, levels, lod = stepper.samples(step), stepper.levels, step.lod or 0.0
+        columns = levels.columns(lod) if levels else self._data._sized_columns
+        read = functools.partial(self._read, columns, allocate)
+        draft, faults = (
+            self._substitutes.read(samples.rows, read)
+            if self._substitutes
+            else (read(samples.rows), {})
+        )
+        draft.fields["padding"] = samples.padding
+        if levels:
+            zoom = 2 ** int(lod) if levels.plan.full_size else 1
+            for name in draft.pixel_fields():
+                fade = lod % 1 if self._kinds[name] == "picture" else 0.0
+                draft.fields[name] = draft.fields[name]._replace(fade=fade, zoom=zoom)
+            draft.fields["lod"] = lod
+        return self._handoff(self._chain(draft, samples.positions)), faults
+
+    def _read(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> Draft:
+        rows = self._data._selection(index)
         draft = Draft(len(rows), self._kinds, allocate)
-        for name, column in self._data._sized_columns.items():
+        for name, column in columns.items():
             if column.kind != "plain" and (whole := column.in_memory(rows)) is not None:
                 draft.fields[name] = Pending(whole, rows)
                 continue
@@ -41,5 +83,5 @@ class Assembler:
                 draft.fields[name] = Pending(values)
             else:
                 draft.fields[name] = values.tolist() if values.dtype.hasobject else values
-        draft.fields.update(index=samples.rows, padding=samples.padding)
+        draft.fields["index"] = index
         return draft

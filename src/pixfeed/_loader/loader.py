@@ -1,6 +1,6 @@
-"""`pf.Loader`: a position, and the iterators that move it."""
+"""`pf.Loader`."""
 
-import functools
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
@@ -8,21 +8,24 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, seed_number, whole_number
-from pixfeed._buffers import Allocate, BufferPool
 from pixfeed._dataset import Dataset
 from pixfeed._frameworks import ranks
 from pixfeed._frameworks.handoff import handoff
 from pixfeed._loader import state
 from pixfeed._loader.assembly import Assembler
-from pixfeed._loader.prefetch import Prefetcher
+from pixfeed._loader.cursor import Cursor, Pass
+from pixfeed._loader.substitution import Substitutes
 from pixfeed._plans.order import Order
-from pixfeed._plans.steps import Step, Stepper
+from pixfeed._plans.progressive import Levels, Progressive
+from pixfeed._plans.steps import Stepper
+from pixfeed._random.draws import Rng
+from pixfeed._random.keys import derive_key
 from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
 
 _MAX_POSITION = 2**62 - 1
+_MAX_BATCH_SIZE = 2**31
 _MAX_DEFAULT_THREADS = 8
-_BUFFERS_PER_BATCH = 8
 
 
 class Loader:
@@ -44,6 +47,7 @@ class Loader:
         endless: Never stop, and fill batches across the ends of epochs.
         last: What becomes of an epoch's last rows: "keep" makes a short batch, "drop" leaves them
             out, "pad" fills the batch with repeated rows, which are True in `padding`.
+        plan: A `pf.Progressive`, to change the resolution and batch size along the run.
         to: "numpy" or "torch".
         device: Where torch tensors go.
         channels_first: Lay out pictures and masks as (..., C, H, W). The default is for torch only.
@@ -52,6 +56,10 @@ class Loader:
         threads: By default this rank's share of the cores, at most 8. With 0, each batch is made
             by the thread that asks for it.
         prefetch: How many batches are under way at once. The default is two more than `threads`.
+        on_error: "substitute" replaces a damaged row by another, the same one on every run, with
+            one warning. `index` then names the substitute.
+        max_bad_rows: How many rows may be substituted before that is an error. The default is
+            100 or 1% of the rows, whichever is more, but at most half of them.
     """
 
     def __init__(
@@ -64,7 +72,7 @@ class Loader:
         shuffle: bool = True,
         endless: bool = False,
         last: Literal["keep", "drop", "pad"] = "keep",
-        plan: None = None,
+        plan: Progressive | None = None,
         to: Literal["numpy", "torch"] = "numpy",
         device: Any = None,
         channels_first: bool | None = None,
@@ -72,7 +80,8 @@ class Loader:
         world_size: int | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
-        on_error: Literal["raise"] = "raise",
+        on_error: Literal["raise", "substitute"] = "raise",
+        max_bad_rows: int | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise TypeError(
@@ -80,36 +89,38 @@ class Loader:
             )
         if not len(data):
             raise ValueError("The dataset has no rows. Select at least one.")
-        if plan is not None:
-            raise TypeError(f"{plan!r} is not a plan. Leave plan= out.")
-        one_of("on_error", on_error, ("raise",))
+        if not isinstance(plan, Progressive | None):
+            raise TypeError(f"plan must be a pf.Progressive, not {plan!r}.")
         self._data = data
-        self._batch_size = whole_number("batch_size", batch_size, 1, 2**31)
         self._seed = seed_number(seed)
-        self._order = Order(len(data), self._seed, flag("shuffle", shuffle))
-        self._endless = flag("endless", endless)
-        self._repeats_draws = not shuffle and not endless
-        self._last = one_of("last", last, ("keep", "drop", "pad"))
+        self._steps = Stepper(
+            Order(len(data), self._seed, flag("shuffle", shuffle)),
+            whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE),
+            one_of("last", last, ("keep", "drop", "pad")),
+            flag("endless", endless),
+            levels=None if plan is None else Levels(plan, data),
+        )
         self._rank = None if rank is None else whole_number("rank", rank)
         self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
         if self._rank is not None and self._world_size is not None:
             ranks.find_rank(self._rank, self._world_size)
-        self._threads = (
-            _default_threads() if threads is None else whole_number("threads", threads, 0, 1024)
-        )
-        self._prefetch = (
-            self._threads + 2 if prefetch is None else whole_number("prefetch", prefetch, 0, 65536)
-        )
-        planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
-        self._assembler = Assembler(
-            data, Chain(transforms, self._seed, planar), handoff(to, device)
-        )
 
-        self._position = 0
-        self._placed = True  # the next iterator starts at the position, even within an epoch
-        self._iterators = 0  # how many have started; only the latest may go on
-        self._prefetcher: Prefetcher[Step, Batch] | None = None
-        self._prefetched_by: Stepper | None = None
+        self._substitutes = None
+        if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
+            self._substitutes = Substitutes(len(data), self._seed, max_bad_rows)
+        elif max_bad_rows is not None:
+            raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
+        planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
+        self._handoff = handoff(to, device)
+        chain = Chain(transforms, self._seed, planar)
+        self._assembler = Assembler(data, chain, self._handoff, self._substitutes)
+
+        threads = whole_number(
+            "threads", _default_threads() if threads is None else threads, 0, 1024
+        )
+        prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
+        self._cursor = Cursor(self._assembler, threads, prefetch)
+        self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
 
     @property
     def dataset(self) -> Dataset:
@@ -119,29 +130,35 @@ class Loader:
     @property
     def position(self) -> int:
         """Where the next batch starts: epoch * len(dataset) + offset, over all ranks. Settable."""
-        return self._position
+        return self._cursor.position
 
     @position.setter
     def position(self, position: int) -> None:
-        self._position = whole_number("position", position, 0, _MAX_POSITION)
-        self._placed = True
+        self._cursor.position = whole_number("position", position, 0, _MAX_POSITION)
+        self._cursor.placed = True
+        self._label_draws = 0, 0
 
     @property
     def epoch(self) -> int:
         """The epoch that `position` lies in. Setting it moves to that epoch's start."""
-        return self._position // self._order.length
+        return self.position // len(self._data)
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        length = self._order.length
+        length = len(self._data)
         self.position = whole_number("epoch", epoch, 0, _MAX_POSITION // length) * length
 
+    @property
+    def bad_rows(self) -> dict[int, str]:
+        """The rows that this loader has substituted so far, and what is wrong with each."""
+        return dict(self._substitutes.reported) if self._substitutes else {}
+
     def __len__(self) -> int:
-        """The batches of a whole epoch."""
-        return self._stepper(rank=0).steps_per_epoch()
+        """The batches of a whole epoch; of the current one, if the batch size changes."""
+        return self._stepper(rank=0).steps_in(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        return _Iterator(self)
+        return Pass(self._cursor, self._stepper)
 
     def at(self, position: int) -> Batch:
         """The batch that starts at `position`, made on this thread. The loader does not move.
@@ -157,7 +174,46 @@ class Loader:
                 f'No batch starts at position {position}: last="drop" leaves out the rest of that '
                 "epoch. Give an earlier position."
             )
-        return _make(self._assembler, stepper, np.empty, step)
+        return self._assembler.release(self._assembler.make(stepper, np.empty, step))
+
+    def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
+        """The batch at `position`, at any size and level, and then moves on: also across epochs.
+
+        Batches are prefetched for as long as the arguments stay the same.
+
+        >>> loader = pf.Loader(data, 8, plan=pf.Progressive(), endless=True)
+        >>> loader.next_batch(64, lod=2)["image"].shape, loader.position
+        ((64, 8, 8, 3), 64)
+        """
+        if batch_size is not None:
+            batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
+        if lod is not None:
+            if self._steps.levels is None:
+                raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
+            lod = self._steps.levels.checked(lod)
+        stepper = self._stepper(fixed_size=batch_size, fixed_lod=lod)
+        step = stepper.step(self.position) or stepper.step(stepper.end_of_epoch(self.position))
+        assert step is not None  # a whole epoch always has a step
+        return self._cursor.deliver(stepper, step)
+
+    def random_labels(self, count: int) -> Any:
+        """The labels of `count` rows drawn uniformly, for generated images. The loader stays put.
+
+        They depend on the seed, the position, the rank and the number of calls at that position.
+
+        >>> labelled = pf.open({"image": data, "label": np.arange(100) % 10})
+        >>> pf.Loader(labelled, 8).random_labels(5).shape
+        (5,)
+        """
+        if "label" not in self._data._columns:
+            raise ValueError("The dataset has no field 'label' to draw from.")
+        count = whole_number("count", count, 1, _MAX_BATCH_SIZE)
+        calls = self._label_draws[1] if self._label_draws[0] == self.position else 0
+        self._label_draws = self.position, calls + 1
+        key = derive_key(self._seed, f"labels at {self.position}", calls)
+        numbers = self._stepper().rank * count + np.arange(count, dtype=np.int64)
+        rows = Rng(key, numbers, {}).integers(len(self._data))
+        return self._handoff(self._data._read(rows, ["label"]))["label"]
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the delivered samples. It is the same on every rank.
@@ -168,7 +224,7 @@ class Loader:
         >>> resumed.position
         8
         """
-        return state.save(self._run(), self._position)
+        return state.save(self._run(), self.position)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes on from a saved state, with any batch size, thread count and world size."""
@@ -176,10 +232,8 @@ class Loader:
 
     def close(self) -> None:
         """Ends the current iterator and stops the threads. A new loop would start them again."""
-        self._iterators += 1
-        if self._prefetcher is not None:
-            self._prefetcher.stop(patience=None)
-        self._stop_prefetching()
+        self._cursor.passes += 1
+        self._cursor.rest(wait=True)
 
     def __enter__(self) -> Self:
         return self
@@ -187,116 +241,23 @@ class Loader:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prefetcher": None, "_prefetched_by": None}
-
     def __repr__(self) -> str:
         return (
-            f"Loader of {self._order.length:,} {self._order.name} rows in batches of "
-            f"{self._batch_size}, at position {self._position:,} (epoch {self.epoch})"
+            f"Loader of {len(self._data):,} {self._steps.order.name} rows in batches of "
+            f"{self._steps.batch_size}, at position {self.position:,} (epoch {self.epoch})"
         )
 
     def _run(self) -> state.Run:
-        return state.Run(self._data.fingerprint, len(self._data), self._seed, self._order.name)
+        data = self._data
+        return state.Run(data.fingerprint, len(data), self._seed, self._steps.order.name)
 
-    def _stepper(self, rank: int | None = None) -> Stepper:
+    def _stepper(self, rank: int | None = None, **fixed: Any) -> Stepper:
+        """The steps of this process. Its rank is looked up anew, since a job may start late."""
         world_size = ranks.find_world_size(self._world_size)
-        stepper = Stepper(
-            self._order,
-            self._batch_size,
-            self._last,
-            self._endless,
-            self._repeats_draws,
-            ranks.find_rank(self._rank, world_size) if rank is None else rank,
-            world_size,
-        )
-        if stepper.step(0) is None:
-            raise ValueError(
-                f'last="drop" leaves no batch: there are {self._order.length:,} rows, and a batch '
-                f'on {world_size} rank(s) takes {self._batch_size * world_size:,}. Use last="pad" '
-                "or a smaller batch_size."
-            )
+        rank = ranks.find_rank(self._rank, world_size) if rank is None else rank
+        stepper = dataclasses.replace(self._steps, rank=rank, world_size=world_size, **fixed)
+        stepper.check()
         return stepper
-
-    def _deliver(self, stepper: Stepper, step: Step) -> Batch:
-        try:
-            if not (self._threads and self._prefetch):
-                batch = _make(self._assembler, stepper, np.empty, step)
-            else:
-                batch = self._prefetcher_at(stepper, step).take()
-        except BaseException:  # the position stays, so asking again tries this batch again
-            self._stop_prefetching()
-            raise
-        self._position = step.following
-        return batch
-
-    def _prefetcher_at(self, stepper: Stepper, step: Step) -> Prefetcher[Step, Batch]:
-        prefetcher = self._prefetcher
-        if prefetcher is None or not prefetcher.is_at(step) or self._prefetched_by != stepper:
-            self._stop_prefetching()
-            pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2))
-            make = functools.partial(_make, self._assembler, stepper, pool.empty)
-            prefetcher = Prefetcher(make, stepper.steps(step), self._threads, self._prefetch)
-            self._prefetcher, self._prefetched_by = prefetcher, stepper
-        return prefetcher
-
-    def _stop_prefetching(self) -> None:
-        prefetcher, self._prefetcher = self._prefetcher, None
-        if prefetcher is not None:
-            prefetcher.stop()
-
-
-class _Iterator:
-    """One pass. It takes its epoch at the first `next`, and follows if the position is set."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self._stepper: Stepper | None = None
-        self._number = -1
-        self._end = 0
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Batch:
-        loader, stepper = self._loader, self._stepper or self._start()
-        if self._number != loader._iterators:
-            raise StopIteration
-        if loader._placed:
-            loader._placed = False
-            self._end = (loader.epoch + 1) * stepper.order.length
-        step = stepper.step(loader._position)
-        if not stepper.endless and (step is None or step.start >= self._end):
-            loader._position, self._number = self._end, -1  # the threads go on with the next epoch
-            raise StopIteration
-        assert step is not None
-        return loader._deliver(stepper, step)
-
-    def __del__(self) -> None:
-        if self._number == self._loader._iterators:
-            self._loader._stop_prefetching()
-
-    def _start(self) -> Stepper:
-        loader = self._loader
-        self._stepper = stepper = loader._stepper()
-        if not (loader._placed or stepper.endless):
-            loader._position += -loader._position % stepper.order.length  # past an abandoned epoch
-        loader._placed = True
-        loader._iterators += 1
-        self._number = loader._iterators
-        return stepper
-
-
-def _make(assembler: Assembler, stepper: Stepper, allocate: Allocate, step: Step) -> Batch:
-    try:
-        return assembler.batch(stepper.samples(step), allocate)
-    except StopIteration as error:  # it would pass for the end of the epoch
-        raise RuntimeError("A transform raised StopIteration.") from error
-    except Exception as error:
-        error.add_note(
-            f"In the batch at position {step.start}; loader.at({step.start}) repeats it."
-        )
-        raise
 
 
 def _default_threads() -> int:

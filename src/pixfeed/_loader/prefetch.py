@@ -48,7 +48,7 @@ class _Job(Generic[Task, Result]):
 
 
 class Prefetcher(Generic[Task, Result]):
-    """Keeps `depth` of an endless series of tasks under way. Dropping it stops its threads."""
+    """Keeps `depth` of a series of tasks under way. Dropping it stops its threads."""
 
     def __init__(
         self, compute: Callable[[Task], Result], tasks: Iterator[Task], threads: int, depth: int
@@ -59,7 +59,6 @@ class Prefetcher(Generic[Task, Result]):
         self._ahead: deque[_Job[Task, Result]] = deque()
         self._waiting: queue.SimpleQueue[_Job[Task, Result] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._stopped = False
         _prefetchers.add(self)  # type: ignore[arg-type]
         for _ in range(depth):
             self._submit()
@@ -74,7 +73,7 @@ class Prefetcher(Generic[Task, Result]):
 
     def is_at(self, task: Task) -> bool:
         """Whether `take` would give this task's result. Threads do not survive a fork."""
-        return not self._stopped and self._ahead[0].task == task and self._process == os.getpid()
+        return bool(self._ahead) and self._ahead[0].task == task and self._process == os.getpid()
 
     def take(self) -> Result:
         """The next task's result, or its error."""
@@ -83,27 +82,28 @@ class Prefetcher(Generic[Task, Result]):
         self._ahead.popleft()
         return result
 
-    def stop(self, patience: float | None = _PATIENCE) -> None:
-        """Drops what has not begun, and waits for the rest: `patience` seconds, or to its end."""
-        if self._process != os.getpid():
-            return
-        if not self._stopped:
-            self._stopped = True
-            with contextlib.suppress(queue.Empty):
-                while True:
-                    self._waiting.get_nowait()
-            self._waiting.put(None)
-            self._ahead.clear()
+    def stop(self, *, wait: bool = False) -> None:
+        """Drops what has not begun. For the rest it waits briefly or, with `wait`, to the end."""
+        self._cancel()
         threads, self._threads = self._threads, []
-        _join(threads, patience)
+        _join(threads, None if wait else _PATIENCE)
 
     def __del__(self) -> None:
         self.stop()
 
+    def _cancel(self) -> None:
+        if self._process == os.getpid():
+            self._ahead.clear()
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    self._waiting.get_nowait()
+            self._waiting.put(None)
+
     def _submit(self) -> None:
-        job = _Job(self._compute, next(self._tasks))
-        self._ahead.append(job)
-        self._waiting.put(job)
+        if (task := next(self._tasks, None)) is not None:
+            job = _Job(self._compute, task)
+            self._ahead.append(job)
+            self._waiting.put(job)
 
 
 def _work(waiting: "queue.SimpleQueue[_Job[Task, Result] | None]") -> None:
@@ -123,5 +123,5 @@ def _join(threads: list[threading.Thread], patience: float | None) -> None:
 @atexit.register
 def _stop_all() -> None:
     for prefetcher in list(_prefetchers):
-        prefetcher.stop(patience=0)
+        prefetcher._cancel()
     _join(list(_threads), _PATIENCE_AT_EXIT)

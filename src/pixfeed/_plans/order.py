@@ -12,6 +12,7 @@ class Order:
 
     def __init__(self, length: int, seed: int, shuffle: bool) -> None:
         self.length = length
+        self.shuffled = shuffle
         self.name = "shuffled" if shuffle else "unshuffled"  # as a saved state has it
         self._permutation = Permutation(derive_key(seed, "order"), length) if shuffle else None
 

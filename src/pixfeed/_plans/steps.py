@@ -1,5 +1,8 @@
 """Cuts positions into global batches, and gives a rank its slice of each."""
 
+import contextlib
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._plans.order import Order
+from pixfeed._plans.progressive import Levels
 
 
 class Step(NamedTuple):
@@ -17,6 +21,7 @@ class Step(NamedTuple):
     real: int  # its samples on all ranks, without padding
     size: int  # its samples on each rank, with padding
     following: int  # where the next step starts
+    lod: float | None
 
 
 class Samples(NamedTuple):
@@ -33,50 +38,79 @@ class Stepper:
     batch_size: int
     last: str
     endless: bool
-    repeats_draws: bool
-    rank: int
-    world_size: int
+    levels: Levels | None
+    rank: int = 0
+    world_size: int = 1
+    fixed_size: int | None = None  # these two override the plan
+    fixed_lod: float | None = None
 
-    def steps_per_epoch(self) -> int:
-        full, rest = divmod(self.order.length, self.batch_size * self.world_size)
+    def check(self) -> None:
+        planned = self.levels.batch_sizes.values() if self.levels else ()
+        largest = (self.fixed_size or max([self.batch_size, *planned])) * self.world_size
+        if self.last == "drop" and not self.endless and largest > self.order.length:
+            raise ValueError(
+                f'last="drop" leaves no batch: there are {self.order.length:,} rows, and a batch '
+                f'on {self.world_size} rank(s) takes {largest:,}. Use last="pad" or a smaller one.'
+            )
+
+    def steps_in(self, epoch: int) -> int:
+        length = self.order.length
+        if self.levels and self.levels.batch_sizes:
+            steps = self.steps(epoch * length)
+            return sum(1 for _ in itertools.takewhile(lambda s: s.start // length == epoch, steps))
+        full, rest = divmod(length, self.batch_size * self.world_size)
         return full + (rest > 0 and self.last != "drop")
+
+    def end_of_epoch(self, position: int) -> int:
+        return (position // self.order.length + 1) * self.order.length
 
     def step(self, start: int) -> Step | None:
         """The step that starts there, or None if only dropped rows are left of its epoch."""
-        full = self.batch_size * self.world_size
+        size, lod = self._size_and_lod(start)
+        full = size * self.world_size
         if self.endless:
-            return Step(start, full, self.batch_size, start + full)
-        left = self.order.length - start % self.order.length
+            return Step(start, full, size, start + full, lod)
+        left = self.end_of_epoch(start) - start
         if self.last == "drop":
             if left < full:
                 return None
-            return Step(start, full, self.batch_size, start + (full if left >= 2 * full else left))
+            more = (
+                left > full and left - full >= self._size_and_lod(start + full)[0] * self.world_size
+            )
+            return Step(start, full, size, start + (full if more else left), lod)
         real = min(full, left)
-        size = self.batch_size if self.last == "pad" else -(-real // self.world_size)
-        return Step(start, real, size, start + real)
+        size = size if self.last == "pad" else -(-real // self.world_size)
+        return Step(start, real, size, start + real, lod)
 
-    def steps(self, first: Step) -> Iterator[Step]:
-        """This step and all that follow it, through every epoch."""
-        step: Step | None = first
-        while step is not None:
-            yield step
-            step = self.step(step.following)
+    def steps(self, start: int) -> Iterator[Step]:
+        """The steps from there on, through every epoch, as far as they can be foreseen."""
+        with contextlib.suppress(Exception):  # a user's `lod` raises again when its turn comes
+            while step := self.step(start):
+                yield step
+                start = step.following
 
     def samples(self, step: Step) -> Samples:
         first = self.rank * step.size
         real = min(max(step.real - first, 0), step.size)
         rows = self.order.rows(step.start + first, real)
-        drawn_from = step.start % self.order.length if self.repeats_draws else step.start
+        repeats_draws = not (self.order.shuffled or self.endless)
+        drawn_from = step.start % self.order.length if repeats_draws else step.start
         positions = np.arange(drawn_from + first, drawn_from + first + step.size, dtype=np.int64)
         padding = np.zeros(step.size, bool)
         if real < step.size:
             # Padding repeats the epoch's first rows, with draws that no other sample has.
             numbers = np.arange(first + real, first + step.size) - step.real
             epoch_start = step.start - step.start % self.order.length
-            repeated = self.order.rows(epoch_start, min(numbers[-1] + 1, self.order.length))
+            repeated = self.order.rows(epoch_start, min(int(numbers[-1]) + 1, self.order.length))
             rows = np.concatenate([rows, repeated[numbers % len(repeated)]])
             epoch = drawn_from // self.order.length
-            positions[real:] = -1 - numbers - epoch * self.batch_size * self.world_size
+            positions[real:] = -1 - numbers - epoch * step.size * self.world_size
             padding[real:] = True
         positions.flags.writeable = False
         return Samples(rows, positions, padding)
+
+    def _size_and_lod(self, position: int) -> tuple[int, float | None]:
+        if self.levels is None:
+            return self.fixed_size or self.batch_size, None
+        lod = self.levels.lod(position) if self.fixed_lod is None else self.fixed_lod
+        return self.fixed_size or self.levels.batch_sizes.get(math.floor(lod), self.batch_size), lod

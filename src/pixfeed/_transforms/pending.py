@@ -6,18 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._buffers import Allocate
-from pixfeed._kernels.pixels import MAX_CHANNELS, Scale, copy_pixels
+from pixfeed._kernels.levels import enlarge
+from pixfeed._kernels.pixels import Scale, copy_pixels
 
 FLOAT32 = np.dtype(np.float32)
 
 
 class Pending(NamedTuple):
-    """Stands for `source[rows]`, mirrored where `mirror` is set, then scaled."""
+    """Stands for `source[rows]`: faded, mirrored where `mirror` is set, scaled, then enlarged."""
 
     source: NDArray[Any]
     rows: NDArray[np.int64] | None = None  # None: the source is this batch, and is ours to give
     mirror: NDArray[np.bool_] | None = None
     scale: Scale | None = None
+    fade: float = 0.0  # how far each pixel goes toward the mean of its 2x2 block
+    zoom: int = 1
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -28,21 +31,29 @@ class Pending(NamedTuple):
 
     def compute(self, allocate: Allocate, planar: bool) -> NDArray[Any]:
         """The pixels, channels last. If `planar`, their memory is laid out channels first."""
-        source, rows, mirror, scale = self
-        untouched = rows is None and mirror is None and scale is None
-        if untouched and (channels_first(source) if planar else source).flags.c_contiguous:
-            return source
+        small = self._at_working_size(allocate, planar)
+        if self.zoom == 1:
+            return small
+        *lead, height, width, channels = small.shape
+        shape = (*lead, height * self.zoom, width * self.zoom, channels)
+        out = empty_pixels(allocate, shape, small.dtype, planar)
+        enlarge(_lines(small, planar), _lines(out, planar))
+        return out
+
+    def _at_working_size(self, allocate: Allocate, planar: bool) -> NDArray[Any]:
+        source, rows, mirror, scale, fade, _ = self
+        stored = channels_first(source) if planar else source
+        if mirror is None and scale is None and not fade and stored.flags.c_contiguous:
+            if rows is None:
+                return source
+            if source.flags.aligned:  # or else `take` would first copy it all
+                out = empty_pixels(allocate, (len(rows), *source.shape[1:]), self.dtype, planar)
+                stored.take(rows, 0, channels_first(out) if planar else out, "clip")
+                return out
         rows = np.arange(len(source), dtype=np.int64) if rows is None else rows
         out = empty_pixels(allocate, (len(rows), *source.shape[1:]), self.dtype, planar)
         mirror = np.zeros(len(rows), bool) if mirror is None else mirror
-        if _kernel_takes(source):
-            copy_pixels(_as_clips(source), rows, mirror, scale, _as_clips(out))
-        else:
-            out[...] = source[rows]
-            out[mirror] = out[mirror][..., ::-1, :]
-            if scale is not None:
-                out -= np.array(scale[0], FLOAT32)
-                out /= np.array(scale[1], FLOAT32)
+        copy_pixels(_as_clips(source), rows, mirror, scale, fade, _as_clips(out))
         return out
 
 
@@ -65,7 +76,11 @@ def _as_clips(pixels: NDArray[Any]) -> NDArray[Any]:
     return pixels if pixels.ndim == 5 else pixels[:, np.newaxis]
 
 
-def _kernel_takes(source: NDArray[Any]) -> bool:
-    dtype = source.dtype
-    plain = dtype.isnative and (dtype.kind in "iub" or dtype.char in "fd")
-    return plain and source.size > 0 and source.shape[-1] <= MAX_CHANNELS
+def _lines(pixels: NDArray[Any], planar: bool) -> NDArray[Any]:
+    """A contiguous view as (line, x, channel)."""
+    width, channels = pixels.shape[-2:]
+    return (
+        channels_first(pixels).reshape(-1, width, 1)
+        if planar
+        else pixels.reshape(-1, width, channels)
+    )

@@ -1,0 +1,105 @@
+"""A loader's position, and the iterators that move it."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from pixfeed._buffers import BufferPool
+from pixfeed._loader.assembly import Assembler, Made
+from pixfeed._loader.prefetch import Prefetcher
+from pixfeed._plans.steps import Step, Stepper
+from pixfeed._transforms.base import Batch
+
+_BUFFERS_PER_BATCH = 8
+
+
+class Cursor:
+    """Delivers the batch at the position, and keeps those after it under way."""
+
+    def __init__(self, assembler: Assembler, threads: int, prefetch: int) -> None:
+        self.position = 0
+        self.placed = True  # the next pass starts at the position, even within an epoch
+        self.passes = 0  # how many have started; only the latest may go on
+        self._assembler = assembler
+        self._threads = threads
+        self._prefetch = prefetch
+        self._prefetcher: Prefetcher[Step, Made] | None = None
+        self._prefetched_by: Stepper | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prefetcher": None, "_prefetched_by": None}
+
+    def deliver(self, stepper: Stepper, step: Step) -> Batch:
+        try:
+            if self._threads and self._prefetch:
+                made = self._prefetcher_at(stepper, step).take()
+            else:
+                made = self._assembler.make(stepper, np.empty, step)
+            batch = self._assembler.release(made)
+        except BaseException:  # the position stays, so asking again tries this batch again
+            self.rest()
+            raise
+        self.position = step.following
+        return batch
+
+    def rest(self, *, wait: bool = False) -> None:
+        """Stops the threads and lets the buffers go."""
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None:
+            prefetcher.stop(wait=wait)
+
+    def _prefetcher_at(self, stepper: Stepper, step: Step) -> Prefetcher[Step, Made]:
+        prefetcher = self._prefetcher
+        if prefetcher is None or not prefetcher.is_at(step) or self._prefetched_by != stepper:
+            self.rest()
+            pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2))
+            make = functools.partial(self._assembler.make, stepper, pool.empty)
+            steps = itertools.chain([step], stepper.steps(step.following))
+            prefetcher = Prefetcher(make, steps, self._threads, self._prefetch)
+            self._prefetcher, self._prefetched_by = prefetcher, stepper
+        return prefetcher
+
+
+class Pass:
+    """One `for` loop. It takes its epoch at its first `next`, and follows a new position."""
+
+    def __init__(self, cursor: Cursor, find_stepper: Callable[[], Stepper]) -> None:
+        self._cursor = cursor
+        self._find_stepper = find_stepper  # the Loader's method, which keeps it alive
+        self._stepper: Stepper | None = None
+        self._number = -1
+        self._end = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        cursor, stepper = self._cursor, self._stepper or self._start()
+        if self._number != cursor.passes:
+            raise StopIteration
+        if cursor.placed:
+            cursor.placed = False
+            self._end = stepper.end_of_epoch(cursor.position)
+        goes_on = stepper.endless or cursor.position < self._end
+        if goes_on and (step := stepper.step(cursor.position)):
+            return cursor.deliver(stepper, step)
+        cursor.position = max(cursor.position, self._end)
+        self._number = -1  # the threads go on with the next epoch
+        raise StopIteration
+
+    def __del__(self) -> None:
+        if self._number == self._cursor.passes:
+            self._cursor.rest()
+
+    def _start(self) -> Stepper:
+        cursor = self._cursor
+        self._stepper = stepper = self._find_stepper()
+        if not (cursor.placed or stepper.endless):
+            cursor.position += -cursor.position % stepper.order.length  # past an abandoned epoch
+        cursor.placed = True
+        cursor.passes += 1
+        self._number = cursor.passes
+        return stepper

@@ -1,0 +1,16 @@
+from support import run_python
+
+FIRST_BATCH = """
+    import numpy as np, pixfeed as pf
+    print(pf.Loader(pf.open(np.zeros((10, 1, 1), np.uint8)), 10).at(0)["index"].tolist())
+"""
+
+
+def test_a_damaged_kernel_cache_is_not_fatal(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    expected = run_python(FIRST_BATCH)
+    compiled = list(tmp_path.rglob("*.nbc"))
+    assert compiled
+    for path in compiled:
+        path.write_bytes(path.read_bytes()[:100])
+    assert run_python(FIRST_BATCH) == expected

@@ -10,6 +10,7 @@ import typing as _typing
 __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
+    from pixfeed._catalog.load import load as load
     from pixfeed._columns.column import Field as Field
     from pixfeed._dataset import Dataset as Dataset
     from pixfeed._errors import DataError as DataError
@@ -17,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._loader.loader import Loader as Loader
     from pixfeed._plans.progressive import Progressive as Progressive
     from pixfeed._random.draws import Rng as Rng
+    from pixfeed._recipes.recipe import recipe as recipe
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
     from pixfeed._transforms.cast import Cast as Cast
@@ -51,7 +53,9 @@ else:
         "Rng": "_random.draws",
         "Schedule": "_transforms.schedules",
         "grid_labels": "_transforms.labels",
+        "load": "_catalog.load",
         "open": "_formats.open",
+        "recipe": "_recipes.recipe",
     }
     __all__ = list(_MODULES)
 

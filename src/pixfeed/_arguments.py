@@ -1,9 +1,10 @@
 """Checks of users' arguments. Each returns the value in its plain form, or raises with a remedy."""
 
 import difflib
+import inspect
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=str)
@@ -44,6 +45,25 @@ def seed_number(value: object) -> int:
 def one_of(name: str, value: Name, choices: Collection[str]) -> Name:
     if isinstance(value, str) and value in choices:
         return value
-    nearest = difflib.get_close_matches(str(value).lower(), choices, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = _suggestion(str(value), choices)
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.{hint}")
+
+
+def keyword_options(function: Callable[..., object]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+
+
+def check_options(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise TypeError(
+                f"{owner} has no option {name!r}; it has {', '.join(known) or 'none'}."
+                f"{_suggestion(name, known)}"
+            )
+
+
+def _suggestion(value: str, choices: Collection[str]) -> str:
+    lowered = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(value.lower(), lowered, n=1)
+    return f" Did you mean {lowered[nearest[0]]!r}?" if nearest else ""

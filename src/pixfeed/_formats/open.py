@@ -17,7 +17,7 @@ from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
 from pixfeed._formats.join import join
 from pixfeed._formats.labels import checked_labels
-from pixfeed._formats.splits import split_named
+from pixfeed._formats.splits import standard_split
 from pixfeed._images.decoding import CHANNELS, Decoding
 from pixfeed._storage.listing import list_files
 from pixfeed._storage.packed import Strings
@@ -63,12 +63,12 @@ def open(
         plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
             does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
     """
-    for name, value in ("split", split), ("image", image), ("label", label), ("axes", axes):
+    for name, value in ("image", image), ("label", label), ("axes", axes):
         if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
     request = Request(
         source="",
-        split=None if split is None else split_named(split) or split,
+        split=None if split is None else standard_split(split),
         image=image,
         label=label,
         fields=None if fields is None else _names("fields", fields),

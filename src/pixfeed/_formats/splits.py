@@ -19,6 +19,13 @@ def split_named(name: str) -> str | None:
     return _SPLITS.get(name.lower())
 
 
+def standard_split(split: object) -> str:
+    """A user's `split` in its usual spelling. Any other name stays as it is."""
+    if not isinstance(split, str):
+        raise TypeError(f'split must be a name such as "train", not {split!r}.')
+    return split_named(split) or split
+
+
 def split_mentioned(name: str) -> str | None:
     """The split that a word of this file name stands for; the last one, if there are several."""
     words = re.findall("t10k|[a-z]+", name.lower())

@@ -1,0 +1,35 @@
+"""`pf.load`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pixfeed._arguments import check_options, keyword_options, one_of
+from pixfeed._catalog import generated, known
+from pixfeed._dataset import Dataset
+from pixfeed._formats.splits import standard_split
+
+# Each is called as (root, split, *, its own options).
+_DATASETS = known.DATASETS | generated.DATASETS
+
+
+def load(
+    name: str, root: str | os.PathLike[str] | None = None, split: str = "train", **options: Any
+) -> Dataset:
+    """A well-known dataset with its official splits, or a generated one.
+
+    >>> pf.load("circle-gmm", rows=10**9, modes=8).fields["point"].shape
+    (2,)
+
+    Args:
+        name: Such as "mnist", "cifar10", "celeba" or "flying-shapes". An unknown name gets the
+            whole list.
+        root: Where the files lie. Those that are missing are downloaded, where that is allowed.
+        split: "train", "valid" or "test".
+        **options: The dataset's own, such as `rows` and `seed` for a generated one.
+    """
+    build = _DATASETS[one_of("name", name, _DATASETS)]
+    check_options(name, options, keyword_options(build))
+    return build(
+        None if root is None else Path(root).expanduser(), standard_split(split), **options
+    )

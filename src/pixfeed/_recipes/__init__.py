@@ -1,0 +1,1 @@
+"""The published pipelines, one file each: constants and composition, no mechanism."""

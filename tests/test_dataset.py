@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_same, random_pixels, save_picture
 
 import pixfeed as pf
-from support import assert_same, random_pixels, save_picture
 
 STORED = {"image": random_pixels(20, 6, 9, 3), "label": np.arange(20)}
 DATA = pf.open(STORED)

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-
 from support import random_pixels, run_python, save_picture
 
 

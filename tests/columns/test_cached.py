@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import assert_same, joined, random_pixels, run_python, save_picture
 
 import pixfeed as pf
 from pixfeed._columns.encoded import EncodedColumn
-from support import assert_same, joined, random_pixels, run_python, save_picture
 
 PIXELS = random_pixels(30, 12, 10, 3)
 

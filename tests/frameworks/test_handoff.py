@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import assert_same, random_pixels, run_python
 
 import pixfeed as pf
-from support import assert_same, random_pixels, run_python
 
 DATA = pf.open({"image": random_pixels(8, 6, 9, 3), "label": np.arange(8)})
 

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import run_python
 
 import pixfeed as pf
-from support import run_python
 
 
 def make(**options):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import random_pixels, run_python
 
 import pixfeed as pf
-from support import random_pixels, run_python
 
 LAYOUTS = {
     "interleaved": np.ascontiguousarray,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
-from support import assert_same, joined, random_pixels
 
 
 def dataset(rows):

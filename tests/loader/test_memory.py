@@ -3,10 +3,10 @@ import weakref
 
 import numpy as np
 import pytest
+from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
 from pixfeed._buffers import BufferPool
-from support import assert_same, joined, random_pixels
 
 PIXELS = random_pixels(64, 48, 48, 3)
 NOISED = [pf.Flip(), pf.Normalize(), pf.Diffuse()]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_same, joined, random_pixels, run_python
 
 import pixfeed as pf
-from support import assert_same, joined, random_pixels, run_python
 
 TRANSFORMS = [pf.Flip(), pf.Normalize(), pf.Diffuse()]
 

@@ -2,9 +2,9 @@ import warnings
 
 import numpy as np
 import pytest
+from support import assert_same, joined, random_pixels, save_picture
 
 import pixfeed as pf
-from support import assert_same, joined, random_pixels, save_picture
 
 PIXELS = random_pixels(20, 8, 8, 3)
 

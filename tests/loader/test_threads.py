@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 import pytest
+from support import assert_same, joined, random_pixels, run_python
 
 import pixfeed as pf
-from support import assert_same, joined, random_pixels, run_python
 
 DATA = pf.open(random_pixels(40, 64, 64, 3))
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_same, random_pixels
 
 import pixfeed as pf
 from pixfeed._columns.levels import ReducedColumn
-from support import assert_same, random_pixels
 
 PIXELS = random_pixels(20, 32, 32, 3)
 DATA = pf.open({"image": PIXELS, "label": np.arange(20)})

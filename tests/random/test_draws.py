@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from support import run_python
 
 import pixfeed as pf
 from pixfeed._kernels import philox
 from pixfeed._random.draws import Rng
-from support import run_python
 
 LOW = 0xFFFFFFFF
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import random_pixels
 
 import pixfeed as pf
-from support import random_pixels
 
 
 @pytest.mark.parametrize("p", [0, 0.2, 0.5, 1])

@@ -18,6 +18,7 @@ settings.load_profile("pixfeed")
 ROOT = Path(__file__).parent.parent
 os.environ["PYTHONPATH"] = str(ROOT / "src")  # child processes test this same code
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+os.environ["PIXFEED_MIRROR"] = "off"  # a test that downloads names a server of its own
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,8 @@ class Origin(NamedTuple):
     source: str  # as the user gave it
     ignored: int = 0  # how many of its files are not data
     names: Strings | None = None  # each row's path within the source, where rows are files
+    licence: str | None = None
+    citation: str | None = None
 
 
 class Dataset:
@@ -71,6 +73,9 @@ class Dataset:
             lines.append(f"  {len(self._classes):,} classes: {', '.join(self._classes[:5])}{more}")
         if ignored := self._origin.ignored:
             lines.append(f"  {ignored:,} other file{'s' * (ignored != 1)} ignored")
+        for name, text in ("licence", self.licence), ("citation", self.citation):
+            if text:
+                lines.append(f"  {name}: {text}")
         return "\n".join(lines)
 
     @property
@@ -82,6 +87,16 @@ class Dataset:
     def classes(self) -> list[str] | None:
         """The name of each label, if the source has names."""
         return None if self._classes is None else list(self._classes)
+
+    @property
+    def licence(self) -> str | None:
+        """The terms of a well-known dataset, or where to read them."""
+        return self._origin.licence
+
+    @property
+    def citation(self) -> str | None:
+        """The work to cite for a well-known dataset."""
+        return self._origin.citation
 
     @functools.cached_property
     def fingerprint(self) -> str:

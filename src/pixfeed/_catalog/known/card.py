@@ -1,0 +1,35 @@
+"""What is known about a dataset beyond its files."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pixfeed._columns.column import Column
+from pixfeed._dataset import Dataset
+from pixfeed._formats.labels import checked_labels
+
+
+class Card(NamedTuple):
+    name: str
+    splits: tuple[str, ...]
+    licence: str
+    citation: str
+
+    def check_split(self, split: str) -> None:
+        if split not in self.splits:
+            raise ValueError(
+                f"{self.name} has no split {split!r}, only {' and '.join(map(repr, self.splits))}. "
+                "Choose from those, or hold rows out with data.split."
+            )
+
+    def describe(
+        self,
+        data: Dataset,
+        classes: Sequence[str] | None = None,
+        columns: Mapping[str, Column] | None = None,
+    ) -> Dataset:
+        """`data` with this licence and citation, and with any classes or columns that are given."""
+        columns = columns or data._columns
+        names = data.classes if classes is None else list(classes)
+        checked_labels(columns.get("label"), names, 0, data._origin.source)
+        origin = data._origin._replace(licence=self.licence, citation=self.citation)
+        return Dataset(columns, origin, names, data._selection)

@@ -65,7 +65,7 @@ def gather(array: NDArray[Any], rows: Rows, out: NDArray[Any]) -> None:
         array.take(rows, 0, out, "clip")
     elif is_plain and out.nbytes >= _WORTH_A_KERNEL and _is_colour_planes(array):
         source, target = (each if each.ndim == 5 else each[:, np.newaxis] for each in (array, out))
-        copy_pixels(source, rows, np.zeros(len(rows), bool), None, target)
+        copy_pixels(source, rows, np.zeros(len(rows), bool), None, 0.0, target)
     else:
         out[...] = array[rows]
 

@@ -113,10 +113,7 @@ class EncodedColumn(Column):
             )
 
     def _bad_row(self, row: int, error: BadPictureError) -> BadRowError:
-        return BadRowError(
-            f"Cannot decode {self.name(row)}: {error}. Replace or remove it, or give the Loader "
-            'on_error="substitute".'
-        )
+        return BadRowError(f"Cannot decode {self.name(row)}: {error}. Replace or remove it.")
 
     def _other_size(self, row: int, shape: tuple[int, ...]) -> DataError:
         height, width = self.field.shape[:2]

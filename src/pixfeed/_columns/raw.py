@@ -87,8 +87,7 @@ class RawColumn(Column):
         if (wrong := (sizes != needed) | (shapes < 1).any(axis=1)).any():
             raise BadRowError(
                 f"Cannot read {self.name(rows[wrong][0])}: its {sizes[wrong][0]:,} bytes are not "
-                f"{dtype} of shape {tuple(shapes[wrong][0].tolist())}. Write it again, or give the "
-                'Loader on_error="substitute".'
+                f"{dtype} of shape {tuple(shapes[wrong][0].tolist())}. Write it again."
             )
         return spans.buffer, spans.starts, shapes
 

@@ -1,6 +1,5 @@
 """The members of zips and tars, read at random."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,14 +41,7 @@ class Archives:
 
     @classmethod
     def of(cls, files: FileSet) -> "Archives":
-        plain = [expanded(file) for file in files]
-        if plain == list(files):
-            return cls(files, files)
-        root = os.path.commonpath([os.path.dirname(file.path) for file in plain])
-        names = Strings.of(os.path.relpath(file.path, root).replace(os.sep, "/") for file in plain)
-        sizes = np.array([file.size for file in plain], np.int64)
-        modified = np.array([file.modified for file in plain], np.int64)
-        return cls(files, FileSet(root, names, sizes, modified))
+        return cls(files, FileSet.of(map(expanded, files)))
 
     def scan(self) -> tuple["ArchiveMembers", int]:
         """All members, a zip's sorted by name, and the count of the clutter that is left out."""

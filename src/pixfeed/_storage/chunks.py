@@ -98,7 +98,7 @@ class Chunks(ABC):
     def _bad(self, number: int, problem: object) -> BadRowError:
         return BadRowError(
             f"The chunk at {self._corner(number)} of {self._name} is damaged ({problem}). Copy or "
-            'write the file again, or give the Loader on_error="substitute".'
+            "write the file again."
         )
 
 

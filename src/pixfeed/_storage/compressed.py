@@ -9,12 +9,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
-import crc32c
-
 from pixfeed._errors import DataError
 from pixfeed._progress import progress
 from pixfeed._storage.cache_folder import cache_folder, stored
 from pixfeed._storage.files import File
+from pixfeed._storage.signatures import starts_with_record
 
 BLOCK = 1 << 20
 _SPARED = 256 << 20  # bytes of the disk that a large expansion leaves to others
@@ -81,24 +80,20 @@ def damaged(name: str, error: Exception) -> DataError:
 
 
 def _expander_for(start: bytes) -> _Expander | None:
-    if start.startswith(b"\x1f\x8b\x08") and not _is_checked_length(start):
+    if starts_with_record(start):  # its length can look like a signature
+        return None
+    if start.startswith(b"\x1f\x8b\x08"):
         return lambda packed, size: _blocks(gzip.GzipFile(fileobj=packed).read, size)
     if re.match(rb"BZh[1-9]1AY&SY", start):
         return lambda packed, size: _blocks(bz2.BZ2File(packed).read, size)
     if start.startswith(b"\xfd7zXZ\0"):
         return lambda packed, size: _blocks(lzma.LZMAFile(packed).read, size)
-    if re.match(rb"\x78[\x01\x5e\x9c\xda]", start) and not _is_checked_length(start):
+    if re.match(rb"\x78[\x01\x5e\x9c\xda]", start):
         try:  # two bytes are too weak a signature
             return _zlib_blocks if zlib.decompressobj().decompress(start, _SNIFFED) else None
         except zlib.error:
             return None
     return None
-
-
-def _is_checked_length(start: bytes) -> bool:
-    """A TFRecord starts with a length and its checksum, and a length can look like a signature."""
-    crc = crc32c.crc32c(start[:8])
-    return start[8:12] == (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
 
 
 def _blocks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:

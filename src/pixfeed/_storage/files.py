@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Self
 
@@ -102,6 +102,14 @@ class FileSet:
     names: Strings  # relative to the root, with "/" between folders
     sizes: NDArray[np.int64]
     modified: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, files: Iterable[File]) -> Self:
+        """These files wherever they lie, such as shards of which some are in the cache folder."""
+        files = list(files)
+        names = Strings.of(file.path.lstrip("/") for file in files)
+        sizes, modified = [file.size for file in files], [file.modified for file in files]
+        return cls(os.sep, names, np.array(sizes, np.int64), np.array(modified, np.int64))
 
     def __len__(self) -> int:
         return len(self.names)

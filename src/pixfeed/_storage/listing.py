@@ -55,6 +55,9 @@ def _matches(pattern: str) -> Iterator[str]:
     path = os.path.abspath(os.path.expanduser(pattern))
     if pattern and os.path.lexists(path):
         yield path
+    elif "://" in pattern:
+        scheme = pattern.partition("://")[0]  # the rest may hold a password
+        raise DataError(f"pixfeed cannot read {scheme}:// URLs. Copy the data to a disk first.")
     elif braces := _BRACES.search(pattern):
         first, last, words = braces.groups()
         numbers = () if words else range(int(first), int(last) + 1)
@@ -62,9 +65,6 @@ def _matches(pattern: str) -> Iterator[str]:
             raise ValueError(f"The range in {pattern} is empty. Put the lower number first.")
         for word in words.split(",") if words else (str(n).zfill(len(first)) for n in numbers):
             yield from _matches(pattern[: braces.start()] + word + pattern[braces.end() :])
-    elif "://" in pattern:
-        scheme = pattern.partition("://")[0]  # the rest may hold a password
-        raise DataError(f"pixfeed cannot read {scheme}:// URLs. Copy the data to a disk first.")
     else:
         found = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
         if "**" in pattern:  # it has matched the files inside each folder too

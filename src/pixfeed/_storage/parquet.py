@@ -19,7 +19,6 @@ from pixfeed._storage.compressed import damaged, store_expansion
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.members import Members
 from pixfeed._storage.packed import Spans
-from pixfeed._storage.scattered import scattered
 
 _VERSION = 1
 _BYTES, _PATH, _NULL = range(3)  # what is stored for a row
@@ -70,7 +69,7 @@ class ParquetPictures(Members):
             for source in sources:
                 copies.append(_copy(source, key))
                 advance(source.size)
-        self._copies = scattered(copies)
+        self._copies = FileSet.of(copies)
         tables = [_table(copy) for copy in copies]
         self._firsts = np.cumsum([0, *(len(sizes) for sizes, _ in tables)])
         self._offsets = np.concatenate([np.cumsum(sizes) - sizes for sizes, _ in tables])
@@ -112,9 +111,7 @@ class ParquetPictures(Members):
 
     def _follow(self, row: int, path: memoryview) -> bytes:
         if self._kinds[row] == _NULL:
-            raise BadRowError(
-                f'{self.name(row)} is null. Remove it, or give the Loader on_error="substitute".'
-            )
+            raise BadRowError(f"{self.name(row)} is null. Remove that row.")
         file = self._linked(row, path)
         return file.read(0, file.size)
 

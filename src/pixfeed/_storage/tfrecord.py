@@ -10,23 +10,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._kernels.tfrecord import BYTES, DAMAGED, FRAMING, HEADER, INTS, frame_records
+from pixfeed._kernels.tfrecord import BYTES, DAMAGED, FRAMING, INTS, frame_records
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.examples import Examples
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.members import Members
 from pixfeed._storage.packed import Spans
-from pixfeed._storage.scattered import scattered
 
 _EMPTY_STREAM = 32  # bytes that zlib may take to say nothing
-_REMEDY = 'Write or copy the file again, or give the Loader on_error="substitute".'
-
-
-def starts_with_record(head: bytes) -> bool:
-    """Whether these bytes begin with a length and its checksum."""
-    if len(head) < HEADER or any(head[5:8]):  # spares most other files the kernel
-        return False
-    return _frame(head[:HEADER])[1] > 0
+_REMEDY = "Write or copy the file again."
 
 
 def is_empty(head: bytes) -> bool:
@@ -47,7 +39,7 @@ class Shards:
 
     @classmethod
     def of(cls, sources: FileSet) -> Self:
-        contents = scattered(map(_content, sources))
+        contents = FileSet.of(map(_content, sources))
         return cls(sources, contents, np.concatenate([[0], np.cumsum(contents.sizes)]))
 
     def blocks(self, size: int) -> Iterator[tuple[int, Spans]]:

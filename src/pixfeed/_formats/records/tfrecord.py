@@ -22,7 +22,8 @@ from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
 from pixfeed._kernels.tfrecord import BYTES, HEADER
 from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.tfrecord import Shards, is_empty, starts_with_record
+from pixfeed._storage.signatures import starts_with_record
+from pixfeed._storage.tfrecord import Shards, is_empty
 
 NAME = "TFRecord files"
 

@@ -62,7 +62,8 @@ def test_a_fault_gets_one_message_and_no_traceback(arguments, message, tmp_path)
         (tmp_path / folder).mkdir()
     for name in "sets/train", "sets/test", "cube":
         np.save(tmp_path / name, random_pixels(4, 3, 3, 3))
-    (tmp_path / "cut.npy").write_bytes((tmp_path / "cube.npy").read_bytes()[:-1])
+    np.save(tmp_path / "cut", random_pixels(4, 8, 8))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:-1])
     (tmp_path / "notes").write_text("Not a dataset.")
     done = pixfeed("demo", *arguments, cwd=tmp_path)
     assert done.returncode != 0

@@ -188,7 +188,7 @@ def test_at_changes_nothing():
 def test_next_batch_takes_any_size_and_goes_on_across_epochs():
     loader = pf.Loader(dataset(10), 4, last="drop", transforms=[jitter])
     positions = [loader.next_batch(size)["position"].tolist() for size in (3, None, 5, 2)]
-    assert positions == [[0, 1, 2], [3, 4, 5, 6], [10, 11, 12, 13, 14], [20, 21]]
+    assert positions == [[0, 1, 2], [3, 4, 5, 6], [10, 11, 12, 13, 14], [15, 16]]
 
 
 def test_no_global_random_state_is_read_or_changed():

@@ -10,6 +10,7 @@ from pixfeed._formats import arrays, pictures, records
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.pictures import folder
+from pixfeed._formats.pictures.samples import picture_suffixes
 from pixfeed._storage.compressed import head
 from pixfeed._storage.files import File, FileSet
 
@@ -23,7 +24,7 @@ _PICTURES_ARE_DATA, _PICTURES_ARE_NOT = 0.25, 0.01
 def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
     """The format of the data in these files, and the files that it is to be given."""
     names = list(files.names)
-    is_picture = np.array([folder.has_picture_suffix(name) for name in names])
+    is_picture = picture_suffixes(files.names)
     is_text = np.array([name.lower().endswith(_TEXT) for name in names]) & (len(files) > 1)
     if len(files) == 1:
         is_picture[0] = is_picture[0] and _format_of(files[0]) is None

@@ -9,6 +9,7 @@ from pixfeed._columns.column import Column
 from pixfeed._columns.selected import SelectedColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
+from pixfeed._formats.pictures.samples import has_picture_suffix
 from pixfeed._selection import Selection
 
 
@@ -58,7 +59,7 @@ def _paths(part: Dataset) -> list[str] | None:
 
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
     """For each source whose order differs from the first one's, its row for each of those."""
-    stems = {field: [posixpath.splitext(p)[0] for p in names] for field, names in paths.items()}
+    stems = {field: [_stem(path) for path in names] for field, names in paths.items()}
     bare = {field: list(map(posixpath.basename, names)) for field, names in stems.items()}
     if all(len(set(names)) == len(names) for names in bare.values()):
         stems = bare  # the folders are not needed to tell files apart, so they may differ
@@ -77,11 +78,17 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
                 )
             if lacking := next((other for other in rows if stem not in rows[other]), None):
                 raise DataError(
-                    f"{place(field, row)} has no partner in {parts[lacking]._origin.source}. Add a "
-                    f"file named {stem} with any suffix there, or remove this one."
+                    f"{place(field, row)} has no partner in {parts[lacking]._origin.source}. Add "
+                    f"{stem} there, with any suffix, or remove this one."
                 )
     return {
         field: [rows[field][stem] for stem in stems[lead]]
         for field, names in stems.items()
         if names != stems[lead]
     }
+
+
+def _stem(path: str) -> str:
+    """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
+    has_suffix = has_picture_suffix(path) or path.lower().endswith((".txt", ".cls"))
+    return posixpath.splitext(path)[0] if has_suffix else path

@@ -12,25 +12,25 @@ _UNLABELLED = -1  # as in the test splits of Hugging Face and TFDS
 def checked_labels(
     column: Column | None, classes: list[str] | None, offset: int, source: str
 ) -> tuple[Column | None, list[str] | None]:
-    """The label column and the class names after `label_offset`."""
+    """The label column, with classes as int64, and their names after `label_offset`."""
     if column is None or column.field.shape or column.field.dtype.kind not in "iu":
         if offset:
             raise ValueError(f"{source} has no class labels to shift. Leave label_offset= out.")
         return column, classes
-    if not offset and classes is None:
+    if not offset and classes is None and column.field.dtype == np.int64:
         return column, None
 
     stored = np.empty(len(column), column.field.dtype)
     column.read_into(np.arange(len(column), dtype=np.int64), stored)
     labelled = stored != _UNLABELLED
     labels = stored.astype(np.int64) + offset * labelled
-    if classes is not None and classes == [str(label) for label in range(len(classes))]:
-        classes = [str(label) for label in range(-offset, len(classes))]  # named by their numbers
-    if labelled.any():
+    if classes and all(name.isdecimal() and int(name) == i for i, name in enumerate(classes)):
+        classes = [*map(str, range(-offset, 0)), *classes[max(-offset, 0) :]]  # numbered folders
+    if labelled.any() and (offset or classes is not None):
         low, high = int(labels[labelled].min()), int(labels[labelled].max())
         if low < 0 or (classes is not None and high >= len(classes)):
             raise _out_of_range(source, low, high, classes, offset)
-    return ArrayColumn(labels) if offset else column, classes
+    return ArrayColumn(labels) if offset or stored.dtype != np.int64 else column, classes
 
 
 def _out_of_range(

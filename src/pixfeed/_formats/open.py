@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._arguments import flag, one_of, whole_number
+from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
@@ -17,6 +18,8 @@ from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
 from pixfeed._formats.join import join
 from pixfeed._formats.labels import checked_labels
+from pixfeed._formats.pictures.labels import number_folders
+from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
 from pixfeed._images.decoding import CHANNELS, Decoding
 from pixfeed._storage.listing import list_files
@@ -78,7 +81,7 @@ def open(
     )
     if request.fields == ():
         raise ValueError("fields is empty. Name at least one, or leave fields= out.")
-    offset = whole_number("label_offset", label_offset, -(2**62), 2**62)
+    offset = whole_number("label_offset", label_offset, -(10**6), 10**6)
     if not isinstance(source, Mapping):
         return _finish(_read(source, request), request, offset)
     if not source or not all(isinstance(field, str) for field in source):
@@ -87,7 +90,8 @@ def open(
     return _finish(join(parts), request, offset)
 
 
-def _read(source: object, request: Request) -> Dataset:
+def _read(source: object, request: Request, field: str | None = None) -> Dataset:
+    """`field` is the source's key, if it is a value in a dict."""
     if hasattr(source, "__array__"):
         return memory.read(np.asarray(source), dataclasses.replace(request, source="an array"))
     paths = _as_paths(source)
@@ -99,6 +103,8 @@ def _read(source: object, request: Request) -> Dataset:
     described = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
     request = dataclasses.replace(request, source=described)
     files, clutter = list_files(paths)
+    if field and not request.pictures and (listed := read_listed(files, field, request)):
+        return listed
     its_format, chosen = choose_format(files, request)
     data = its_format.read(chosen, request)
     ignored = data._origin.ignored + clutter + len(files) - len(chosen)
@@ -111,16 +117,21 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
     if isinstance(source, list | tuple | range) and (field == "caption" or not _as_paths(source)):
         source = np.array(source, object if field == "caption" else None)
     if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OUT":
-        return Dataset({field: TextColumn(Strings.of(map(str, source)))}, Origin("a list"))
-    is_array = hasattr(source, "__array__")
+        texts = [str(text) for text in source]
+        if field != "label":
+            return Dataset({field: TextColumn(Strings.of(texts))}, Origin("an array"))
+        numbers, classes = number_folders(texts)
+        return Dataset({field: ArrayColumn(numbers)}, Origin("an array"), classes)
     own = dataclasses.replace(
         request,
-        split=None if is_array else request.split,
-        fields=None,
+        split=None if hasattr(source, "__array__") else request.split,
+        image=request.image if field == "image" else None,
+        label=request.label if field == "label" else None,
+        fields=("image",) if field == "image" else None,
         masks=(*request.masks, "image") if field in request.masks else request.masks,
         pictures=field == "image",
     )
-    return _read(source, own)
+    return _read(source, own, field)
 
 
 def _finish(data: Dataset, request: Request, offset: int) -> Dataset:

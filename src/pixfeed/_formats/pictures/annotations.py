@@ -19,7 +19,7 @@ from pixfeed._formats.pictures.table import (
 )
 from pixfeed._formats.pictures.text import decode_text
 
-_COLUMNS = {"label": ("label", "labels", "class"), "caption": ("text", "caption")}
+COLUMNS = {"label": ("label", "labels", "class"), "caption": ("text", "caption")}
 _TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
 
 
@@ -41,7 +41,7 @@ class Annotations:
 
 def read_annotations(samples: Samples, request: Request) -> Annotations:
     found = Annotations({"label": [], "caption": []})
-    columns = _COLUMNS | ({"label": (request.label,)} if request.label else {})
+    columns = COLUMNS | ({"label": (request.label,)} if request.label else {})
     offered = _read_tables(samples, columns, found)
     offered += _read_sidecars(samples, columns, request, found)
     if request.label not in (None, "label") and not found.sources["label"]:

@@ -5,7 +5,6 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.index import index_key, to_dataset, to_index
 from pixfeed._formats.pictures.samples import (
     find_samples,
-    has_picture_suffix,
     is_picture,
     picture_suffixes,
 )
@@ -14,8 +13,6 @@ from pixfeed._progress import progress
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.index import Index, stored_index
 from pixfeed._storage.members import WholeFiles
-
-__all__ = ["NAME", "has_picture_suffix", "picture_suffixes", "read", "recognises"]
 
 NAME = "a folder of pictures"
 

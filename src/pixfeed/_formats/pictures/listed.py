@@ -1,0 +1,52 @@
+"""Labels or captions that are a source of their own in a dict: a table, or a folder of texts."""
+
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.text import TextColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._errors import DataError
+from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.annotations import COLUMNS
+from pixfeed._formats.pictures.finder import FILE_COLUMNS
+from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
+from pixfeed._formats.pictures.table import read_json_lines, read_table
+from pixfeed._formats.pictures.text import decode_text, tidy
+from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.members import WholeFiles
+from pixfeed._storage.packed import Strings
+
+
+def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
+    """The field, with the name of the picture that each row is for. None for other files."""
+    names = list(files.names)
+    if len(files) == 1 and names[0].lower().endswith((".csv", ".tsv", ".jsonl")):
+        names, cells = _from_table(files[0], field, request)
+    elif len(files) > 1 and all(name.lower().endswith((".txt", ".cls")) for name in names):
+        contents = WholeFiles(files).each(range(len(files)))
+        cells = [decode_text(data, name) for data, name in zip(contents, names, strict=True)]
+    else:
+        return None
+    origin = Origin(request.source, names=Strings.of(names))
+    if field != "label":
+        texts = (tidy("" if cell is None else str(cell)) for cell in cells)
+        return Dataset({field: TextColumn(Strings.of(texts))}, origin)
+    labels: list[Label] = []
+    for name, cell in zip(names, cells, strict=True):
+        if (label := parse_label(cell)) is None:
+            raise DataError(f"{name} has no label in {request.source}. Give it a number or a name.")
+        labels.append(label)
+    numbers, classes = number_labels(labels, lambda row: f"{names[row]} in {request.source}")
+    return Dataset({field: ArrayColumn(numbers)}, origin, classes)
+
+
+def _from_table(file: File, field: str, request: Request) -> tuple[list[str], list[object]]:
+    data, name = file.read(0, file.size), request.source
+    is_json = file.name.lower().endswith(".jsonl")
+    table = read_json_lines(data, name) if is_json else read_table(data, name, FILE_COLUMNS)
+    wanted = (request.label,) if request.label else COLUMNS.get(field, (field,))
+    pictures, cells = table.column(*FILE_COLUMNS), table.column(*wanted)
+    if pictures is None or cells is None:
+        raise DataError(
+            f"{name} needs the columns file_name and {wanted[0]}, but has "
+            f"{', '.join(table.header)}. Rename them, or choose the label's with label=."
+        )
+    return [tidy(str(picture)).replace("\\", "/") for picture in pictures], cells

@@ -1,0 +1,109 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import assert_same, random_pixels, save_picture
+
+import pixfeed as pf
+
+PIXELS, IDS = random_pixels(4, 12, 16, 3), random_pixels(4, 12, 16, 1) // 64 * 7
+STEMS = ["a", "a.c2c", "c", "d"]  # "a.c2c.png" sorts before "a.png", but after "a.BMP"
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    for stem, pixels, ids in zip(STEMS, PIXELS, IDS, strict=True):
+        save_picture(tmp_path / "photos" / f"{stem}.BMP", pixels)
+        save_picture(tmp_path / "masks" / f"{stem}.png", ids)
+    return {"image": tmp_path / "photos", "mask": tmp_path / "masks"}
+
+
+def test_files_are_joined_by_stem(pairs):
+    data = pf.open(pairs)
+    for each in data, data.cache(), pickle.loads(pickle.dumps(data)):
+        assert_same(each[:], {"image": PIXELS, "mask": IDS})
+
+
+def test_a_mask_gets_its_pictures_crop_and_flip_and_no_new_ids(pairs):
+    data = pf.open(pairs).resize(5)
+    [batch] = pf.Loader(data, 4, shuffle=False, transforms=[pf.Flip(p=1), pf.Normalize()])
+    for found, ids in zip(batch["mask"], IDS, strict=True):
+        expected = Image.fromarray(ids[..., 0]).crop((2, 0, 14, 12)).resize((5, 5), Image.NEAREST)
+        np.testing.assert_array_equal(found[..., 0], np.asarray(expected)[:, ::-1], strict=True)
+
+
+def test_a_second_picture_is_scaled_unless_it_is_named_a_mask(pairs):
+    def dtype(**options):
+        data = pf.open({"image": pairs["image"], "edges": pairs["mask"]}, **options)
+        return pf.Loader(data, 4, transforms=[pf.Normalize()]).at(0)["edges"].dtype
+
+    assert (dtype(), dtype(masks=["edges"])) == (np.float32, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("removed", "named"), [("masks/c.png", "c.BMP"), ("photos/c.BMP", "c.png")]
+)
+def test_a_file_without_its_partner_is_named(pairs, tmp_path, removed, named):
+    (tmp_path / removed).unlink()
+    with pytest.raises(pf.DataError, match=f"{named} in .* has no partner"):
+        pf.open(pairs)
+
+
+def test_two_files_of_one_stem_are_ambiguous(pairs):
+    save_picture(pairs["mask"] / "c.bmp", IDS[0])
+    with pytest.raises(pf.DataError, match="same stem"):
+        pf.open(pairs)
+
+
+def test_folders_tell_equal_stems_apart_and_splits_apply_to_all(tmp_path):
+    for row, folder in enumerate(["train/x", "train/y", "val/x", "val/y"]):
+        save_picture(tmp_path / "a" / folder / "0.png", PIXELS[row])
+        save_picture(tmp_path / "b" / folder / "0.png", 255 - PIXELS[row])
+    data = pf.open(
+        {"image": tmp_path / "a", "other": tmp_path / "b", "label": tmp_path / "a"}, "valid"
+    )
+    assert_same(data[:], {"image": PIXELS[2:], "other": 255 - PIXELS[2:], "label": np.arange(2)})
+    assert data.classes == ["x", "y"]
+
+
+def test_a_table_and_a_folder_of_texts_are_joined_by_stem(pairs, tmp_path):
+    (tmp_path / "kinds.csv").write_text(
+        "file_name;Kind\nd.jpg;dog\nc;cat\na.c2c;cat\nx\\a.png;dog\n"
+    )
+    (tmp_path / "texts").mkdir()
+    for stem in STEMS:
+        (tmp_path / "texts" / f"{stem}.txt").write_text(f"About {stem}\n")
+    sources = pairs | {"label": tmp_path / "kinds.csv", "caption": tmp_path / "texts"}
+    data = pf.open(sources, label="kind")
+    assert (data[:]["label"].tolist(), data.classes) == ([1, 0, 0, 1], ["cat", "dog"])
+    assert data[:]["caption"] == [f"About {stem}" for stem in STEMS]
+    with pytest.raises(pf.DataError, match="needs the columns file_name and label"):
+        pf.open(sources)
+    (tmp_path / "kinds.csv").write_text("file_name,label\na,1\nc,2\nd,3\n")
+    with pytest.raises(pf.DataError, match=r"a\.c2c\.BMP in .* has no partner in .*kinds\.csv"):
+        pf.open(sources)
+
+
+def test_arrays_lists_and_views_are_joined_by_row(pairs, tmp_path):
+    np.save(tmp_path / "labels.npy", np.array([3, 1, 2, 0], np.uint8))
+    backwards = pf.open(PIXELS).select(slice(None, None, -1))
+    sources = {"label": tmp_path / "labels.npy", "caption": list("wxyz"), "other": backwards}
+    row = pf.open(pairs | sources | {"score": [0.5, 1.5, 2.5, 3.5]})[1]
+    assert (row["label"], row["label"].dtype, row["caption"], row["score"]) == (
+        1,
+        np.int64,
+        "x",
+        1.5,
+    )
+    np.testing.assert_array_equal(row["other"], PIXELS[2])
+
+
+def test_words_as_labels_become_classes():
+    data = pf.open({"image": PIXELS, "label": np.array(["dog", "cat", "dog", "ant"])})
+    assert (data[:]["label"].tolist(), data.classes) == ([2, 1, 2, 0], ["ant", "cat", "dog"])
+
+
+def test_sources_of_different_lengths_are_named_with_both(pairs):
+    with pytest.raises(pf.DataError, match="'image' has 4 rows .* 'label' has 3"):
+        pf.open(pairs | {"label": [0, 1, 2]})

@@ -12,11 +12,7 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
 from pixfeed._kernels.jit import helper, kernel, reads, writes
-from pixfeed._kernels.philox import STREAM, philox
-
-_GROUP = 32  # the draws from one vector of 8 counters
-_EIGHT = np.arange(8, dtype=np.uint64)
-_CHUNK = 1024  # draws made at a time, so that they stay in the first-level cache
+from pixfeed._kernels.philox import CHUNK, GROUP, STREAM, word_group
 
 
 @helper
@@ -51,13 +47,11 @@ def _box_muller(first: Any, second: Any) -> tuple[Any, Any]:
 def _draw(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) -> Any:
     """Puts `count` normals, from number `start` on, at the returned place in `out`."""
     skipped = start & 3
-    c1, c2 = simd.splat(call, 8), simd.splat(np.uint64(position), 8)
     # Two loops, because together they would need more registers than there are.
-    for i in range(0, skipped + count, _GROUP):
-        c0 = simd.load(_EIGHT, 0, 8, 1) + ((start + i) >> 2)
-        words = simd.convert(simd.join(philox(key, c0, c1, c2, c2 >> 32)), np.uint32)
+    for i in range(0, skipped + count, GROUP):
+        words = word_group(key, call, position, (start + i) >> 2)
         simd.store(out, i, simd.bitcast(words, np.float32), 1)
-    for i in range(0, skipped + count, _GROUP):
+    for i in range(0, skipped + count, GROUP):
         a, b = _box_muller(simd.load(out, i, 8, 1), simd.load(out, i + 8, 8, 1))
         c, d = _box_muller(simd.load(out, i + 16, 8, 1), simd.load(out, i + 24, 8, 1))
         simd.store(out, i, simd.transpose(simd.join((a, b, c, d)), 4), 1)
@@ -67,11 +61,11 @@ def _draw(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) 
 @kernel(*STREAM, writes(np.float32, 2))
 def fill_normal(key: Any, call: Any, positions: Any, out: Any) -> None:
     """A row of normals for each position."""
-    scratch = np.empty(_CHUNK, np.float32)
+    scratch = np.empty(CHUNK, np.float32)
     count, size = out.shape
     for i in range(count):
-        for start in range(0, size, _CHUNK):
-            part = out[i, start : start + _CHUNK]
+        for start in range(0, size, CHUNK):
+            part = out[i, start : start + CHUNK]
             _draw(key, call, positions[i], start, len(part), scratch)
             for j in range(len(part)):
                 part[j] = scratch[j]
@@ -96,7 +90,7 @@ def mix_noise(
 
 @functools.cache
 def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
-    chunk = max(_CHUNK // planes // step, 1) * step
+    chunk = max(CHUNK // planes // step, 1) * step
     lanes = step * planes
     given, filled = reads(np.float32, 4, strided=True), writes(np.float32, 4, strided=True)
 
@@ -111,7 +105,7 @@ def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
         first: Any,
         second: Any,
     ) -> None:
-        scratch = np.empty(chunk * planes + 2 * _GROUP, np.float32)
+        scratch = np.empty(chunk * planes + 2 * GROUP, np.float32)
         count, frames, elements, _ = clean.shape
         for i in range(count):
             for t in range(frames):

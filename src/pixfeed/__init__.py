@@ -10,6 +10,9 @@ import typing as _typing
 __version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
+    from pixfeed._catalog.generated.metrics import mode_coverage as mode_coverage
+    from pixfeed._catalog.generated.metrics import mode_divergence as mode_divergence
+    from pixfeed._catalog.generated.mixtures import mode_centers as mode_centers
     from pixfeed._catalog.load import load as load
     from pixfeed._columns.column import Field as Field
     from pixfeed._dataset import Dataset as Dataset
@@ -54,6 +57,9 @@ else:
         "Schedule": "_transforms.schedules",
         "grid_labels": "_transforms.labels",
         "load": "_catalog.load",
+        "mode_centers": "_catalog.generated.mixtures",
+        "mode_coverage": "_catalog.generated.metrics",
+        "mode_divergence": "_catalog.generated.metrics",
         "open": "_formats.open",
         "recipe": "_recipes.recipe",
     }

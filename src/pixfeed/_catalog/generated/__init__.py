@@ -2,6 +2,16 @@
 
 from collections.abc import Callable
 
+from pixfeed._catalog.generated import mixtures, perturbed, scenes, stacked
 from pixfeed._dataset import Dataset
 
-DATASETS: dict[str, Callable[..., Dataset]] = {}
+DATASETS: dict[str, Callable[..., Dataset]] = {
+    "gmm": mixtures.gmm,
+    "circle-gmm": mixtures.circle_gmm,
+    "stacked-mnist": stacked.stacked_mnist,
+    "perturbed-mnist": perturbed.perturbed_mnist,
+    "shapes": scenes.shapes,
+    "flying-shapes": scenes.flying_shapes,
+    "multi-mnist": scenes.multi_mnist,
+    "flying-mnist": scenes.flying_mnist,
+}

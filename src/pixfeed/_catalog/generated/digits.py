@@ -1,0 +1,62 @@
+"""The handwritten digits from which datasets are made."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import one_of, whole_number
+from pixfeed._catalog import known
+from pixfeed._catalog.generated.draws import SPLITS
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.selected import SelectedColumn
+from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
+
+
+def mnist_digits(root: Path | None, split: str, digits: int | None) -> Dataset:
+    """The split's own digits, or the first few. `valid` has the last sixth of MNIST's `train`."""
+    one_of("split", split, SPLITS)
+    count = None if digits is None else whole_number("digits", digits, 1)
+    source = known.DATASETS["mnist"](root, "test" if split == "test" else "train")
+    if split != "test":
+        border = len(source) - len(source) // 6
+        source = source.select(slice(border) if split == "train" else slice(border, None))
+    if count is not None and count > len(source):
+        raise ValueError(
+            f"digits must be at most {len(source):,}, all that the split {split!r} has, not "
+            f"{count:,}. Leave it out to use them all."
+        )
+    return source.select(slice(count))
+
+
+def digit_pictures(source: Dataset) -> Column:
+    field = source.fields.get("image") if len(source) else None
+    if field is None or field.dtype != np.uint8 or field.shape[2:] != (1,) or None in field.shape:
+        raise DataError(
+            f"{source._origin.source} has {field or 'no pictures'} where digits are needed. Give "
+            "grey uint8 pictures of one size, as MNIST has."
+        )
+    return SelectedColumn(source._sized_columns["image"], source._selection)
+
+
+def digit_labels(source: Dataset) -> Column:
+    where, field = source._origin.source, source.fields.get("label")
+    if field is None or field.shape or field.dtype.kind not in "iu":
+        raise DataError(f"{where} needs a whole number as the label of each digit, as MNIST has.")
+    labels = source._read(np.arange(len(source), dtype=np.int64), ["label"])["label"]
+    if len(odd := np.flatnonzero((labels < 0) | (labels > 9))):
+        raise DataError(
+            f"Digit {odd[0]} of {where} has the label {labels[odd[0]]}. Give digits with labels "
+            "from 0 to 9, as MNIST has."
+        )
+    return ArrayColumn(labels.astype(np.int64))
+
+
+def read(column: Column, rows: Rows) -> NDArray[Any]:
+    """`column[rows]`, for rows of any shape."""
+    values = np.empty((rows.size, *column.field.shape), column.field.dtype)
+    column.read_into(rows.ravel(), values)
+    return values.reshape(*rows.shape, *column.field.shape)

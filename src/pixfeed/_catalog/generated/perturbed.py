@@ -1,0 +1,63 @@
+"""Digits with one random edit each: noise, inversion or a shift."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._catalog.generated.digits import digit_labels, digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.draws import draws_for
+from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._kernels.edits import EDITS, NOISE, apply_edits
+from pixfeed._random.keys import derive_key
+
+_NAME = "perturbed-mnist"
+_DISTANCES = range(3, 8)  # of a shift, in pixels
+
+
+def perturbed_mnist(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    digits: int | None = None,
+) -> Dataset:
+    return perturbed_digits(mnist_digits(root, split, digits), split, rows=rows, seed=seed)
+
+
+def perturbed_digits(
+    source: Dataset, split: str = "train", *, rows: int | None = None, seed: int = 0
+) -> Dataset:
+    """Row i is an edit of digit `i % len(source)`, by default one each. `split` keys the draws."""
+    pictures, labels = digit_pictures(source), digit_labels(source)
+    draws = draws_for(_NAME, split, rows, seed, len(source))
+    columns = {"image": _Edited(draws, pictures), "label": _Cycled(draws, labels)}
+    return Dataset(columns, Origin(_NAME), source.classes)
+
+
+class _Cycled(GeneratedColumn):
+    def __init__(self, draws: Draws, source: Column) -> None:
+        super().__init__(source.field, source.kind, draws, sources=[source])
+        self._source = source
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        self._source.read_into(rows % len(self._source), out)
+
+
+class _Edited(GeneratedColumn):
+    def __init__(self, draws: Draws, digits: Column) -> None:
+        super().__init__(digits.field, "picture", draws, sources=[digits])
+        self._digits = digits
+        self._noise = draws._replace(key=derive_key(draws.key, "noise"))  # only some rows need it
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        rng, size = self._draws.at(rows), self.field.shape[:2]
+        edits, distances = rng.integers(len(EDITS)), _DISTANCES[0] + rng.integers(len(_DISTANCES))
+        noisy = rows[edits == NOISE]
+        normals = self._noise.at(noisy).normal(size) if len(noisy) else np.empty((0, *size), "f4")
+        digits = read(self._digits, rows % len(self._digits))
+        apply_edits(digits[..., 0], edits, distances, normals, out[..., 0])

@@ -1,0 +1,152 @@
+"""Shapes or digits on a canvas, still or flying, in the style of Neural EM's datasets."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import whole_number
+from pixfeed._catalog.generated.digits import digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.draws import draws_for, usual_rows
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset import Dataset, Origin
+from pixfeed._kernels.sprites import ONE, OVERLAP, paint
+
+Size = int | tuple[int, int]
+
+_TOP_SPEED = 3 * ONE // 2  # along each axis, per frame
+_MOST_FRAMES, _LONGEST_SIDE = 10**5, 4096
+_SQUARE_AND_TRIANGLE = """
+    #######.....  .....##.....
+    #######.....  ....####....
+    ##...##.....  ...######...
+    ##...##.....  ..###..###..
+    ##...##.....  .###....###.
+    #######.....  ############
+    #######.....  ############
+"""
+
+
+def shapes(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    objects: int = 3,
+    frames: int | None = None,
+    size: Size = 28,
+) -> Dataset:
+    draws = draws_for("shapes", split, rows, seed, usual_rows(split, 60_000))
+    return _dataset("shapes", draws, _Scene.of(objects, frames, size, flying=False), _shapes())
+
+
+def flying_shapes(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    objects: int = 3,
+    frames: int = 21,
+    size: Size = 28,
+) -> Dataset:
+    draws = draws_for("flying-shapes", split, rows, seed, usual_rows(split, 50_000))
+    scene = _Scene.of(objects, frames, size, flying=True)
+    return _dataset("flying-shapes", draws, scene, _shapes())
+
+
+def multi_mnist(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    objects: int = 3,
+    frames: int | None = None,
+    size: Size = 48,
+    digits: int | None = None,
+) -> Dataset:
+    draws = draws_for("multi-mnist", split, rows, seed, usual_rows(split, 60_000))
+    scene = _Scene.of(objects, frames, size, flying=False)
+    return _dataset("multi-mnist", draws, scene, _fitted(mnist_digits(root, split, digits), scene))
+
+
+def flying_mnist(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    objects: int = 2,
+    frames: int = 21,
+    size: Size = 24,
+    digits: int | None = None,
+) -> Dataset:
+    draws = draws_for("flying-mnist", split, rows, seed, usual_rows(split, 50_000))
+    scene = _Scene.of(objects, frames, size, flying=True)
+    return _dataset("flying-mnist", draws, scene, _fitted(mnist_digits(root, split, digits), scene))
+
+
+class _Scene(NamedTuple):
+    objects: int
+    frames: tuple[int, ...]  # empty for a still
+    height: int
+    width: int
+    top_speed: int
+
+    @classmethod
+    def of(cls, objects: int, frames: int | None, size: Size, *, flying: bool) -> Self:
+        sides = size if isinstance(size, tuple | list) else (size, size)
+        if len(sides) != 2:
+            raise ValueError(f"size must be a side or (height, width), not {size!r}.")
+        height, width = (whole_number("size", side, 12, _LONGEST_SIDE) for side in sides)
+        is_clip = flying or frames is not None
+        time = (whole_number("frames", frames, 1, _MOST_FRAMES),) if is_clip else ()
+        objects = whole_number("objects", objects, 1, OVERLAP - 1)
+        return cls(objects, time, height, width, _TOP_SPEED if flying else 0)
+
+
+def _shapes() -> Column:
+    lit = np.array([list(line) for line in _SQUARE_AND_TRIANGLE.split()]) == "#"
+    square, triangle = lit[0::2], lit[1::2]
+    sprites = np.stack([square, triangle, triangle[::-1]])[..., np.newaxis]
+    return ArrayColumn(sprites * np.uint8(255), "picture")
+
+
+def _fitted(source: Dataset, scene: _Scene) -> Column:
+    """The digits, shrunk where they exceed 7/12 of the canvas: 14 on 24, as 28 on 48."""
+    digits, side = digit_pictures(source), min(scene.height, scene.width) * 7 // 12
+    if max(digits.field.shape) <= side:
+        return digits
+    return digit_pictures(source.resize(side, "stretch", "box"))
+
+
+def _dataset(name: str, draws: Draws, scene: _Scene, sprites: Column) -> Dataset:
+    columns = {
+        "image": _Painted(draws, scene, sprites, "picture"),
+        "groups": _Painted(draws, scene, sprites, "mask"),
+    }
+    return Dataset(columns, Origin(name))
+
+
+class _Painted(GeneratedColumn):
+    def __init__(self, draws: Draws, scene: _Scene, sprites: Column, kind: Kind) -> None:
+        high, wide, _ = sprites.field.shape
+        assert high <= scene.height  # the kernel does not check
+        assert wide <= scene.width
+        field = Field((*scene.frames, scene.height, scene.width, 1), np.dtype(np.uint8))
+        super().__init__(field, kind, draws, (scene, kind), [sprites])
+        self._scene = scene
+        self._sprites = sprites
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        rng, (objects, _, height, width, top_speed) = self._draws.at(rows), self._scene
+        sprites = read(self._sprites, rng.integers(len(self._sprites), objects))
+        starts = rng.integers(ONE, (objects, 2))
+        speeds = rng.integers(2 * top_speed + 1, (objects, 2)) - top_speed
+        frames = out.reshape(len(rows), -1, height, width)
+        paint(sprites[..., 0], starts, speeds, self.kind == "mask", frames)

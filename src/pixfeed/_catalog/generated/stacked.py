@@ -1,0 +1,77 @@
+"""Three digits in one picture, which makes 1,000 modes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import flag
+from pixfeed._catalog.generated.digits import digit_labels, digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.draws import draws_for, usual_rows
+from pixfeed._columns.array import gather
+from pixfeed._columns.column import Column, Field, Rows
+from pixfeed._columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset import Dataset, Origin
+
+_NAME = "stacked-mnist"
+_PLACE_VALUES = np.array([100, 10, 1])
+
+
+def stacked_mnist(
+    root: Path | None,
+    split: str,
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    side_by_side: bool = False,
+    digits: int | None = None,
+) -> Dataset:
+    source = mnist_digits(root, split, digits)
+    return stacked_digits(source, split, rows=rows, seed=seed, side_by_side=side_by_side)
+
+
+def stacked_digits(
+    source: Dataset,
+    split: str = "train",
+    *,
+    rows: int | None = None,
+    seed: int = 0,
+    side_by_side: bool = False,
+) -> Dataset:
+    """Rows of three digits, drawn with replacement from all of `source`. `split` keys the draws."""
+    draws = draws_for(_NAME, split, rows, seed, usual_rows(split, 160_000))
+    columns = {
+        "image": _Pictures(draws, digit_pictures(source), flag("side_by_side", side_by_side)),
+        "label": _Labels(draws, digit_labels(source)),
+    }
+    return Dataset(columns, Origin(_NAME), [f"{label:03}" for label in range(1000)])
+
+
+def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:
+    return read(column, draws.at(rows).integers(len(column), 3))
+
+
+class _Pictures(GeneratedColumn):
+    def __init__(self, draws: Draws, digits: Column, side_by_side: bool) -> None:
+        (height, width, _), dtype = digits.field
+        shape = (height, 3 * width, 1) if side_by_side else (height, width, 3)
+        super().__init__(Field(shape, dtype), "picture", draws, sources=[digits])
+        self._digits = digits
+        self._side_by_side = side_by_side
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        digits = _three_of(self._digits, self._draws, rows)[..., 0]  # (row, digit, y, x)
+        if self._side_by_side:
+            out.reshape(*out.shape[:2], 3, -1)[...] = digits.transpose(0, 2, 1, 3)
+        else:
+            gather(digits.transpose(0, 2, 3, 1), np.arange(len(rows), dtype=np.int64), out)
+
+
+class _Labels(GeneratedColumn):
+    def __init__(self, draws: Draws, labels: Column) -> None:
+        super().__init__(labels.field, "plain", draws, sources=[labels])
+        self._labels = labels
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        out[...] = _three_of(self._labels, self._draws, rows) @ _PLACE_VALUES

@@ -1,0 +1,71 @@
+"""Sprites that fly straight and bounce off the walls. Saved runs depend on every pixel."""
+
+from typing import Any
+
+import numpy as np
+
+from pixfeed._kernels.jit import helper, kernel, reads, writes
+
+FRACTION_BITS = 24
+ONE = 1 << FRACTION_BITS  # a pixel, in the fixed point of places and speeds
+OVERLAP = 255  # marks shared pixels while a mask is painted, so ids stay below it
+_SOLID = 128  # the value from which a sprite's pixel counts in a mask
+
+
+@helper
+def _inked(lines: Any) -> tuple[int, int]:
+    """The first line that is not blank, and how many there are up to the last such."""
+    first, end = 0, len(lines)
+    while first < end and not lines[first].any():
+        first += 1
+    while first < end and not lines[end - 1].any():
+        end -= 1
+    return first, end - first
+
+
+@helper
+def _place(start: Any, speed: Any, time: Any, places: Any) -> Any:
+    """Where in range(places) a sprite is, that set out from the fraction `start` of the way."""
+    unfolded = ((start * places + speed * time) >> FRACTION_BITS) % (2 * places)
+    return min(unfolded, 2 * places - 1 - unfolded)
+
+
+@helper
+def _lay(line: Any, out: Any) -> None:
+    for x in range(len(line)):
+        out[x] = max(out[x], line[x])
+
+
+@helper
+def _claim(line: Any, number: Any, out: Any) -> None:
+    for x in range(len(line)):
+        claimed = OVERLAP if out[x] else number
+        out[x] = claimed if line[x] >= _SOLID else out[x]
+
+
+@kernel(reads(np.uint8, 4), reads(np.int64, 3), reads(np.int64, 3), np.bool_, writes(np.uint8, 4))
+def paint(sprites: Any, starts: Any, speeds: Any, as_mask: Any, out: Any) -> None:
+    """Fills `out` (row, frame, y, x) with `sprites` (row, object, y, x), less their blank margins.
+
+    `starts` and `speeds` are (row, object, axis). A picture has the brightest sprite's value. A
+    mask has the number, from 1, of the only solid sprite, or else 0. Sprites must fit the frame.
+    """
+    count, frames, height, width = out.shape
+    for i in range(count):
+        pixels = out[i].reshape(-1)
+        pixels[:] = 0
+        for k in range(sprites.shape[1]):
+            sprite = sprites[i, k]
+            (top, high), (left, wide) = _inked(sprite), _inked(sprite.T)
+            for t in range(frames):
+                y = _place(starts[i, k, 0], speeds[i, k, 0], t, height - high + 1)
+                x = _place(starts[i, k, 1], speeds[i, k, 1], t, width - wide + 1)
+                for j in range(high):
+                    line, under = sprite[top + j, left : left + wide], out[i, t, y + j, x:]
+                    if as_mask:
+                        _claim(line, k + 1, under)
+                    else:
+                        _lay(line, under)
+        if as_mask:
+            for j in range(len(pixels)):
+                pixels[j] = 0 if pixels[j] == OVERLAP else pixels[j]

@@ -1,11 +1,21 @@
 """The field's well-known datasets."""
 
 from collections.abc import Callable
+from functools import partial
 
-from pixfeed._catalog.known import mnist
+from pixfeed._catalog.known import celeba, cifar, dsprites, ffhq, imagenet, mnist
 from pixfeed._dataset import Dataset
 
 DATASETS: dict[str, Callable[..., Dataset]] = {
     "mnist": mnist.mnist,
     "fashion-mnist": mnist.fashion_mnist,
+    "cifar10": cifar.cifar10,
+    "cifar100": cifar.cifar100,
+    "dsprites": dsprites.dsprites,
+    "celeba": celeba.celeba,
+    "imagenet32-oord": partial(imagenet.oord, 32),
+    "imagenet64-oord": partial(imagenet.oord, 64),
+    "imagenet32-chrabaszcz": partial(imagenet.chrabaszcz, 32),
+    "imagenet64-chrabaszcz": partial(imagenet.chrabaszcz, 64),
+    "ffhq": ffhq.ffhq,
 }

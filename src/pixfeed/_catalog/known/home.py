@@ -20,24 +20,28 @@ class Home:
         self.folder = self.root / name
         self._folders = [self.root / each for each in dict.fromkeys([name, *folders, ""])]
 
-    def all(self, *patterns: str) -> Iterator[Path]:
-        """What matches these globs, folder by folder."""
-        for folder in self._folders:
+    def matches(self, *patterns: str) -> Iterator[list[Path]]:
+        """The files of each glob that has any, folder by folder. A final "/" asks for folders."""
+        for folder in filter(os.path.isdir, self._folders):
             for pattern in patterns:
-                yield from sorted(folder.glob(pattern)) if os.path.isdir(folder) else ()
+                is_wanted = os.path.isdir if pattern.endswith("/") else os.path.isfile
+                if paths := sorted(filter(is_wanted, folder.glob(pattern))):
+                    yield paths
 
     def first(self, *patterns: str) -> Path | None:
-        return next(self.all(*patterns), None)
+        return next((paths[0] for paths in self.matches(*patterns)), None)
 
     def download(self, remotes: Sequence[Remote], allowed: bool) -> list[Path]:
         if not allowed or mirror().lower() == "off":
             reason = "PIXFEED_MIRROR=off" if allowed else "download=False"
             names = " and ".join(remote.name for remote in remotes)
-            raise self.lacks(names, f"{reason} forbids downloads. Fetch from {remotes[0].bases[0]}")
+            raise self.lacks(names, remotes[0].bases[0], f"{reason} forbids downloads")
         return [download(remote, self.folder) for remote in remotes]
 
-    def lacks(self, what: str, advice: str) -> DataError:
+    def lacks(
+        self, what: str, address: str, reason: str = "You must accept its terms yourself"
+    ) -> DataError:
         return DataError(
-            f"{self.name} needs {what}, which {self.root} does not hold. {advice} into "
-            f"{self.folder}, or give the root of your copy."
+            f"{self.name} needs {what}, which {self.root} does not hold. {reason}. Fetch that "
+            f"from {address} and put it in {self.folder}, or give the root of your copy."
         )

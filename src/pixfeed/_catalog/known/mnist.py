@@ -1,6 +1,5 @@
 """MNIST and Fashion-MNIST. Their files have the same names, so their labels tell them apart."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -128,6 +127,6 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
 def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:
     """Each copy that has both pictures and labels."""
     pictures = f"{_STEMS[split]}-images[-.]idx3-ubyte"
-    for path in filter(os.path.isfile, home.all(pictures, f"{pictures}.gz", edition.npz)):
+    for path, *_ in home.matches(pictures, f"{pictures}.gz", edition.npz):
         if "label" in (data := open(path, split)).fields:
             yield data

@@ -1,0 +1,108 @@
+"""CelebA's aligned faces, with their attributes and the official partition."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._catalog.known.card import Card
+from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.numbered import file_number, open_numbered, repeated, select_split
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._dataset import Dataset
+from pixfeed._digest import digest
+from pixfeed._errors import DataError
+from pixfeed._formats.pictures.table import read_list
+from pixfeed._progress import progress
+from pixfeed._storage.files import File
+from pixfeed._storage.index import Index, stored_index
+
+_ADDRESS = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
+_CARD = Card(
+    "celeba",
+    ("train", "valid", "test", "all"),
+    f"non-commercial research only; see {_ADDRESS}",
+    "Liu, Luo, Wang and Tang (2015), Deep Learning Face Attributes in the Wild",
+)
+_FOLDERS = "CelebA", "celebA", "celeba-dataset"
+_PARTS = {"0": 0, "1": 1, "2": 2}  # in the order of the splits
+_PRESENCE = {"-1": 0, "0": 0, "1": 1}
+_COUNT_LINE = re.compile(rb"\A(\xef\xbb\xbf)? *\d+ *(?=[\r\n])")
+
+
+def celeba(root: Path | None, split: str) -> Dataset:
+    _CARD.check_split(split)
+    home = Home(_CARD.name, root, _FOLDERS)
+    pictures, partition = find_pictures(root), _find_list(home, "Eval", "list_eval_partition")
+    if pictures is None:
+        needed = "img_align_celeba.zip (with list_eval_partition.txt and list_attr_celeba.txt)"
+        raise home.lacks(needed, _ADDRESS)
+    if partition is None and split != "all":
+        raise home.lacks("list_eval_partition.txt", _ADDRESS, 'Only split="all" does without it')
+
+    data, numbers = open_numbered(pictures)
+    columns, names, chosen = dict(data._columns), None, np.ones(len(data), bool)
+    if partition and split != "all":
+        parts, _ = _look_up(partition, 1, _PARTS, data, numbers)
+        chosen = parts[:, 0] == _CARD.splits.index(split)
+    if attributes := _find_list(home, "Anno", "list_attr_celeba"):
+        present, names = _look_up(attributes, 40, _PRESENCE, data, numbers)
+        columns["label"] = ArrayColumn(present.astype(np.float32))
+    return select_split(_CARD.describe(data, names, columns), numbers, chosen, split)
+
+
+def find_pictures(root: Path | None) -> Path | None:
+    """The folder or the zip of the aligned faces."""
+    home = Home(_CARD.name, root, _FOLDERS)
+    places = (f"{folder}img_align_celeba{end}" for end in ("/", ".zip") for folder in ("", "Img/"))
+    if found := home.first(*places):
+        return found
+    loose = home.first("000001.jpg")
+    return loose and loose.parent
+
+
+def _find_list(home: Home, folder: str, stem: str) -> Path | None:
+    return home.first(f"{stem}.txt", f"{folder}/{stem}.txt", f"{stem}.csv")
+
+
+def _look_up(
+    path: Path, width: int, codes: dict[str, int], data: Dataset, numbers: NDArray[np.int64]
+) -> tuple[NDArray[np.uint8], list[str] | None]:
+    """The list's values for each picture, and the names of its columns."""
+    file = File.at(path)
+    index = stored_index(digest("celeba", file.stamp()), lambda: _parse(file, width, codes))
+    listed = index["numbers"]
+    rows = listed.searchsorted(numbers).clip(max=len(listed) - 1)
+    if (lacking := listed[rows] != numbers).any():
+        picture = data._columns["image"].name(int(lacking.argmax()))
+        raise DataError(f"{path} does not list {picture}. Use the whole list, or remove that file.")
+    return index["values"][rows], index["names"].tolist() or None
+
+
+def _parse(file: File, width: int, codes: dict[str, int]) -> Index:
+    """The text lists do not name their first column, and Kaggle's CSV lists do."""
+    with progress(f"Reading {file}"):
+        content = _COUNT_LINE.sub(b"", file.read(0, file.size))
+        table = read_list(content, str(file), [""] * (1 + width))
+        has_header = bool(table.rows) and file_number(table.rows[0][0]) is None
+        names = list(filter(None, table.rows[0]))[-width:] if has_header else []
+        numbers = np.empty(len(table.rows), np.int64)
+        values = np.empty((len(table.rows), width), np.uint8)
+        for row in range(has_header, len(table.rows)):
+            name, *cells = table.rows[row]
+            number, found = file_number(name), [codes[c] for c in cells[:width] if c in codes]
+            if number is None or len(found) < width:
+                raise DataError(
+                    f"Expected a file name and {width} of {', '.join(codes)} on "
+                    f"{table.place(row)}. Download the list again."
+                )
+            numbers[row], values[row] = number, found
+    numbers, values = numbers[has_header:], values[has_header:]
+    if not len(numbers) or len(names) not in (0, width):
+        raise DataError(f"{file} is empty, or its header is damaged. Download it again.")
+    if (twins := repeated(numbers)) is not None:
+        place = table.place(twins[1] + has_header)
+        raise DataError(f"A picture is listed for a second time on {place}. Remove one line.")
+    order = numbers.argsort()
+    return {"numbers": numbers[order], "values": values[order], "names": np.array(names, str)}

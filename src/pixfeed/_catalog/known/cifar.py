@@ -1,0 +1,79 @@
+"""CIFAR-10 and CIFAR-100."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from pixfeed._arguments import flag
+from pixfeed._catalog.known.card import Card
+from pixfeed._catalog.known.download import Remote
+from pixfeed._catalog.known.home import Home
+from pixfeed._dataset import Dataset
+from pixfeed._formats.open import open
+
+_BASE = "https://www.cs.toronto.edu/~kriz/"
+_LICENCE = f"see {_BASE}"
+_CITATION = "Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images"
+_CLASSES = "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"
+
+
+class _Edition(NamedTuple):
+    card: Card
+    stem: str
+    batches: dict[str, str]  # a glob for each split
+    python: str  # the folders in the two archives
+    binary: str
+    remote: Remote  # the binary version, which needs no unpickling
+
+
+_TEN = _Edition(
+    Card("cifar10", ("train", "test"), _LICENCE, _CITATION),
+    "cifar-10",
+    {"train": "data_batch_[0-9]", "test": "test_batch"},
+    "cifar-10-batches-py",
+    "cifar-10-batches-bin",
+    Remote(
+        "cifar-10-binary.tar.gz",
+        (_BASE,),
+        "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        170052171,
+    ),
+)
+_HUNDRED = _Edition(
+    Card("cifar100", ("train", "test"), _LICENCE, _CITATION),
+    "cifar-100",
+    {"train": "train", "test": "test"},
+    "cifar-100-python",
+    "cifar-100-binary",
+    Remote(
+        "cifar-100-binary.tar.gz",
+        (_BASE,),
+        "sha256:58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+        168513733,
+    ),
+)
+
+
+def cifar10(root: Path | None, split: str, *, download: bool = True) -> Dataset:
+    data = open(_files(_TEN, root, split, flag("download", download)), split)
+    return _TEN.card.describe(data, data.classes or _CLASSES)
+
+
+def cifar100(
+    root: Path | None, split: str, *, coarse: bool = False, download: bool = True
+) -> Dataset:
+    label = "coarse_labels" if flag("coarse", coarse) else "fine_labels"
+    files = _files(_HUNDRED, root, split, flag("download", download))
+    return _HUNDRED.card.describe(open(files, split, label=label))
+
+
+def _files(edition: _Edition, root: Path | None, split: str, download: bool) -> list[Path]:
+    card, stem, batches, python, binary, remote = edition
+    card.check_split(split)
+    home = Home(card.name, root, (card.name.upper(), stem, stem.upper(), "datasets"))
+    found = home.matches(
+        *(f"{folder}{batches[split]}.bin" for folder in (f"{binary}/", "")),
+        *(f"{folder}{batches[split]}" for folder in (f"{python}/", f"{python}-target/*/", "")),
+        *(remote.name, f"{stem}-python.tar.gz"),
+        *(f"{python}.tar.gz", f"{python}-target_archive"),  # as Keras renames it
+    )
+    return next(found, None) or home.download([remote], download)

@@ -1,0 +1,49 @@
+"""dSprites."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed._arguments import flag
+from pixfeed._catalog.known.card import Card, check_shape
+from pixfeed._catalog.known.download import Remote
+from pixfeed._catalog.known.home import Home
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._columns.binary import BinaryColumn
+from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
+from pixfeed._formats.open import open
+
+_CARD = Card(
+    "dsprites",
+    ("train",),
+    "Apache-2.0 (that of its repository)",
+    "Matthey, Higgins, Hassabis and Lerchner (2017), dSprites: Disentanglement testing Sprites "
+    "dataset",
+)
+_REMOTE = Remote(
+    "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz",
+    ("https://github.com/deepmind/dsprites-dataset/raw/master/",),
+    "md5:7da33b31b13a06f4b04a70402ce90c2e",
+)
+_SHAPES = "square", "ellipse", "heart"
+
+
+def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset:
+    _CARD.check_split(split)
+    allowed = flag("download", download)
+    home = Home(_CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master"))
+    path = home.first(_REMOTE.name, "dsprites.npz") or home.download([_REMOTE], allowed)[0]
+    data = read_sprites(path, ["image", "latents_classes", "latents_values"])
+    if data.fields["latents_classes"].shape != (6,):
+        raise DataError(f"'latents_classes' in {path} lacks the six factors. Download it again.")
+    factors = data._read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
+    shapes = ArrayColumn(factors[:, 1].astype(np.int64))
+    return _CARD.describe(data, _SHAPES, data._columns | {"label": shapes})
+
+
+def read_sprites(path: Path, fields: list[str]) -> Dataset:
+    data = open(path, image="imgs", fields=fields)
+    check_shape(data, (64, 64, 1), "dSprites")
+    image = BinaryColumn(data._columns["image"], str(path))
+    return Dataset(data._columns | {"image": image}, data._origin)

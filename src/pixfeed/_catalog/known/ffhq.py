@@ -1,0 +1,37 @@
+"""Flickr-Faces-HQ."""
+
+from pathlib import Path
+
+from pixfeed._arguments import whole_number
+from pixfeed._catalog.known.card import Card
+from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.numbered import open_numbered, select_split
+from pixfeed._dataset import Dataset
+
+_ADDRESS = "https://github.com/NVlabs/ffhq-dataset"
+_CARD = Card(
+    "ffhq",
+    ("train", "valid", "all"),
+    "CC BY-NC-SA 4.0, and each picture's own; not to be used for face recognition",
+    "Karras, Laine and Aila (2019), A Style-Based Generator Architecture for Generative "
+    "Adversarial Networks",
+)
+_EDITIONS = {1024: "images1024x1024", 128: "thumbnails128x128"}
+_NUMBERS = {"train": (0, 60_000), "valid": (60_000, 70_000), "all": (0, 2**62)}
+
+
+def ffhq(root: Path | None, split: str, *, size: int | None = None) -> Dataset:
+    _CARD.check_split(split)
+    if size is not None and whole_number("size", size) not in _EDITIONS:
+        raise ValueError(f"size must be 1024 or 128, not {size}. For others, call data.resize.")
+    home = Home(_CARD.name, root, ("FFHQ", "ffhq-dataset"))
+    stems = [stem for side, stem in _EDITIONS.items() if size in (None, side)]
+    path = next(filter(None, (home.first(f"{stem}/", f"{stem}.zip") for stem in stems)), None)
+    if path is None and size is None:  # the folder of pictures itself, flat or by thousands
+        first = home.first("00000.png", "00000/")
+        path = first and first.parent
+    if path is None:
+        raise home.lacks(f"the folder {' or '.join(stems)}", _ADDRESS)
+    data, numbers = open_numbered(path)
+    start, stop = _NUMBERS[split]
+    return select_split(_CARD.describe(data), numbers, (start <= numbers) & (numbers < stop), split)

@@ -1,0 +1,147 @@
+"""Downsampled ImageNet, which is two datasets: likelihoods on them cannot be compared."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pixfeed._catalog.known.card import Card, check_shape
+from pixfeed._catalog.known.home import Home
+from pixfeed._dataset import Dataset
+from pixfeed._digest import digest
+from pixfeed._errors import DataError
+from pixfeed._formats.arrays.keys import natural
+from pixfeed._formats.open import open
+from pixfeed._formats.pictures.table import read_list
+from pixfeed._progress import progress
+from pixfeed._storage.compressed import BLOCK, damaged, store_expansion
+from pixfeed._storage.files import File
+
+_ADDRESS = "https://image-net.org"
+_LICENCE = f"ImageNet's terms; see {_ADDRESS}"
+_SPLITS = "train", "valid"
+_CITATIONS = {
+    "oord": "van den Oord, Kalchbrenner and Kavukcuoglu (2016), Pixel Recurrent Neural Networks",
+    "chrabaszcz": "Chrabaszcz, Loshchilov and Hutter (2017), A Downsampled Variant of ImageNet as "
+    "an Alternative to the CIFAR datasets",
+}
+_BATCH = re.compile(r"(train_data_batch_\d+|val_data)(\.npz)?")
+
+
+def oord(side: int, root: Path | None, split: str) -> Dataset:
+    """Tars of PNGs, with no labels."""
+    card = _card("oord", side, split)
+    if not (paths := _oord_files(side, root, split)):
+        _refuse_other(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
+        raise _home("oord", side, root).lacks(f"{split}_{side}x{side}.tar", _ADDRESS)
+    data = open(paths, fields=["image"])
+    check_shape(data, (side, side, 3), card.name)
+    return card.describe(data)
+
+
+def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
+    """Batches of arrays, whose labels are stored from 1."""
+    card, home = _card("chrabaszcz", side, split), _home("chrabaszcz", side, root)
+    paths = _chrabaszcz_files(side, root, split)
+    parts = ("_part1", "_part2") if (side, split) == (64, "train") else ("",)
+    zips = [f"Imagenet{side}_{split.removesuffix('id')}{part}_npz.zip" for part in parts]
+    if not paths:
+        _refuse_other(card.name, "oord", _oord_files, side, root)
+        raise home.lacks(" and ".join(zips), _ADDRESS)
+    holders = " ".join(path.name if path.suffix == ".zip" else path.parent.name for path in paths)
+    lacking = [name for name, part in zip(zips, parts, strict=True) if part not in holders]
+    if len(lacking) == 1:
+        raise home.lacks(lacking[0], _ADDRESS, "The other part is only half of the split")
+
+    batches = _unpacked(paths) if paths[0].suffix == ".zip" else paths
+    batches = sorted(batches, key=lambda path: natural(path.name))
+    for number, path in enumerate(batches if split == "train" else (), 1):
+        if path.stem != f"train_data_batch_{number}":
+            raise DataError(
+                f"Expected train_data_batch_{number}, but the next batch is {path}. Restore the "
+                "missing batch, or remove the second copy."
+            )
+    data = open(batches, fields=["image", "label"], label_offset=-1)
+    check_shape(data, (side, side, 3), card.name)
+    return card.describe(data, _classes(home))
+
+
+def _card(edition: str, side: int, split: str) -> Card:
+    card = Card(f"imagenet{side}-{edition}", _SPLITS, _LICENCE, _CITATIONS[edition])
+    card.check_split(split)
+    return card
+
+
+def _home(edition: str, side: int, root: Path | None) -> Home:
+    folders = f"imagenet{side}", f"Imagenet{side}", f"ImageNet{side}", "downsampled_imagenet"
+    return Home(f"imagenet{side}-{edition}", root, folders)
+
+
+def _oord_files(side: int, root: Path | None, split: str) -> list[Path]:
+    stem = f"{split}_{side}x{side}"
+    return next(_home("oord", side, root).matches(f"{stem}.tar", f"{stem}/"), [])
+
+
+def _chrabaszcz_files(side: int, root: Path | None, split: str) -> list[Path]:
+    stem = f"Imagenet{side}_{split.removesuffix('id')}"
+    batch = "train_data_batch_*[0-9]" if split == "train" else "val_data"
+    folders = f"{stem}*/", f"{stem}*/{stem}*/", ""
+    patterns = [f"{folder}{batch}{end}" for folder in folders for end in (".npz", "")]
+    zips = f"{stem}*_npz.zip", f"{stem}*.zip"
+    return next(_home("chrabaszcz", side, root).matches(*patterns, *zips), [])
+
+
+def _refuse_other(
+    name: str,
+    other: str,
+    find: Callable[[int, Path | None, str], list[Path]],
+    side: int,
+    root: Path | None,
+) -> None:
+    if root and (paths := find(side, root, "train") or find(side, root, "valid")):
+        raise DataError(
+            f"{root} lacks the files of {name}; {paths[0]} belongs to the other edition of "
+            f"downsampled ImageNet, whose pictures differ. Load 'imagenet{side}-{other}' if you "
+            "mean that one, or give another root."
+        )
+
+
+def _classes(home: Home) -> list[str] | None:
+    """The batches have no names, but ImageNet's own list of them may lie beside."""
+    if (path := home.first("map_clsloc.txt")) is None:
+        return None
+    file = File.at(path)
+    rows = read_list(file.read(0, BLOCK), str(file), ["synset", "label", "name"]).rows
+    if [row[1:-1] for row in rows] != [[str(label)] for label in range(1, 1001)]:
+        raise DataError(
+            f"{path} does not name the labels 1 to 1000 in order. Replace or remove it."
+        )
+    return [name for _, _, name in rows]
+
+
+def _unpacked(archives: list[Path]) -> list[Path]:
+    """The batches of these zips, expanded into one folder of the cache."""
+    files = [File.at(path) for path in archives]
+    key, paths = digest(*(file.stamp() for file in files)), []
+    for file in files:
+        try:
+            with file.open() as stream, zipfile.ZipFile(stream) as archive:
+                members = [(name, name.rpartition("/")[2]) for name in archive.namelist()]
+                members = [(name, base) for name, base in members if _BATCH.fullmatch(base)]
+                for name, base in members:
+                    blocks = _blocks(archive, name, f"{name} in {file}")
+                    paths.append(Path(store_expansion(f"{key}/{base}", str(file), blocks).path))
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+            raise damaged(str(file), error) from error
+        if not members:
+            raise DataError(f"{file} holds no batches of ImageNet. Download it again.")
+    return paths
+
+
+def _blocks(archive: zipfile.ZipFile, name: str, shown: str) -> Iterator[bytes]:
+    size = archive.getinfo(name).file_size
+    with archive.open(name) as member, progress(f"Expanding {shown}", size) as advance:
+        while block := member.read(BLOCK):
+            yield block
+            advance(len(block))

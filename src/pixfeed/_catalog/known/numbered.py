@@ -1,0 +1,54 @@
+"""Pictures whose file names are their numbers, which decide their split and their labels."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
+from pixfeed._formats.open import open
+
+
+def file_number(name: str) -> int | None:
+    """7 for "faces/000007.jpg"."""
+    stem = name.rpartition("/")[2].partition(".")[0]
+    return int(stem) if stem.isdecimal() and len(stem) < 10 else None
+
+
+def open_numbered(path: Path, plain_convert: bool = False) -> tuple[Dataset, NDArray[np.int64]]:
+    """The pictures of a folder or an archive, and the number of each."""
+    data = open(path, fields=["image"], plain_convert=plain_convert)
+    names = data._origin.names
+    if names is None:
+        raise DataError(f"{path} holds no picture files. Check the root.")
+    found = [file_number(name) for name in names]
+    if None in found:
+        raise DataError(
+            f"{names[found.index(None)]} in {path} is not named by a number, as the dataset's "
+            "own pictures are. Move it elsewhere, or read these files with pf.open."
+        )
+    numbers = np.array(found, np.int64)
+    if (twins := repeated(numbers)) is not None:
+        raise DataError(f"{names[twins[0]]} and {names[twins[1]]} are both in {path}. Remove one.")
+    return data, numbers
+
+
+def repeated(numbers: NDArray[np.int64]) -> list[int] | None:
+    """Two places that hold the same number, if there are any."""
+    order = numbers.argsort(kind="stable")
+    same = np.flatnonzero(np.diff(numbers[order]) == 0)
+    return order[same[0] : same[0] + 2].tolist() if len(same) else None
+
+
+def select_split(
+    data: Dataset, numbers: NDArray[np.int64], chosen: NDArray[np.bool_], split: str
+) -> Dataset:
+    """The chosen rows, in the order of their numbers."""
+    if not chosen.any():
+        raise DataError(
+            f"None of the {len(data):,} pictures in {data._origin.source} belongs to the split "
+            f'{split!r}. Complete the copy, or give split="all".'
+        )
+    order = numbers.argsort()
+    return data.select(order[chosen[order]])

@@ -68,7 +68,7 @@ def test_the_bounds_check_covers_vectors(monkeypatch):
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     code = """
         import numba, numpy as np
-        from pixfeed._kernels import simd
+        from pixfeed._kernels import vectors as simd
 
         @numba.njit
         def move(values, start):

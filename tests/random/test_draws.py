@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +7,7 @@ from support import run_python
 
 import pixfeed as pf
 from pixfeed._kernels import philox
+from pixfeed._kernels.jit import kernel
 from pixfeed._random.draws import Rng
 
 LOW = 0xFFFFFFFF
@@ -38,7 +38,7 @@ def plain_words(key, call, position, count):
     return [word for c in counters for word in plain_philox(c, (key & LOW, key >> 32))][:count]
 
 
-@numba.njit("UniTuple(uint64, 4)(uint64, uint64, uint64, uint64, uint64)")
+@kernel(*[np.uint64] * 5)
 def compiled_philox(key, a, b, c, d):
     return philox.philox(key, a, b, c, d)
 

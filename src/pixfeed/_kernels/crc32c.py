@@ -3,13 +3,10 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
-from pixfeed._kernels.jit import helper
+from pixfeed._kernels.jit import helper, intrinsic
 
 
 def _tables() -> NDArray[np.uint32]:
@@ -32,9 +29,12 @@ def _by_table(crc: Any, word: Any) -> Any:
     return crc
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _advance(_: Any, crc: Any, eight_bytes: Any) -> Any:
     """The remainder after eight more bytes, by the CPU's own instruction if it has one."""
+    from llvmlite import ir
+    from numba import types
+    from numba.core import cgutils
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word = ir.IntType(64)

@@ -5,10 +5,9 @@ import sys
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 from numpy.typing import NDArray
+
+from pixfeed._kernels.jit import intrinsic
 
 
 def find_functions(library: str | None, *names: str) -> NDArray[np.int64] | None:
@@ -25,12 +24,15 @@ def find_functions(library: str | None, *names: str) -> NDArray[np.int64] | None
         return None
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def call(_: Any, address: Any, arguments: Any) -> Any:
     """Calls a C function with a tuple of integers, and of arrays, which stand for their addresses.
 
     Each travels in a 64-bit register, as does the result: narrow that to the type that C declares.
     """
+    from llvmlite import ir
+    from numba import types
+    from numba.core import cgutils
 
     def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         word, words = ir.IntType(64), []

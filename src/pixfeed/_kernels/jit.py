@@ -1,21 +1,21 @@
-"""Compiles a kernel at its first call, for one signature, and keeps the machine code on disk."""
+"""Compiles a kernel at its first call, for one signature, and keeps the machine code on disk.
 
+Numba itself is imported only then: that takes longer than opening most datasets.
+"""
+
+import functools
 import hashlib
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# Numba sees an edit only in a kernel's own file, not in the helpers that it inlines.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is locked for good
@@ -26,42 +26,69 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that 
     )
 
 
-def reads(dtype: DTypeLike, ndim: int = 1, *, strided: bool = False) -> Any:
+class _Array(NamedTuple):
+    dtype: np.dtype[Any]
+    ndim: int
+    strided: bool
+    readonly: bool
+
+
+def reads(dtype: DTypeLike, ndim: int = 1, *, strided: bool = False) -> _Array:
     """The type of an array that a kernel only reads; C-contiguous unless `strided`."""
-    return writes(dtype, ndim, strided=strided).copy(readonly=True)
+    return _Array(np.dtype(dtype), ndim, strided, readonly=True)
 
 
-def writes(dtype: DTypeLike, ndim: int = 1, *, strided: bool = False) -> Any:
+def writes(dtype: DTypeLike, ndim: int = 1, *, strided: bool = False) -> _Array:
     """The type of an array that a kernel fills; C-contiguous unless `strided`."""
-    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "A" if strided else "C")
+    return _Array(np.dtype(dtype), ndim, strided, readonly=False)
 
 
-def kernel(*parameters: Any, brief: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel(
+    *parameters: _Array | DTypeLike, brief: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes a function a kernel with these parameter types: `reads`, `writes` or NumPy scalars.
 
     Kernels release the GIL, except `brief` ones: getting it back from a busy thread takes
     milliseconds, far longer than they run. A kernel that is defined inside a function is
     specialised on the numbers and flags that it closes over.
     """
-    signature = tuple(
-        each if isinstance(each, numba.types.Type) else numba.from_dtype(np.dtype(each))
-        for each in parameters
-    )
-    return lambda function: _Kernel(function, signature, release_gil=not brief)
+    return lambda function: _Kernel(function, parameters, release_gil=not brief)
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Makes a function callable from kernels, into which it is inlined."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast("Callable[P, R]", numba.njit(error_model="numpy", **options)(function))
+    made = _ForKernels(lambda numba: numba.njit(error_model="numpy", **options)(function))
+    return cast("Callable[P, R]", made)
+
+
+def intrinsic(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`: `define` takes the types, and gives a signature and LLVM code."""
+    return cast("Callable[..., Any]", _ForKernels(lambda numba: numba.extending.intrinsic(define)))
+
+
+class _ForKernels:
+    """Stands, in a kernel's eyes, for what `make` returns once Numba is there."""
+
+    waiting: ClassVar[list["_ForKernels"]] = []
+
+    def __init__(self, make: Callable[[Any], object]) -> None:
+        self._make = make
+        self.waiting.append(self)
+
+    def prepare(self, numba: Any) -> None:
+        self._made = self._make(numba)  # its type holds it only weakly
+        context = numba.core.registry.cpu_target.typing_context
+        context.refresh()
+        self._numba_type_ = context.resolve_value_type(self._made)
 
 
 class _Kernel(Generic[P, R]):
     def __init__(
-        self, function: Callable[P, R], signature: tuple[Any, ...], *, release_gil: bool
+        self, function: Callable[P, R], parameters: tuple[Any, ...], *, release_gil: bool
     ) -> None:
         self._function = function
-        self._signature = signature
+        self._parameters = parameters
         self._release_gil = release_gil
         self._compiled: Callable[P, R] | None = None
 
@@ -71,20 +98,40 @@ class _Kernel(Generic[P, R]):
     def _compile(self) -> Callable[P, R]:
         with _compiling:
             if self._compiled is None:
-                self._function.__qualname__ = self._cache_name()
                 try:
                     self._compiled = self._jit(cache=True)
                 except Exception:  # an unwritable or damaged cache; a real fault recurs below
                     self._compiled = self._jit(cache=False)
             return self._compiled
 
-    def _cache_name(self) -> str:
-        """A name for this variant alone: processes that share a cache file can mix variants up."""
-        constants = [cell.cell_contents for cell in self._function.__closure__ or ()]
-        variant = repr((self._signature, constants, numba.config.BOUNDSCHECK)).encode()
-        return f"{self._function.__name__}_{hashlib.sha256(_SOURCES + variant).hexdigest()[:16]}"
-
     def _jit(self, *, cache: bool) -> Callable[P, R]:
+        import numba
+
+        import pixfeed._kernels.vectors  # noqa: F401  # it must register its types beforehand
+
+        while _ForKernels.waiting:
+            _ForKernels.waiting[0].prepare(numba)
+            del _ForKernels.waiting[0]
+        signature = tuple(_numba_type(numba, each) for each in self._parameters)
+        # Each variant gets files of its own: processes that share one can mix variants up.
+        constants = [cell.cell_contents for cell in self._function.__closure__ or ()]
+        variant = repr((signature, constants, numba.config.BOUNDSCHECK)).encode()
+        suffix = hashlib.sha256(_sources() + variant).hexdigest()[:16]
+        self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
+
         options = {"nogil": self._release_gil, "cache": cache, "no_cfunc_wrapper": True}
-        decorate = numba.njit([self._signature], error_model="numpy", **options)
+        decorate = numba.njit([signature], error_model="numpy", **options)
         return cast("Callable[P, R]", decorate(self._function))
+
+
+def _numba_type(numba: Any, parameter: _Array | DTypeLike) -> Any:
+    if not isinstance(parameter, _Array):
+        return numba.from_dtype(np.dtype(parameter))
+    dtype, ndim, strided, readonly = parameter
+    return numba.types.Array(numba.from_dtype(dtype), ndim, "A" if strided else "C", readonly)
+
+
+@functools.cache
+def _sources() -> bytes:
+    """Numba sees an edit only in a kernel's own file, not in the helpers that it inlines."""
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.corrupt import Corrupt as Corrupt
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
     from pixfeed._transforms.flip import Flip as Flip
+    from pixfeed._transforms.frames import Frames as Frames
     from pixfeed._transforms.labels import DropLabel as DropLabel
     from pixfeed._transforms.labels import OneHot as OneHot
     from pixfeed._transforms.labels import grid_labels as grid_labels
@@ -49,6 +50,7 @@ else:
         "Field": "_columns.column",
         "Flip": "_transforms.flip",
         "FlowMatch": "_transforms.continuous",
+        "Frames": "_transforms.frames",
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",
         "OneHot": "_transforms.labels",

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed._arguments import real_number, seed_number, whole_number
+from pixfeed._arguments import flag, real_number, seed_number, whole_number
 from pixfeed._columns.cached import bytes_to_fill, cached
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.resized import ResizedColumn
+from pixfeed._columns.sequences import Sequences
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._images.resizing import Resizing
@@ -161,6 +162,36 @@ class Dataset:
             for name, column in self._columns.items()
         }
         return Dataset(columns, self._origin, self._classes, self._selection)
+
+    def clips(
+        self,
+        length: int | None = None,
+        step: int | None = None,
+        *,
+        by: str | None = "folder",
+        drop_short: bool = False,
+    ) -> "Dataset":
+        """Consecutive frames as rows of (T, H, W, C). A clip never spans two sequences.
+
+        Files play in natural order, so frame10 follows frame9; other rows in their own.
+
+        >>> data.clips(8, step=4, by=None)[:]["image"].shape
+        (24, 8, 32, 32, 3)
+
+        Args:
+            length: Frames a clip. By default each sequence is one clip, so all must be as long.
+            step: Frames from the start of one clip to the next. The default is `length`.
+            by: What makes a sequence: a "folder" of files, a run of equal values in the field of
+                this name, or, with None, all rows.
+            drop_short: Leave out the sequences that are shorter than `length`.
+        """
+        length = None if length is None else whole_number("length", length, 1)
+        step = None if step is None else whole_number("step", step, 1)
+        origin = self._origin
+        sequences = Sequences(self._columns, self._selection, origin.names, by, origin.source)
+        cuts = sequences.cut(length, step, flag("drop_short", drop_short))
+        origin = origin._replace(names=sequences.names(cuts))
+        return Dataset(sequences.columns(cuts), origin, self._classes)
 
     def cache(self) -> "Dataset":
         """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.

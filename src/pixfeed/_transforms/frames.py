@@ -1,0 +1,157 @@
+"""Choosing the frames of clips, and laying clips out time first."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from pixfeed._arguments import flag, whole_number
+from pixfeed._random.draws import Rng
+from pixfeed._transforms.base import BuiltIn
+from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.pending import Pending, channels_first
+
+_MAX_FRAMES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Frames(BuiltIn):
+    """Makes each sample `count` frames long: the same frames of all its pictures and masks.
+
+    A still, or a clip of one frame, is repeated. Put it before any noise.
+
+    >>> clips = pf.open(np.zeros((100, 30, 16, 16, 3), np.uint8))
+    >>> window = pf.Frames(8, stride=2, random=True)
+    >>> pf.Loader(clips, 4, transforms=[window]).at(0)["image"].shape
+    (4, 8, 16, 16, 3)
+    >>> pf.Loader(data, 4, transforms=[pf.Frames(5)]).at(0)["image"].shape
+    (4, 5, 32, 32, 3)
+
+    Args:
+        count: How many frames to take.
+        stride: Take every `stride`-th frame.
+        random: Start anywhere that leaves room, not at the first frame.
+        per_frame: The plain fields that have a value for each frame, and are cut likewise. The
+            default is those whose rows are as long as the clips, other than a label of floats.
+    """
+
+    count: int
+    stride: int = 1
+    _: KW_ONLY
+    random: bool = False
+    per_frame: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("count", self.count, 1, _MAX_FRAMES)
+        whole_number("stride", self.stride, 1, _MAX_FRAMES)
+        flag("random", self.random)
+        if not isinstance(self.per_frame, list | tuple | None):
+            raise TypeError(f"per_frame must be a list of field names, not {self.per_frame!r}.")
+
+    @property
+    def _span(self) -> int:
+        return (int(self.count) - 1) * int(self.stride) + 1
+
+    def _check_fits(self, length: int, what: str) -> None:
+        if 1 < length < self._span:
+            spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
+            raise ValueError(
+                f"{self.count} frames{spread} are too many: {what} has {length} a clip. Ask for "
+                f"at most {(length - 1) // self.stride + 1}."
+            )
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        length = self._stored_length(draft)
+        starts, picks = None, np.zeros((1, self.count), np.int64)
+        if length is not None and length > 1:
+            picks += np.arange(0, self._span, self.stride)
+            if self.random:
+                starts = rng.integers(length - self._span + 1)
+                picks = picks + starts[:, None]
+        picks = np.broadcast_to(picks, (draft.count, self.count))
+        for name in self._plain_fields(draft, length):
+            draft.fields[name] = _picked(draft.fields[name], picks)
+        for name in draft.pixel_fields():
+            draft.fields[name] = self._window(draft.fields[name], starts, picks)
+
+    def _stored_length(self, draft: Draft) -> int | None:
+        """The frames of the batch's clips, or None if it has only stills."""
+        shapes = {name: draft.fields[name].source.shape for name in draft.pixel_fields()}
+        if not shapes:
+            raise ValueError("Frames found no picture or mask in the batch. Leave it out.")
+        clips = {shape[1]: name for name, shape in shapes.items() if len(shape) == 5}
+        if len(clips.keys() - {1}) > 1:
+            lengths = ", ".join(f"{name!r} has {length}" for length, name in clips.items())
+            raise ValueError(f"Frames needs clips of one length, but {lengths}. Leave one out.")
+        for length, name in clips.items():
+            self._check_fits(length, repr(name))
+        return max(clips, default=None)
+
+    def _plain_fields(self, draft: Draft, length: int | None) -> list[str]:
+        fitting = [name for name, v in draft.fields.items() if _has_rows_of(v, draft.count, length)]
+        if self.per_frame is None:
+            return [n for n in fitting if n != "label" or draft.array(n, "").dtype.kind != "f"]
+        for name in set(self.per_frame) - {*fitting, *draft.pixel_fields()}:
+            raise ValueError(
+                f"per_frame names {name!r}, but the plain fields with a value for each frame are "
+                f"{', '.join(fitting) or 'none'}. Choose among those."
+            )
+        return [name for name in fitting if name in self.per_frame]
+
+    def _window(
+        self, pixels: Pending, starts: NDArray[np.int64] | None, picks: NDArray[np.int64]
+    ) -> Pending:
+        """A view where there is one, so that the pixels are still copied only once."""
+        source = pixels.source if pixels.source.ndim == 5 else pixels.source[:, np.newaxis]
+        rows = np.arange(len(source), dtype=np.int64) if pixels.rows is None else pixels.rows
+        clips, length, *frame = source.shape
+        if length == 1:
+            source = np.broadcast_to(source, (clips, self.count, *frame))
+        elif starts is None:
+            source = source[:, : self._span : self.stride]
+        elif source.strides[0] == length * source.strides[1]:
+            # The clips lie end to end as one film, and each of its frames starts a window.
+            step, *within = source.strides[1:]
+            shape = (clips * length - self._span + 1, self.count, *frame)
+            source = as_strided(source, shape, (step, step * self.stride, *within), writeable=False)
+            rows = rows * length + starts
+        else:
+            return pixels._replace(source=source[rows[:, None], picks], rows=None)
+        return pixels._replace(source=source, rows=rows)
+
+
+@dataclass(frozen=True)
+class TimeMajor(BuiltIn):
+    """Turns all pixels, and the fields `per_frame`, from (B, T, ...) into (T, B, 1, ...).
+
+    They are plain arrays from then on, so it belongs last.
+    """
+
+    per_frame: Sequence[str] = ()
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        pixels = draft.pixel_fields()
+        for name in (*pixels, *self.per_frame):
+            values = draft.array(name, "TimeMajor")
+            values = channels_first(values) if draft.planar and name in pixels else values
+            moved = values.swapaxes(0, 1)[:, :, np.newaxis]
+            draft.fields[name] = draft.allocate(moved.shape, moved.dtype)
+            draft.fields[name][...] = moved
+            draft.kinds[name] = "plain"
+
+
+def _has_rows_of(values: object, count: int, length: int | None) -> bool:
+    if isinstance(values, list):  # text
+        return len(values) == count and all(
+            isinstance(v, list) and len(v) == length for v in values
+        )
+    return isinstance(values, np.ndarray) and values.shape[:2] == (count, length)
+
+
+def _picked(values: Any, picks: NDArray[np.int64]) -> Any:
+    if isinstance(values, list):
+        return [[row[t] for t in ts] for row, ts in zip(values, picks.tolist(), strict=True)]
+    return values[np.arange(len(values))[:, None], picks]

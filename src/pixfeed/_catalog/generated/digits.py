@@ -12,15 +12,17 @@ from pixfeed._catalog.generated.draws import SPLITS
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Rows
 from pixfeed._columns.selected import SelectedColumn
-from pixfeed._dataset import Dataset
+from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 
 
-def mnist_digits(root: Path | None, split: str, digits: int | None) -> Dataset:
+def mnist_digits(root: Path | None, split: str, digits: int | None, download: bool) -> Dataset:
     """The split's own digits, or the first few. `valid` has the last sixth of MNIST's `train`."""
     one_of("split", split, SPLITS)
     count = None if digits is None else whole_number("digits", digits, 1)
-    source = known.DATASETS["mnist"](root, "test" if split == "test" else "train")
+    source = known.DATASETS["mnist"](
+        root, "test" if split == "test" else "train", download=download
+    )
     if split != "test":
         border = len(source) - len(source) // 6
         source = source.select(slice(border) if split == "train" else slice(border, None))
@@ -53,6 +55,11 @@ def digit_labels(source: Dataset) -> Column:
             "from 0 to 9, as MNIST has."
         )
     return ArrayColumn(labels.astype(np.int64))
+
+
+def made_from(source: Dataset, name: str) -> Origin:
+    """The digits' licence and citation hold for what is made of them."""
+    return Origin(name, licence=source._origin.licence, citation=source._origin.citation)
 
 
 def read(column: Column, rows: Rows) -> NDArray[Any]:

@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._catalog.generated.digits import digit_labels, digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.digits import (
+    digit_labels,
+    digit_pictures,
+    made_from,
+    mnist_digits,
+    read,
+)
 from pixfeed._catalog.generated.draws import draws_for
 from pixfeed._columns.column import Column, Rows
 from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset import Dataset
 from pixfeed._kernels.edits import EDITS, NOISE, apply_edits
 from pixfeed._random.keys import derive_key
 
@@ -25,8 +31,10 @@ def perturbed_mnist(
     rows: int | None = None,
     seed: int = 0,
     digits: int | None = None,
+    download: bool = True,
 ) -> Dataset:
-    return perturbed_digits(mnist_digits(root, split, digits), split, rows=rows, seed=seed)
+    source = mnist_digits(root, split, digits, download)
+    return perturbed_digits(source, split, rows=rows, seed=seed)
 
 
 def perturbed_digits(
@@ -36,7 +44,7 @@ def perturbed_digits(
     pictures, labels = digit_pictures(source), digit_labels(source)
     draws = draws_for(_NAME, split, rows, seed, len(source))
     columns = {"image": _Edited(draws, pictures), "label": _Cycled(draws, labels)}
-    return Dataset(columns, Origin(_NAME), source.classes)
+    return Dataset(columns, made_from(source, _NAME), source.classes)
 
 
 class _Cycled(GeneratedColumn):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._arguments import whole_number
-from pixfeed._catalog.generated.digits import digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.digits import digit_pictures, made_from, mnist_digits, read
 from pixfeed._catalog.generated.draws import draws_for, usual_rows
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Field, Kind, Rows
@@ -41,7 +41,8 @@ def shapes(
     size: Size = 28,
 ) -> Dataset:
     draws = draws_for("shapes", split, rows, seed, usual_rows(split, 60_000))
-    return _dataset("shapes", draws, _Scene.of(objects, frames, size, flying=False), _shapes())
+    scene = _Scene.of(objects, frames, size, flying=False)
+    return _dataset(Origin("shapes"), draws, scene, _shapes())
 
 
 def flying_shapes(
@@ -56,7 +57,7 @@ def flying_shapes(
 ) -> Dataset:
     draws = draws_for("flying-shapes", split, rows, seed, usual_rows(split, 50_000))
     scene = _Scene.of(objects, frames, size, flying=True)
-    return _dataset("flying-shapes", draws, scene, _shapes())
+    return _dataset(Origin("flying-shapes"), draws, scene, _shapes())
 
 
 def multi_mnist(
@@ -69,10 +70,12 @@ def multi_mnist(
     frames: int | None = None,
     size: Size = 48,
     digits: int | None = None,
+    download: bool = True,
 ) -> Dataset:
     draws = draws_for("multi-mnist", split, rows, seed, usual_rows(split, 60_000))
     scene = _Scene.of(objects, frames, size, flying=False)
-    return _dataset("multi-mnist", draws, scene, _fitted(mnist_digits(root, split, digits), scene))
+    source = mnist_digits(root, split, digits, download)
+    return _dataset(made_from(source, "multi-mnist"), draws, scene, _fitted(source, scene))
 
 
 def flying_mnist(
@@ -85,10 +88,12 @@ def flying_mnist(
     frames: int = 21,
     size: Size = 24,
     digits: int | None = None,
+    download: bool = True,
 ) -> Dataset:
     draws = draws_for("flying-mnist", split, rows, seed, usual_rows(split, 50_000))
     scene = _Scene.of(objects, frames, size, flying=True)
-    return _dataset("flying-mnist", draws, scene, _fitted(mnist_digits(root, split, digits), scene))
+    source = mnist_digits(root, split, digits, download)
+    return _dataset(made_from(source, "flying-mnist"), draws, scene, _fitted(source, scene))
 
 
 class _Scene(NamedTuple):
@@ -125,12 +130,12 @@ def _fitted(source: Dataset, scene: _Scene) -> Column:
     return digit_pictures(source.resize(side, "stretch", "box"))
 
 
-def _dataset(name: str, draws: Draws, scene: _Scene, sprites: Column) -> Dataset:
+def _dataset(origin: Origin, draws: Draws, scene: _Scene, sprites: Column) -> Dataset:
     columns = {
         "image": _Painted(draws, scene, sprites, "picture"),
         "groups": _Painted(draws, scene, sprites, "mask"),
     }
-    return Dataset(columns, Origin(name))
+    return Dataset(columns, origin)
 
 
 class _Painted(GeneratedColumn):

@@ -7,12 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._arguments import flag
-from pixfeed._catalog.generated.digits import digit_labels, digit_pictures, mnist_digits, read
+from pixfeed._catalog.generated.digits import (
+    digit_labels,
+    digit_pictures,
+    made_from,
+    mnist_digits,
+    read,
+)
 from pixfeed._catalog.generated.draws import draws_for, usual_rows
 from pixfeed._columns.array import gather
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset import Dataset
 
 _NAME = "stacked-mnist"
 _PLACE_VALUES = np.array([100, 10, 1])
@@ -26,8 +32,9 @@ def stacked_mnist(
     seed: int = 0,
     side_by_side: bool = False,
     digits: int | None = None,
+    download: bool = True,
 ) -> Dataset:
-    source = mnist_digits(root, split, digits)
+    source = mnist_digits(root, split, digits, download)
     return stacked_digits(source, split, rows=rows, seed=seed, side_by_side=side_by_side)
 
 
@@ -45,7 +52,7 @@ def stacked_digits(
         "image": _Pictures(draws, digit_pictures(source), flag("side_by_side", side_by_side)),
         "label": _Labels(draws, digit_labels(source)),
     }
-    return Dataset(columns, Origin(_NAME), [f"{label:03}" for label in range(1000)])
+    return Dataset(columns, made_from(source, _NAME), [f"{label:03}" for label in range(1000)])
 
 
 def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:

@@ -1,0 +1,39 @@
+"""Another column's pictures, within a black border."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Column, Field, Rows
+from pixfeed._digest import digest
+
+
+class PaddedColumn(Column):
+    """`inner` is (H, W, C), of one size. Each side gains `border` zeros."""
+
+    def __init__(self, inner: Column, border: int) -> None:
+        (height, width, channels), dtype = inner.field
+        self.field = Field((height + 2 * border, width + 2 * border, channels), dtype)
+        self.kind = inner.kind
+        self._inner = inner
+        self._border = border
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        pictures = np.empty((len(rows), *self._inner.field.shape), out.dtype)
+        self._inner.read_into(rows, pictures)
+        inside = slice(self._border, -self._border or None)
+        out.fill(0)
+        out[:, inside, inside] = pictures
+
+    def name(self, row: int) -> str:
+        return self._inner.name(row)
+
+    def fingerprint(self) -> str:
+        return digest(self._inner.fingerprint(), "border", self._border)
+
+    def stamp(self) -> str:
+        return self._inner.stamp()

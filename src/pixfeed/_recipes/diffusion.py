@@ -1,0 +1,83 @@
+"""The data of Lucas Sloan's keras_diffusion: class-conditional training on the cosine schedule."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import flag
+from pixfeed._columns.array import ArrayColumn
+from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
+from pixfeed._recipes import originals
+from pixfeed._recipes.imagenet_names import CLASSES, Names, imagenet_names
+from pixfeed._transforms.diffuse import Diffuse
+from pixfeed._transforms.flip import Flip
+from pixfeed._transforms.normalize import Normalize
+
+_CIFAR10 = "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"
+
+_FOLDERS = "CIFAR-10 (www.cs.toronto.edu/~kriz/cifar.html) as PNG files in the folders 0 to 9"
+_RECORDS = (
+    "ImageNet (image-net.org) as TFRecords, with a 64x64 JPEG in 'image_raw' and a 'label' from 1 "
+    "to 1000"
+)
+
+
+def _cifar10(
+    root: Path | None, split: str, *, cache: bool = False
+) -> tuple[Dataset, dict[str, Any]]:
+    data, labels = _open(root, split, 32, _FOLDERS)
+    if data.classes and not all(name.isdigit() for name in data.classes):
+        for name in sorted(set(data.classes) - set(_CIFAR10)):
+            raise DataError(
+                f"{root} has the class {name!r}, which is not CIFAR's. Give {_FOLDERS}."
+            )
+        labels = np.array([_CIFAR10.index(name) for name in data.classes], np.int64)[labels]
+    _check_range(data, labels, 0, len(_CIFAR10) - 1, _FOLDERS)
+    return _noised(originals.with_labels(data, ArrayColumn(labels), _CIFAR10), split, cache)
+
+
+def _imagenet64(
+    root: Path | None, split: str, *, classes: Names | None = None, cache: bool = False
+) -> tuple[Dataset, dict[str, Any]]:
+    names = imagenet_names(classes)
+    data, labels = _open(root, split, 64, _RECORDS)
+    _check_range(data, labels, 1, CLASSES, _RECORDS)
+    return _noised(originals.with_labels(data, ArrayColumn(labels - 1), names), split, cache)
+
+
+def _open(
+    root: Path | None, split: str, side: int, content: str
+) -> tuple[Dataset, NDArray[np.int64]]:
+    root = originals.given_root(root, content)
+    if not os.path.exists(root) and not set(str(root)) & set("*?{"):
+        raise DataError(f"{root} is missing. It is to hold {content}.")
+    data = originals.checked_size(originals.open_split(root, split), side)
+    if data.fields.get("label") != ((), np.dtype(np.int64)):
+        raise DataError(f"{root} has no class for each picture. Give {content}.")
+    return data, originals.all_labels(data)
+
+
+def _check_range(
+    data: Dataset, labels: NDArray[np.int64], low: int, high: int, content: str
+) -> None:
+    for row in np.flatnonzero((labels < low) | (labels > high)).tolist():
+        raise DataError(
+            f"{data._columns['image'].name(row)} has the label {labels[row]}, but the recipe's run "
+            f"from {low} to {high}. Give {content}; for other data, use pf.open and pf.Loader."
+        )
+
+
+def _noised(data: Dataset, split: str, cache: bool) -> tuple[Dataset, dict[str, Any]]:
+    flips = [Flip()] if split == "train" else []
+    return data.cache() if flag("cache", cache) else data, {
+        "batch_size": 128,
+        "transforms": [*flips, Normalize(), Diffuse("cosine", 1000)],
+        "last": "drop" if split == "train" else "keep",
+    }
+
+
+RECIPES = {"cifar10": _cifar10, "imagenet64": _imagenet64}

@@ -1,0 +1,102 @@
+"""The data of "Very Deep VAEs" (Child, 2020)."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixfeed._arguments import flag, one_of
+from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
+from pixfeed._formats.open import open as open_source
+from pixfeed._recipes import originals
+from pixfeed._transforms.base import Transform
+from pixfeed._transforms.bits import BitDepth
+from pixfeed._transforms.normalize import Normalize
+
+_FFHQ_256 = "https://openaipublic.blob.core.windows.net/very-deep-vaes-assets/vdvae-assets"
+
+
+class _Preset(NamedTuple):
+    read: Callable[[Path, str, int], Dataset]  # from the root, the split and the side
+    side: int
+    mean: float
+    std: float
+    batch_size: int
+    bits: int = 8
+
+
+def _recipe(
+    preset: _Preset, root: Path | None, split: str, *, cache: bool = False
+) -> tuple[Dataset, dict[str, Any]]:
+    one_of("split", split, ("train", "valid", "test"))
+    data = preset.read(originals.given_root(root, "the folder of VDVAE's data"), split, preset.side)
+    target: list[Transform] = [Normalize(into="target")]
+    if preset.bits < 8:
+        target = [BitDepth(preset.bits, into="target"), Normalize(field="target")]
+    return data.cache() if flag("cache", cache) else data, {
+        "batch_size": preset.batch_size,
+        "transforms": [*target, Normalize(mean=preset.mean, std=preset.std, field="image")],
+        "last": "drop" if split == "train" else "keep",
+        "channels_first": False,
+    }
+
+
+def _cifar10(root: Path, split: str, side: int) -> Dataset:
+    data = originals.cifar10(root, "test" if split == "test" else "train")
+    originals.checked_size(data, side)
+    if split == "test":
+        return data
+    return _part(data, split, slice(5000), seed=11172018)  # as scikit-learn's train_test_split
+
+
+def _imagenet(root: Path, split: str, side: int) -> Dataset:
+    name = f"imagenet{side}-{'valid' if split == 'test' else 'train'}.npy"
+    remedy = (
+        f"Make it with setup_imagenet.sh of github.com/openai/vdvae, from train_{side}x{side}.tar "
+        f"and valid_{side}x{side}.tar of image-net.org."
+    )
+    data = _pictures(root, name, side, remedy)
+    return data if split == "test" else _part(data, split, slice(-5000, None), seed=42)
+
+
+def _ffhq256(root: Path, split: str, side: int) -> Dataset:
+    data = _pictures(root, "ffhq-256.npy", side, f"Download {_FFHQ_256}/ffhq-256.npy.")
+    return _part(data, split, slice(-7000, None), seed=5)
+
+
+def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
+    remedy = (
+        "Get images1024x1024 from github.com/NVlabs/ffhq-dataset, and put 00000.png to 64999.png "
+        "in ffhq1024/train and the rest in ffhq1024/valid."
+    )
+    return _pictures(root, f"ffhq1024/{'train' if split == 'train' else 'valid'}", side, remedy)
+
+
+def _pictures(root: Path, name: str, side: int, remedy: str) -> Dataset:
+    path = originals.find(root, [name], remedy)
+    return originals.checked_size(open_source(path, fields=["image"], plain_convert=True), side)
+
+
+def _part(data: Dataset, split: str, held_out: slice, seed: int) -> Dataset:
+    """The `held_out` end of NumPy's legacy permutation of the rows; or, for "train", the rest."""
+    order = np.random.RandomState(seed).permutation(len(data))
+    rest = np.delete(order, held_out)
+    if not len(rest):
+        raise DataError(
+            f"{data._origin.source} has {len(data):,} rows, too few to hold out VDVAE's "
+            f"{abs(held_out.start or held_out.stop):,}. Give a larger copy, or the whole set."
+        )
+    return data.select(rest if split == "train" else order[held_out])
+
+
+_PRESETS = {
+    "cifar10": _Preset(_cifar10, 32, 120.63838, 64.16736, batch_size=16),
+    "imagenet32": _Preset(_imagenet, 32, 116.2373, 69.37404, batch_size=8),
+    "imagenet64": _Preset(_imagenet, 64, 115.92961967, 69.37404, batch_size=4),
+    "ffhq256": _Preset(_ffhq256, 256, 112.8666757481, 69.84780273, batch_size=1, bits=5),
+    "ffhq1024": _Preset(_ffhq1024, 1024, 0.4387 * 255, 0.2743 * 255, batch_size=1),
+}
+RECIPES = {name: functools.partial(_recipe, preset) for name, preset in _PRESETS.items()}

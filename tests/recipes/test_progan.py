@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import pickle
+import re
 import shutil
 import struct
 
@@ -8,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from formats.records.writer import write_records
+from PIL import Image
 from support import assert_same, joined, random_pixels, save_picture
 
 import pixfeed as pf
@@ -211,12 +213,10 @@ def test_a_folder_of_grey_pictures_in_splits_and_classes(tmp_path):
 
 
 def test_the_real_tfrecords(real):
-    import tensorflow as tf
-
     folder = real / "tfrecord/progan-mnist"
-    records = next(iter(tf.data.TFRecordDataset(str(folder / "mnist-r02.tfrecords")).batch(60_000)))
-    data = tf.io.parse_example(records, {"data": tf.io.FixedLenFeature([], tf.string)})["data"]
-    pixels = tf.io.decode_raw(data, tf.uint8).numpy().reshape(60_000, 1, 4, 4)
+    records = (folder / "mnist-r02.tfrecords").read_bytes()
+    values = re.findall(rb"(?s)data\x12\x14\x0a\x12\x0a\x10(.{16})", records)  # a key, 16 bytes
+    pixels = np.frombuffer(b"".join(values), np.uint8).reshape(60_000, 1, 4, 4)
     assert_converted(
         pf.recipe("progan/custom", folder), pixels, np.load(folder / "mnist-rxx.labels")
     )
@@ -288,6 +288,9 @@ def test_celeba_is_cropped_and_not_resized(tmp_path):
     crops = faces[:, 121 - 64 : 121 + 64, 89 - 64 : 89 + 64].transpose(0, 3, 1, 2)
     for root in tmp_path, tmp_path / "img_align_celeba_png":
         assert_converted(pf.recipe("progan/celeba", root), crops, np.zeros((3, 0)))
+    jpegs = (tmp_path / "img_align_celeba").rename(tmp_path / "faces")
+    stored = np.asarray(Image.open(jpegs / "000002.jpg"))[57:185, 25:153]
+    np.testing.assert_array_equal(pf.recipe("progan/celeba", jpegs).dataset[1]["image"], stored)
     save_picture(tmp_path / "img_align_celeba_png/000004.png", faces[0, :200])
     with pytest.raises(pf.DataError, match="000004.png is 178x200"):
         pf.recipe("progan/celeba", tmp_path).at(0)

@@ -13,7 +13,8 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open as open_source
 
-_CIFAR_REMEDY = "Download and unpack https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz."
+_CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
+_CIFAR_REMEDY = f"Download and unpack https://www.cs.toronto.edu/~kriz/{_CIFAR_ARCHIVE}."
 _SIZE_REMEDY = "Check root. For other data, use pf.open, resize and pf.Loader."
 
 
@@ -47,8 +48,8 @@ def open_split(source: Path, split: str, **options: Any) -> Dataset:
 def cifar10(root: Path, split: str, **options: Any) -> Dataset:
     """The official "train" or "test" rows of CIFAR-10's Python version."""
     source = root
-    if not os.path.isfile(root) and not os.path.exists(root / "data_batch_1"):
-        source = find(root, ["cifar-10-batches-py", "cifar-10-python.tar.gz"], _CIFAR_REMEDY)
+    if root.name != _CIFAR_ARCHIVE and not os.path.exists(root / "data_batch_1"):
+        source = find(root, ["cifar-10-batches-py", _CIFAR_ARCHIVE], _CIFAR_REMEDY)
     if source.is_dir():  # without one of its batches, it would still open
         names = [f"data_batch_{i}" for i in range(1, 6)] if split == "train" else ["test_batch"]
         return open_source([find(source, [name], _CIFAR_REMEDY) for name in names], **options)

@@ -1,9 +1,8 @@
 """The data of "Progressive Growing of GANs" (Karras et al., 2018)."""
 
-import functools
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -109,7 +108,7 @@ def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
 
 
 def _mnist(root: Path, **options: Any) -> Dataset:
-    path = root if os.path.isfile(root) else _idx(root, "train-images-idx3-ubyte")
+    path = _idx(root, "train-images-idx3-ubyte")
     if options["fields"] is None:
         _idx(path.parent, "train-labels-idx1-ubyte")
     digits = originals.checked_size(open_source(path, **options), 28, 1)
@@ -136,7 +135,7 @@ def _cifar10(root: Path, **options: Any) -> Dataset:
 def _celeba(root: Path, **options: Any) -> Dataset:
     names = "img_align_celeba_png", "img_align_celeba", "img_align_celeba.zip"
     remedy = "Get the aligned pictures from mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
-    if root.name not in names:
+    if root.name not in names and not any(root.glob("000001.*")):
         places = [f"{folder}{name}" for name in names for folder in ("", "Img/", "celeba/")]
         root = originals.find(root, places, remedy)
     faces = open_source(root, fields=["image"], mode=options["mode"], plain_convert=True)
@@ -149,37 +148,41 @@ class _Preset(NamedTuple):
     side: int
     channels: int
 
-    def read(self, root: Path, split: str, **options: Any) -> Dataset:
-        one_of("split", split, ["train"])
-        pyramid = self._pyramid(root)
-        if pyramid is None:
-            return self.convert(root, **options)
-        remedy = 'Use "progan/custom" to read it as it is.'
-        data = open_source(pyramid, **options)
-        return originals.checked_size(data, self.side, self.channels, remedy)
 
-    def _pyramid(self, root: Path) -> Source | None:
-        """Only its name tells a pyramid from those of other sets, in a folder that they share."""
-        if root.suffix in (".h5", ".hdf5", ".tfrecords"):
-            return root
-        stem = rf"(?i)({self.stem}(?:[-_]?{self.side}(?:x{self.side})?)?)"
-        for path in sorted(root.glob("*")):
-            if re.fullmatch(rf"{stem}\.h(df)?5", path.name):
-                with open_hdf5(File.at(path), str(path)) as content:
-                    if f"data{self.side}x{self.side}" in content:
-                        return path
-            elif match := re.fullmatch(rf"{stem}(-r\d\d\.tfrecords)?", path.name):
-                folder = root if match[2] else path
-                if levels := sorted(folder.glob(f"{match[1]}-r[0-9][0-9].tfrecords")):
-                    return levels
-        return None
+def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dataset:
+    one_of("split", split, ["train"])
+    pyramid = _find_pyramid(preset, root)
+    if pyramid is None:
+        return preset.convert(root, **options)
+    remedy = 'Use "progan/custom" to read it as it is.'
+    data = open_source(pyramid, **options)
+    return originals.checked_size(data, preset.side, preset.channels, remedy)
 
 
-_READERS: dict[str, Callable[..., Dataset]] = {
-    "custom": originals.open_split,
-    "mnist": _Preset(_mnist, "mnist", 32, 1).read,
-    "mnist-rgb": _Preset(_mnist_rgb, "mnist[-_]?rgb", 32, 3).read,
-    "cifar10": _Preset(_cifar10, "cifar[-_]?10", 32, 3).read,
-    "celeba": _Preset(_celeba, "celeba", 128, 3).read,
+def _find_pyramid(preset: _Preset, root: Path) -> Source | None:
+    """Only its name tells a pyramid from those of other sets, in a folder that they share."""
+    if root.suffix in (".h5", ".hdf5", ".tfrecords"):
+        return root
+    side = preset.side
+    stem = rf"(?i)({preset.stem}(?:[-_]?{side}(?:x{side})?)?)"
+    for path in sorted(root.glob("*")):
+        if re.fullmatch(rf"{stem}\.h(df)?5", path.name):
+            with open_hdf5(File.at(path), str(path)) as content:
+                if f"data{side}x{side}" in content:
+                    return path
+        elif match := re.fullmatch(rf"{stem}(-r\d\d\.tfrecords)?", path.name):
+            folder = root if match[2] else path
+            if levels := sorted(folder.glob(f"{match[1]}-r[0-9][0-9].tfrecords")):
+                return levels
+    return None
+
+
+_PRESETS = {
+    "mnist": _Preset(_mnist, "mnist", 32, 1),
+    "mnist-rgb": _Preset(_mnist_rgb, "mnist[-_]?rgb", 32, 3),
+    "cifar10": _Preset(_cifar10, "cifar[-_]?10", 32, 3),
+    "celeba": _Preset(_celeba, "celeba", 128, 3),
 }
-RECIPES = {name: functools.partial(_recipe, read) for name, read in _READERS.items()}
+RECIPES = {"custom": partial(_recipe, originals.open_split)} | {
+    name: partial(_recipe, partial(_read_preset, preset)) for name, preset in _PRESETS.items()
+}

@@ -67,9 +67,9 @@ def test_checksums_on_a_cpu_without_the_instruction(tmp_path):
     (tmp_path / "record").write_bytes(framed(b"x" * 300))
     code = """
         import sys
-        from pixfeed._storage.tfrecord import starts_with_record
+        from pixfeed._storage.tfrecord import _frame
         record = open(sys.argv[1], "rb").read()
-        print(starts_with_record(record), starts_with_record(b"?" + record[1:]))
+        print(len(_frame(record)[0]) == 1, len(_frame(b"?" + record[1:])[0]) == 1)
     """
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     assert run_python(code, tmp_path / "record", env=environment).split() == ["True", "False"]

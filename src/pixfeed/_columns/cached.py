@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pixfeed import __version__
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.generated import GeneratedColumn
 from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
@@ -27,7 +28,8 @@ def cached(column: Column) -> Column:
     if isinstance(column, PyramidColumn):
         return PyramidColumn([cached(level) for level in column.levels])
     shape, dtype = column.field
-    if isinstance(column, ArrayColumn | CachedColumn) or dtype.hasobject or not math.prod(shape):
+    is_quick = isinstance(column, ArrayColumn | CachedColumn | GeneratedColumn)
+    if is_quick or dtype.hasobject or not math.prod(shape):
         return column
     return CachedColumn(column)
 

@@ -80,6 +80,7 @@ class RowStore:
             return os.open(path, os.O_RDONLY | binary), False
 
     def _create(self, out: BinaryIO) -> None:
+        check_room(self._start, f"{self._start // 8:,} rows")
         for done in range(0, self._start, 1 << 20):  # not sparse: the sums are written by map
             out.write(bytes(min(self._start - done, 1 << 20)))
         out.truncate(self._size)

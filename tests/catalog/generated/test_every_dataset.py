@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -126,3 +127,17 @@ def test_what_is_made_of_mnist_keeps_its_terms_and_needs_its_files(mnist, name, 
         mnist.load(name, split="valid", digits=11)
     with pytest.raises(pf.DataError, match="train-images-idx3-ubyte"):
         mnist.load(name, root=tmp_path)
+
+
+@every_dataset
+def test_cache_stores_nothing(load, name, cache_folder):
+    data = load(name, rows=1000)
+    assert_same(data.cache()[:9], data[:9])
+    assert not (cache_folder / "rows").exists()
+    assert len(load(name, rows=10**12).split(0.1)[1].cache()) == 10**11
+
+
+def test_a_cache_whose_checksums_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: mock.Mock(free=10**6))
+    with pytest.raises(pf.DataError, match="1,024,000 rows needs 8.19 MB"):
+        pf.load("shapes", rows=1_024_000).select(slice(9)).resize(14).cache()

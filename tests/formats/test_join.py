@@ -107,3 +107,39 @@ def test_words_as_labels_become_classes():
 def test_sources_of_different_lengths_are_named_with_both(pairs):
     with pytest.raises(pf.DataError, match="'image' has 4 rows .* 'label' has 3"):
         pf.open(pairs | {"label": [0, 1, 2]})
+
+
+def test_a_table_from_a_spreadsheet_is_joined_too(pairs, tmp_path):
+    text = "My labels\r\nFile Name;Label\r\nD.bmp;3,0\r\nx\\C.BMP;2\r\nA.c2c.bmp;1\r\na.bmp;0\r\n"
+    (tmp_path / "labels.csv").write_bytes((text + "\r\nTotal;6\r\n").encode("utf-16"))
+    data = pf.open({"image": pairs["image"], "label": tmp_path / "labels.csv"})
+    assert_same(data[:], {"image": PIXELS, "label": np.arange(4)})
+
+
+@pytest.mark.parametrize("field", ["label", "masks"])
+def test_pictures_as_labels_are_masks(pairs, field):
+    assert_same(
+        pf.open({"image": pairs["image"], field: pairs["mask"]})[:], {"image": PIXELS, field: IDS}
+    )
+
+
+@pytest.mark.parametrize("plain_convert", [False, True])
+def test_a_mask_is_turned_only_if_its_picture_is(tmp_path, plain_convert):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    save_picture(tmp_path / "a.png", IDS[0], exif=exif)
+    save_picture(tmp_path / "a.mask.png", IDS[0], exif=exif)
+    row = pf.open(tmp_path, mode="L", plain_convert=plain_convert)[0]
+    assert np.array_equal(row["image"], row["mask"])
+
+
+def test_a_list_of_names_gives_labels():
+    data = pf.open({"image": PIXELS, "label": ["dog", "cat", "dog", "cat"]})
+    assert (data.classes, data[:]["label"].tolist()) == (["cat", "dog"], [1, 0, 1, 0])
+
+
+@pytest.mark.parametrize("field", ["label", "caption"])
+@pytest.mark.parametrize("gap", [None, float("nan")])
+def test_a_gap_in_a_list_is_no_word(field, gap):
+    with pytest.raises(pf.DataError, match=f"Row 2 of '{field}' is {gap}"):
+        pf.open({"image": PIXELS, field: ["a", "b", gap, "a"]})

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class EncodedColumn(Column):
             pixels = self._decode(rows[i], contents[i], place)
             if pixels is not place:
                 if pixels.shape != place.shape:
-                    raise self._other_size(int(rows[i]), pixels.shape)
+                    raise other_size(self, self._model, int(rows[i]), pixels.shape)
                 place[...] = pixels
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
@@ -115,10 +115,12 @@ class EncodedColumn(Column):
     def _bad_row(self, row: int, error: BadPictureError) -> BadRowError:
         return BadRowError(f"Cannot decode {self.name(row)}: {error}. Replace or remove it.")
 
-    def _other_size(self, row: int, shape: tuple[int, ...]) -> DataError:
-        height, width = self.field.shape[:2]
-        return DataError(
-            f"The pictures differ in size: {self._members.name(self._model)} is {width}x{height}, "
-            f"but {self._members.name(row)} is {shape[1]}x{shape[0]}. Give them one size, as in "
-            f"data.resize({min(height, width)})."
-        )
+
+def other_size(column: Column, model: int, row: int, shape: Sequence[int]) -> DataError:
+    """The error for a row of this shape, in a column that is sized like the row `model`."""
+    height, width = column.field.shape[:2]
+    return DataError(
+        f"The pictures differ in size: {column.name(model)} is {width}x{height}, but "
+        f"{column.name(row)} is {shape[1]}x{shape[0]}. Give them one size, as in "
+        f"data.resize({min(height, width)})."
+    )

@@ -14,6 +14,7 @@ class PyramidColumn(Column):
 
     def __init__(self, levels: Sequence[Column]) -> None:
         self.field, self.kind = levels[0].field, levels[0].kind
+        self.rows_per_chunk = levels[0].rows_per_chunk
         self.levels = tuple(levels)
 
     def __len__(self) -> int:

@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._columns.encoded import other_size
 from pixfeed._digest import digest
-from pixfeed._errors import BadRowError, DataError
+from pixfeed._errors import BadRowError
 from pixfeed._storage.members import Members
 
 
@@ -57,12 +58,7 @@ class RawColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         buffer, starts, shapes = self._read(rows)
         if (other := (shapes != out.shape[1:]).any(axis=1)).any():
-            (height, width), (its_height, its_width) = out.shape[1:3], shapes[other][0, :2]
-            raise DataError(
-                f"The pictures differ in size: {self.name(self._model)} is {width}x{height}, but "
-                f"{self.name(rows[other][0])} is {its_width}x{its_height}. Give them one size, as "
-                f"in data.resize({min(height, width)})."
-            )
+            raise other_size(self, self._model, rows[other][0], shapes[other][0])
         self._arrange(buffer, starts, out)
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:

@@ -1,21 +1,27 @@
 """Finds the format of files from their content."""
 
+import posixpath
 import re
 from pathlib import PurePosixPath
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
 from pixfeed._formats import arrays, pictures, records
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
-from pixfeed._formats.pictures import folder
-from pixfeed._formats.pictures.samples import picture_suffixes
+from pixfeed._formats.pictures import archive, folder
+from pixfeed._formats.pictures.samples import picture_suffixes, stem
+from pixfeed._formats.records import parquet
+from pixfeed._formats.splits import split_mentioned
 from pixfeed._storage.compressed import head
 from pixfeed._storage.files import File, FileSet
 
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *pictures.FORMATS)
 _TEXT = (".txt", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".md", ".caption")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_PICTURE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
 
 # Pictures beside other formats, by their share of the bytes: the data, or mere illustrations.
 _PICTURES_ARE_DATA, _PICTURES_ARE_NOT = 0.25, 0.01
@@ -30,7 +36,7 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
         is_picture[0] = is_picture[0] and _format_of(files[0]) is None
     picture_bytes = files.sizes[is_picture].sum()
     if is_picture.any() and picture_bytes >= _PICTURES_ARE_DATA * files.sizes[~is_text].sum():
-        return folder, files
+        return _loose_pictures(files, is_picture, request)
 
     found: dict[Format, list[int]] = {folder: np.flatnonzero(is_picture).tolist()}
     unknown: list[int] = []
@@ -41,9 +47,12 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
     if not found[folder] or sizes[folder] < _PICTURES_ARE_NOT * sum(sizes.values()):
         del found[folder]
     elif sizes[folder] >= _PICTURES_ARE_DATA * sum(sizes.values()):
-        return folder, files
+        return _loose_pictures(files, is_picture, request)
     if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):
         found.pop(npy, None)  # the other format finds its labels by itself
+    shards = {stem(names[number]) for number in found.get(archive, ())}
+    if all(stem(names[number]) in shards for number in found.get(parquet, ())):
+        found.pop(parquet, None)  # img2dataset's log of each shard
 
     if not found:
         problem = "holds nothing that pixfeed can read" if files.sizes.any() else "is empty"
@@ -57,8 +66,34 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
         )
     [(chosen, numbers)] = found.items()
     if chosen is folder:
-        return folder, files
-    return chosen, files.take(sorted(numbers + _empty_shards(files, numbers, unknown)))
+        return _loose_pictures(files, is_picture, request)
+    plain = {names[number] for number in numbers}  # torchvision keeps both x and x.gz
+    kept = [number for number in numbers if _unpacked_name(names[number]) not in plain]
+    return chosen, files.take(sorted(kept + _empty_shards(files, numbers, unknown)))
+
+
+def _loose_pictures(
+    files: FileSet, is_picture: NDArray[np.bool_], request: Request
+) -> tuple[Format, FileSet]:
+    """An archive beside the pictures is left out, which is only right if it has been unpacked."""
+    large = files.sizes >= _PICTURES_ARE_NOT * files.sizes[is_picture].sum()
+    for file in files.take(np.flatnonzero(large & ~is_picture)):
+        is_other_split = request.split and split_mentioned(file.name) not in (None, request.split)
+        if is_other_split or not file.name.lower().endswith(_ARCHIVES):
+            continue
+        # To list an archive can take minutes, but its first names stand in its first headers.
+        inside = [name.decode() for name in _PICTURE_NAME.findall(head(file, 1 << 16))]
+        if inside and set(inside).isdisjoint(map(posixpath.basename, files.names)):
+            raise DataError(
+                f"{request.source} has loose pictures, and others in {file}, such as {inside[0]}. "
+                "Unpack it, or give the file, subfolder or glob that you want."
+            )
+    return folder, files
+
+
+def _unpacked_name(name: str) -> str | None:
+    rest, _, suffix = name.rpartition(".")
+    return {"gz": rest, "bz2": rest, "xz": rest, "tgz": f"{rest}.tar"}.get(suffix)
 
 
 def _format_of(file: File) -> Format | None:

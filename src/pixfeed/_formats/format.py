@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from pixfeed._columns.column import Kind
 from pixfeed._dataset import Dataset
 from pixfeed._images.decoding import Decoding
 from pixfeed._storage.files import File, FileSet
@@ -21,6 +22,13 @@ class Request:
     axes: str | None
     decoding: Decoding
     pictures: bool = True  # False if a lone array may also be labels or other plain values
+    is_folder: bool = False  # the source is one whole folder, not a choice of its files
+    is_list: bool = False  # the caller has put the files in order
+
+    def kind_of(self, field: str) -> Kind:
+        """What a field is, given that it has a value for each pixel."""
+        is_mask = field == "label" or field in self.masks or field.removesuffix("s") in self.masks
+        return "mask" if is_mask else "picture"
 
 
 class Format(Protocol):

@@ -9,6 +9,7 @@ from pixfeed._columns.column import Column
 from pixfeed._columns.selected import SelectedColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
+from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.samples import has_picture_suffix
 from pixfeed._selection import Selection
 
@@ -60,9 +61,10 @@ def _paths(part: Dataset) -> list[str] | None:
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
     """For each source whose order differs from the first one's, its row for each of those."""
     stems = {field: [_stem(path) for path in names] for field, names in paths.items()}
-    bare = {field: list(map(posixpath.basename, names)) for field, names in stems.items()}
-    if all(len(set(names)) == len(names) for names in bare.values()):
-        stems = bare  # the folders are not needed to tell files apart, so they may differ
+    for simplify in _without_folders, fold:  # what tells no files apart may differ
+        simpler = {field: list(map(simplify, names)) for field, names in stems.items()}
+        if all(len(set(names)) == len(names) for names in simpler.values()):
+            stems = simpler
 
     def place(field: str, row: int) -> str:
         return f"{paths[field][row]} in {parts[field]._origin.source}"
@@ -79,13 +81,17 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
             if lacking := next((other for other in rows if stem not in rows[other]), None):
                 raise DataError(
                     f"{place(field, row)} has no partner in {parts[lacking]._origin.source}. Add "
-                    f"{stem} there, with any suffix, or remove this one."
+                    "a file of the same stem there, or remove this one."
                 )
     return {
         field: [rows[field][stem] for stem in stems[lead]]
         for field, names in stems.items()
         if names != stems[lead]
     }
+
+
+def _without_folders(path: str) -> str:
+    return posixpath.basename(path)
 
 
 def _stem(path: str) -> str:

@@ -1,12 +1,41 @@
-"""Shifts class labels on request, and holds them to the declared classes."""
+"""Labels as every format gives them: numbered, shifted, and held to the declared classes."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column
 from pixfeed._errors import DataError
 
 _UNLABELLED = -1  # as in the test splits of Hugging Face and TFDS
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_MOST_NUMBERED_CLASSES = 1_000_000
+
+
+def label_column(values: NDArray[Any]) -> Column:
+    """Classes as int64, and any other numbers as float32."""
+    are_classes = values.ndim == 1 and values.dtype.kind != "f"
+    return ArrayColumn(np.array(values, np.int64 if are_classes else np.float32))
+
+
+def number_names(
+    names: Iterable[str], other_splits: Iterable[str] = ()
+) -> tuple[NDArray[np.int64], list[str] | None]:
+    """A label for each name, the same in every split, and the name of each label."""
+    names = list(names)
+    distinct = sorted({*names, *filter(None, other_splits)})
+    classes: list[str] | None = distinct
+    labels = {name: rank for rank, name in enumerate(distinct)}
+    if all(map(_INTEGER.fullmatch, distinct)):
+        labels, classes = {name: int(name) for name in distinct}, None
+        spelled = {label: name for name, label in labels.items()}
+        if spelled and min(spelled) >= 0 and max(spelled) < _MOST_NUMBERED_CLASSES:
+            classes = [spelled.get(label, str(label)) for label in range(max(spelled) + 1)]
+    return np.array([labels[name] for name in names], np.int64), classes
 
 
 def checked_labels(
@@ -24,7 +53,8 @@ def checked_labels(
     column.read_into(np.arange(len(column), dtype=np.int64), stored)
     labelled = stored != _UNLABELLED
     labels = stored.astype(np.int64) + offset * labelled
-    if classes and all(name.isdecimal() and int(name) == i for i, name in enumerate(classes)):
+    fitted = classes and stored.max(initial=0) < len(classes)  # else the offset is what mends them
+    if classes and fitted and all(n.isdecimal() and int(n) == i for i, n in enumerate(classes)):
         classes = [*map(str, range(-offset, 0)), *classes[max(-offset, 0) :]]  # numbered folders
     if labelled.any() and (offset or classes is not None):
         low, high = int(labels[labelled].min()), int(labels[labelled].max())

@@ -17,8 +17,7 @@ from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
 from pixfeed._formats.join import join
-from pixfeed._formats.labels import checked_labels
-from pixfeed._formats.pictures.labels import number_folders
+from pixfeed._formats.labels import checked_labels, number_names
 from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
 from pixfeed._images.decoding import CHANNELS, Decoding
@@ -101,7 +100,10 @@ def _read(source: object, request: Request, field: str | None = None) -> Dataset
             f"{'an empty list' if source == [] else type(source).__name__}."
         )
     described = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
-    request = dataclasses.replace(request, source=described)
+    is_folder = len(paths) == 1 and os.path.isdir(os.path.expanduser(paths[0]))
+    request = dataclasses.replace(
+        request, source=described, is_folder=is_folder, is_list=len(paths) > 1
+    )
     files, clutter = list_files(paths)
     if field and not request.pictures and (listed := read_listed(files, field, request)):
         return listed
@@ -114,13 +116,12 @@ def _read(source: object, request: Request, field: str | None = None) -> Dataset
 def _read_field(field: str, source: object, request: Request) -> Dataset:
     if isinstance(source, Dataset):
         return source
-    if isinstance(source, list | tuple | range) and (field == "caption" or not _as_paths(source)):
-        source = np.array(source, object if field == "caption" else None)
-    if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OUT":
-        texts = [str(text) for text in source]
+    source = _as_values(field, source)
+    if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OSUT":
+        texts = [_as_text(field, row, value) for row, value in enumerate(source.tolist())]
         if field != "label":
             return Dataset({field: TextColumn(Strings.of(texts))}, Origin("an array"))
-        numbers, classes = number_folders(texts)
+        numbers, classes = number_names(texts)
         return Dataset({field: ArrayColumn(numbers)}, Origin("an array"), classes)
     own = dataclasses.replace(
         request,
@@ -128,10 +129,34 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
         image=request.image if field == "image" else None,
         label=request.label if field == "label" else None,
         fields=("image",) if field == "image" else None,
-        masks=(*request.masks, "image") if field in request.masks else request.masks,
+        masks=(*request.masks, "image") if request.kind_of(field) == "mask" else request.masks,
         pictures=field == "image",
     )
     return _read(source, own, field)
+
+
+def _as_values(field: str, source: object) -> object:
+    """A list of the field's own values as an array. Paths stay as they are."""
+    if not isinstance(source, list | tuple | range):
+        return np.asarray(source) if hasattr(source, "__array__") else source
+    paths = _as_paths(source)
+    if paths and field != "caption" and (field != "label" or len(set(paths)) == len(paths)):
+        return source
+    try:
+        has_text = field == "caption" or any(isinstance(value, str) for value in source)
+        return np.array(source, object if has_text else None)
+    except ValueError as error:
+        raise ValueError(f"The rows of {field!r} differ in shape. Give them one.") from error
+
+
+def _as_text(field: str, row: int, value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    if isinstance(value, str) or (field == "label" and isinstance(value, int | np.integer)):
+        return str(value)
+    raise DataError(
+        f"Row {row} of {field!r} is {value!r:.40}. Give text in every row, or numbers of one shape."
+    )
 
 
 def _finish(data: Dataset, request: Request, offset: int) -> Dataset:

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 
+WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
 _SPELLINGS = {
     "train": ("train", "training"),
     "valid": ("valid", "val", "validation", "dev"),
@@ -28,8 +30,7 @@ def standard_split(split: object) -> str:
 
 def split_mentioned(name: str) -> str | None:
     """The split that a word of this file name stands for; the last one, if there are several."""
-    words = re.findall("t10k|[a-z]+", name.lower())
-    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
+    return next(filter(None, map(split_named, reversed(WORD.findall(name)))), None)
 
 
 def choose_split(found: Collection[str | None], request: Request) -> str | None:

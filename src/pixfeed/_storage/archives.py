@@ -1,5 +1,6 @@
 """The members of zips and tars, read at random."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from pixfeed._errors import BadRowError
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.entries import BARE, Place, unpacked
-from pixfeed._storage.files import FileSet, unreadable
+from pixfeed._storage.files import File, FileSet, unreadable
 from pixfeed._storage.listing import is_clutter
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Spans, Strings
@@ -60,7 +61,7 @@ class Archives:
                     entries = list(listed)
                 except OSError as error:
                     raise unreadable(given.path, error) from error
-                found = unpacked(entries, given.path)
+                found = unpacked(entries, given.path, functools.partial(_alike, file))
                 kept = [
                     name for name in found if name and not any(map(is_clutter, name.split("/")))
                 ]
@@ -71,6 +72,13 @@ class Archives:
                 places.append(_table(number, [found[name] for name in kept]))
                 clutter += len(found) - len(kept)
         return ArchiveMembers(self, Strings.of(names), np.concatenate(places)), clutter
+
+
+def _alike(file: File, first: Place, second: Place) -> bool:
+    if (first.size, first.crc) != (second.size, second.crc):
+        return False
+    size = min(first.size, _LARGEST) if first.method == BARE else 0  # a tar has no checksums
+    return file.read(first.offset, size) == file.read(second.offset, size)
 
 
 def _table(archive: int, places: list[Place]) -> NDArray[np.void]:

@@ -2,10 +2,11 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pixfeed._errors import DataError
+from pixfeed._storage.listing import is_clutter
 
 STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods, and bytes with no header or checksum
 _LINK_DEPTH = 40  # as in Linux
@@ -31,8 +32,10 @@ class Link(NamedTuple):
 Entry = tuple[str, Place | Link]
 
 
-def unpacked(entries: Iterable[Entry], archive: str) -> dict[str, Place]:
-    """The files by name, in the order of `entries`. A later one replaces its earlier namesake."""
+def unpacked(
+    entries: Iterable[Entry], archive: str, alike: Callable[[Place, Place], bool]
+) -> dict[str, Place]:
+    """The files by name, in the order of `entries`. Two of one name must be `alike`."""
     found: dict[str, Place | Link] = {}
     linked = False
     for name, entry in entries:
@@ -40,7 +43,15 @@ def unpacked(entries: Iterable[Entry], archive: str) -> dict[str, Place]:
             if entry.hard and _clean(entry.target) in found:
                 entry = found[_clean(entry.target)]
             linked = True
-        found[_clean(name)] = entry
+        name = _clean(name)
+        earlier, found[name] = found.get(name), entry
+        if not isinstance(earlier, Place) or any(map(is_clutter, name.split("/"))):
+            continue
+        if not (isinstance(entry, Place) and alike(earlier, entry)):
+            raise DataError(
+                f"{archive} holds two different files named {name}. If both are data, write it "
+                "with unique names; if the later replaces the earlier, unpack it."
+            )
     if linked:
         return dict(_Links(found, archive).files())
     return found  # type: ignore[return-value]

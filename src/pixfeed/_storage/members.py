@@ -27,7 +27,7 @@ class Members(ABC):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Covers relative names, sizes and a sample of the bytes, even if these are damaged."""
+        """Covers the rows' names, sizes and a sample of the bytes, even if these are damaged."""
 
     @abstractmethod
     def stamp(self) -> str:
@@ -73,7 +73,8 @@ class WholeFiles(NamedMembers):
         names, sizes, rows = self._files.names, self._files.sizes, spread(len(self), 16)
         taken = np.minimum(sizes[rows], 4096)
         sample = self._files.read(rows, (sizes[rows] - taken) // 2, taken)
-        return digest(names.buffer, names.bounds, sizes, sample.buffer)
+        named = (names.buffer, names.bounds) if len(self) > 1 else ()  # a lone file may be renamed
+        return digest(*named, sizes, sample.buffer)
 
     def stamp(self) -> str:
         return self._files.stamp()

@@ -92,9 +92,9 @@ class ParquetPictures(Members):
         return f"{self._key!r} in row {row - self._firsts[number]} of {self._sources[number]}"
 
     def fingerprint(self) -> str:
-        names, rows = self._sources.names, spread(len(self), 16)
+        rows = spread(len(self), 16)
         sample = (bytes(data[len(data) // 2 :][:4096]) for data in self._stored(rows))
-        return digest(self._key, names.buffer, names.bounds, self._sizes, *sample)
+        return digest(self._key, self._sizes, *sample)
 
     def stamp(self) -> str:
         rows, stamps = np.flatnonzero(self._kinds == _PATH), []

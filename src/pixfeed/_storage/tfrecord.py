@@ -122,9 +122,9 @@ class Feature(Members):
         return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
 
     def fingerprint(self) -> str:
-        names, ends = self._shards.sources.names, self._bounds[spread(len(self), 16) + 1]
+        ends = self._bounds[spread(len(self), 16) + 1]
         checksums = self._read(ends - 4, np.full_like(ends, 4))  # each speaks for a whole record
-        return digest(self._key, names.buffer, names.bounds, self._bounds, *map(bytes, checksums))
+        return digest(self._key, self._bounds, *map(bytes, checksums))
 
     def stamp(self) -> str:
         return self._shards.sources.stamp()

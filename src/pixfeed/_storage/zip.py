@@ -12,8 +12,8 @@ from pixfeed._errors import DataError
 from pixfeed._storage.entries import DEFLATED, STORED, Entry, Link, Place
 from pixfeed._storage.files import File
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
-LONGEST_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
+LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
+LONGEST_HEADER = LOCAL_HEADER.size + 2 * 0xFFFF
 _TRUSTED_SIZE = 1 << 24  # beyond it, memory is taken only as real bytes come out
 _METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 
@@ -97,10 +97,10 @@ def unpack_head(raw: memoryview, packed: int, size: int, method: int) -> bytes:
 
 
 def _after_header(raw: memoryview) -> memoryview:
-    if len(raw) >= _LOCAL_HEADER.size:
-        signature, name, extra = _LOCAL_HEADER.unpack_from(raw)
+    if len(raw) >= LOCAL_HEADER.size:
+        signature, name, extra = LOCAL_HEADER.unpack_from(raw)
         if signature == b"PK\x03\x04":
-            return raw[_LOCAL_HEADER.size + name + extra :]
+            return raw[LOCAL_HEADER.size + name + extra :]
     raise BadMemberError("its header is missing")
 
 

@@ -194,3 +194,31 @@ def test_a_file_without_pictures(save):
         pf.open(save({"a": Y, "b": Y}))
     with pytest.raises(pf.DataError, match="set holds no"):
         pf.open(save({}))
+
+
+def test_a_list_of_shards_keeps_its_order_even_if_that_is_alphabetical(tmp_path):
+    np.savez(tmp_path / "b10.npz", x=X[:5])
+    np.savez(tmp_path / "b2.npz", x=X[5:])
+    assert np.array_equal(pf.open(sorted(tmp_path.iterdir()))[:]["image"], X)
+    assert np.array_equal(pf.open(tmp_path)[:7]["image"], X[5:])
+
+
+def test_a_shard_with_another_key_is_not_left_out(tmp_path):
+    np.savez(tmp_path / "a.npz", images=X[:5])
+    np.savez(tmp_path / "b.npz", data=X[5:])
+    with pytest.raises(pf.DataError, match="a.npz and 'data' in .*b.npz hold pictures"):
+        pf.open(tmp_path)
+
+
+def test_the_channels_of_one_picture_a_file_are_not_taken_for_rows(tmp_path):
+    for i, picture in enumerate(X):
+        np.save(tmp_path / f"latent{i}.npy", picture.transpose(2, 0, 1))
+    with pytest.raises(pf.DataError, match='axes="CHW"'):
+        pf.open(tmp_path)
+    assert np.array_equal(pf.open(tmp_path, axes="CHW")[:]["image"], X)
+
+
+def test_an_offset_mends_labels_whose_classes_are_named_by_digits(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=Y + 1, classes=["0", "1", "2"])
+    data = pf.open(tmp_path / "a.npz", label_offset=-1)
+    assert (data.classes, data[:]["label"].tolist()) == (["0", "1", "2"], Y.tolist())

@@ -116,13 +116,16 @@ def test_names_that_point_outside_are_only_names(write, rows, name):
     assert rows(pf.open(write(name, {"../a.png": 1, "/b.png": 2}))) == {"image": [1, 2]}
 
 
-def test_joined_tars_and_replaced_members(write, rows):
-    first, second = (
-        write("a.tar", {"a.png": 1, "b.png": 2}),
-        write("b.tar", {"a.png": 3, "c.png": 4}),
-    )
+@pytest.mark.parametrize("again", [1, 3])
+def test_joined_tars_may_repeat_a_member_but_not_its_name_alone(write, rows, again):
+    first = write("a.tar", {"a.png": 1, "b.png": 2, ".DS_Store": "a"})
+    second = write("b.tar", {"a.png": again, "c.png": 4, ".DS_Store": "b"})
     first.write_bytes(first.read_bytes() + second.read_bytes())
-    assert rows(pf.open(first)) == {"image": [3, 2, 4]}
+    if again == 1:
+        assert rows(pf.open(first)) == {"image": [1, 2, 4]}
+    else:
+        with pytest.raises(pf.DataError, match="two different files named a.png"):
+            pf.open(first)
 
 
 def test_zip64_with_backslashes_and_unflagged_utf8(tmp_path, png, rows, monkeypatch):

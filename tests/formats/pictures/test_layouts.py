@@ -86,6 +86,13 @@ def test_integer_folders_are_their_own_labels(pack, rows):
         ("train/bus train/train test/train", {"train": "bus train", "test": "train"}),
         ("a/train a/test b/train b/test", {"train": "a b", "test": "a b"}),
         ("train2017 val2017", {"train": "", "valid": ""}),
+        ("train2017 val2017 test2017 unlabeled2017", {"valid": "", "unlabeled2017": ""}),
+        ("trainA trainB testA testB", {"trainA": "", "testB": ""}),
+        ("train_images train_masks test_images", {"train_images": "", "test": ""}),
+        ("train train_masks", {"train": "", "train_masks": ""}),
+        ("seg_train/a seg_train/b seg_test/b seg_pred", {"train": "a b", "test": "b"}),
+        ("train eval", {"train": "", "eval": ""}),
+        ("ant bee bullet_train cat test_tube", {None: "ant bee bullet_train cat test_tube"}),
         ("train/a train/b extra/b", {"train": "a b", "extra": "b"}),
         ("dev/train/a dev/train/b dev/test/a", {"train": "a b", "test": "a"}),
     ],
@@ -188,3 +195,73 @@ def test_a_second_picture_does_not_take_the_place_of_the_label(pack, rows):
 def test_suffixes_in_bulk_agree_with_single_names():
     names = ["g", "a.", "png", ".png", "a.PNG", "b.JpEg", "a.png.txt", "a\x0epng", "é.tif", "x/gif"]
     assert picture_suffixes(Strings.of(names)).tolist() == list(map(has_picture_suffix, names))
+
+
+@pytest.mark.parametrize(
+    ("folders", "split", "message"),
+    [
+        ("images masks", None, "images, masks do not look like classes"),
+        ("train/img train/seg val/img val/seg", "valid", "img, seg do not look like classes"),
+        ("assets data/train/a data/test/a", None, "data/test and data/train look like splits"),
+    ],
+)
+def test_folders_that_are_no_classes_are_not_taken_for_them(pack, folders, split, message):
+    path = pack({f"{folder}/x.png": 1 for folder in folders.split()})
+    with pytest.raises(pf.DataError, match=message):
+        pf.open(path, split)
+    assert len(pf.open(path, split, fields=["image"])) >= 2
+
+
+def test_a_split_folder_by_itself_keeps_the_labels_of_the_whole(write, rows):
+    root = write(
+        "set", {f"{each}/x.png": 1 for each in ["train/a", "train/b", "train/c", "val/a", "val/c"]}
+    )
+    write("set", {"test/unknown/x.png": 1, "train/.ipynb_checkpoints/x.png": 1})
+    (root / "train/aa").mkdir()
+    alone, within = pf.open(root / "val"), pf.open(root, "valid")
+    assert rows(alone)["label"] == rows(within)["label"] == [0, 2]
+    assert alone.classes == within.classes == pf.open(root / "train").classes
+
+
+def test_negative_folders_are_integers_too(pack, rows):
+    assert rows(pf.open(pack({"-1/x.png": 1, "0/x.png": 1, "5/x.png": 1})))["label"] == [-1, 0, 5]
+
+
+def test_a_picture_of_an_unread_kind_is_not_left_out(pack):
+    data = pf.open(pack({"a.png": 1, "b.HEIC": b"\0\0\0\x18ftypheic"}))
+    with pytest.raises(pf.DataError, match="b.HEIC.*not a PNG"):
+        data[1]
+
+
+@pytest.mark.parametrize("suffix", ["zip", "tar", "tgz"])
+def test_an_archive_beside_loose_pictures_must_have_been_unpacked(write, suffix):
+    parts = [{f"part{n}/cat.{n}00{i}.png": i for i in range(200)} for n in (1, 2)]
+    for files in parts:
+        files |= dict.fromkeys(files, b"\x89PNG" + random_pixels(2000).tobytes())
+    root = write("set", parts[0])
+    write(f"set/part1.{suffix}", parts[0])
+    assert len(pf.open(root)) == 200
+    write(f"set/part2.{suffix}", parts[1])
+    with pytest.raises(pf.DataError, match=f"others in .*part2.{suffix}, such as cat.2000.png"):
+        pf.open(root)
+
+
+def test_shards_are_read_once_and_without_their_logs(write, rows):
+    write("set/0.tar", {"a.png": 1})
+    write("set/0.tgz", {"a.png": 1})
+    assert rows(pf.open(write("set", {"0.parquet": "PAR1", "0_stats.json": "{}"}))) == {
+        "image": [1]
+    }
+
+
+def test_splits_are_not_labelled_with_names_and_with_numbers(pack):
+    files = {"train/cat/a.png": 1, "train/dog/a.png": 2, "val/a.png": 3, "val/b.png": 4}
+    path = pack(files | {"val/metadata.csv": "file_name,label\na.png,0\nb.png,1"})
+    with pytest.raises(pf.DataError, match="names for labels, and another numbers"):
+        pf.open(path, "valid")
+
+
+def test_a_table_without_suffixes_names_a_missing_picture_too(pack):
+    path = pack({"1.png": 1, "metadata.csv": "image_id,label\n1,0\nTotal,1\n2,1"})
+    with pytest.raises(pf.DataError, match="no picture 2, which line 4"):
+        pf.open(path)

@@ -218,3 +218,17 @@ def test_more_shards_than_open_files(write, tmp_path, pixels):
         print(pf.open(sys.argv[1])[:]["label"].tolist() == list(range(100)))
     """
     assert run_python(code, tmp_path).strip() == "True"
+
+
+def test_a_label_that_is_a_picture_is_a_mask(write, tmp_path, pixels):
+    ids = pixels[..., 0] // 64
+    columns = {"image": list(map(png, pixels)), "label": list(map(png, ids))}
+    data = pf.open(write(tmp_path / "a.parquet", columns))
+    assert np.array_equal(data[:]["label"], ids[..., None])
+
+
+def test_shards_of_an_older_export_are_not_read_as_well(write, tmp_path, pixels):
+    for name in "0-of-1", "0-of-2", "1-of-2":
+        write(tmp_path / f"train-{name}.parquet", {"image": [png(pixels[0])]})
+    with pytest.raises(pf.DataError, match="both in 1 and in 2 shards"):
+        pf.open(tmp_path)

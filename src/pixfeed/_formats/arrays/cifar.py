@@ -72,7 +72,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Dataset:
-    ordered = [file for _, file in in_order(files)]
+    ordered = [file for _, file in in_order(files, request)]
     archives = [file for file in ordered if is_tar(compressed.head(file))]
     loose = [file for file in ordered if file not in archives]
     pieces = [_loose(file) for file in loose] or [p for each in archives for p in _members(each)]

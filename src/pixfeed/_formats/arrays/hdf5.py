@@ -42,7 +42,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     entries = []
-    for name, source in in_order(files):
+    for name, source in in_order(files, request):
         file = expanded(source)
         with open_hdf5(file, str(source)) as root:
             arrays = dict(_walk(root, "", file, str(source), {root.id}))

@@ -35,15 +35,14 @@ def read(files: FileSet, request: Request) -> Dataset:
 
 
 def _choose_file(files: FileSet, request: Request) -> File:
-    # torchvision keeps each file both packed and unpacked; the unpacked one sorts first.
-    unique: dict[str, File] = {}
+    pictures: dict[str, File] = {}
     for name, file in zip(files.names, files, strict=True):
         if len(_array(file).shape) >= 3 or (len(files) == 1 and not request.pictures):
-            unique.setdefault(name.removesuffix(".gz"), file)
-    if not unique:
+            pictures[name] = file
+    if not pictures:
         raise DataError(f"{files[0]} holds labels, not pictures. Give the images file instead.")
-    split = choose_split([split_mentioned(name) for name in unique], request)
-    first, *others = (file for name, file in unique.items() if split_mentioned(name) == split)
+    split = choose_split([split_mentioned(name) for name in pictures], request)
+    first, *others = (file for name, file in pictures.items() if split_mentioned(name) == split)
     if others:
         raise DataError(f"Both {first} and {others[0]} hold pictures. Give the one that you want.")
     return first

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pixfeed._formats.arrays.stored import Stored
-from pixfeed._formats.splits import split_mentioned, split_named
+from pixfeed._formats.format import Request
+from pixfeed._formats.splits import WORD, split_mentioned, split_named
 from pixfeed._storage.files import File, FileSet
-
-_WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Entry(NamedTuple):
@@ -35,7 +34,7 @@ class Named:
     @property
     def words(self) -> list[str]:
         """Those of the name's last part, in lower case."""
-        return [word.lower() for word in _WORD.findall(self.name.rpartition("/")[2])]
+        return [word.lower() for word in WORD.findall(self.name.rpartition("/")[2])]
 
     def is_called(self, name: str) -> bool:
         return name.strip("/").removesuffix(".npy") in (self.key, self.name)
@@ -47,7 +46,7 @@ def take_split(key: str, asked: str | None) -> tuple[str | None, str]:
     for i, group in enumerate(groups):
         if split := group if group == asked else split_mentioned(group):
             return split, "/".join([*groups[:i], *groups[i + 1 :], last])
-    for word in reversed(list(_WORD.finditer(last))):
+    for word in reversed(list(WORD.finditer(last))):
         if split := split_named(word[0]):
             before, after = last[: word.start()], last[word.end() :]
             after = re.sub(r"(?i)^[-_. ]?set(?![a-z])", "", after)
@@ -62,8 +61,9 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
-def in_order(files: FileSet) -> Iterable[tuple[str, File]]:
+def in_order(files: FileSet, request: Request) -> Iterable[tuple[str, File]]:
     """Each file with its name: in natural order, unless the caller chose an order."""
     names = list(files.names)
     pairs = list(zip(names, files, strict=True))
-    return sorted(pairs, key=lambda pair: natural(pair[0])) if names == sorted(names) else pairs
+    is_chosen = request.is_list or names != sorted(names)
+    return pairs if is_chosen else sorted(pairs, key=lambda pair: natural(pair[0]))

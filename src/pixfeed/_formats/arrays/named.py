@@ -22,7 +22,7 @@ from pixfeed._formats.arrays.axes import (
 from pixfeed._formats.arrays.keys import Entry, Named
 from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.labels import number_folders
+from pixfeed._formats.labels import label_column, number_names
 from pixfeed._storage.packed import Strings
 
 _CAPTION_NAMES = ("caption", "captions", "text", "texts")
@@ -38,9 +38,7 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
         return Dataset({"image": _plain(image, 0)}, Origin(request.source))
 
     rows = _Rows(image, picture_axes(image.first, request.axes))
-    columns = {
-        "image": _pixels(image, rows.axes, "mask" if "image" in request.masks else "picture")
-    }
+    columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}
     classes = None
     if label := choice.choose_label(table, image, request):
         if label.first.is_text:
@@ -108,6 +106,11 @@ def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
         fits_a_shard = len(rows.lengths) > 1 and any(map(rows.lengths.__contains__, lengths))
         if (is_mask and axes) or fits_a_shard or request.fields is not None:
             raise error
+        if axes and request.image is None and choice.has_usual_name(other, request):
+            raise DataError(
+                f"Both {rows.image.first.name} and {first.name} hold pictures, and they differ in "
+                "number. Choose with image=, or give shards one key to join them."
+            )
         return None
     if axes is None:
         return _plain(other, row_axis)
@@ -120,7 +123,7 @@ def _pixels(array: Named, axes: str, kind: Kind) -> Column:
 
 def _plain(array: Named, row_axis: int) -> Column:
     if all(each.is_text for each in array.shards):
-        return TextColumn(Strings.of(text for each in array.shards for text in each.strings()))
+        return TextColumn(Strings.of(_texts(array.shards)))
     return _joined(array, [Layout.plain(each.shape, row_axis) for each in array.shards], "plain")
 
 
@@ -140,7 +143,6 @@ def _joined(array: Named, layouts: Sequence[Layout], kind: Kind) -> Column:
 
 
 def _labels(label: Named, rows: _Rows) -> Column:
-    """Classes as int64, and anything else as float32."""
     parts = []
     for shard in label.shards:
         if not shard.is_numbers or len(shard.shape) not in (1, 2):
@@ -154,8 +156,7 @@ def _labels(label: Named, rows: _Rows) -> Column:
         if parts[-1].shape[1:] != parts[0].shape[1:]:
             raise _unlike(label.first, shard)
     rows.check(label, [len(part) for part in parts], "labels")
-    are_classes = all(part.ndim == 1 and part.dtype.kind != "f" for part in parts)
-    return ArrayColumn(np.concatenate(parts, dtype="i8" if are_classes else "f4", casting="unsafe"))
+    return label_column(np.concatenate(parts))
 
 
 def _named_labels(
@@ -164,9 +165,13 @@ def _named_labels(
     """Labels that are words are numbered over all splits, so that these agree."""
     rows.check(label, [each.shape[0] for each in label.shards], "labels")
     everywhere = [each for table in tables for each in table if each.name == label.name]
-    arrays = [label, *(each for each in everywhere if each is not label and each.first.is_text)]
-    numbers, classes = number_folders([t for a in arrays for s in a.shards for t in s.strings()])
-    return ArrayColumn(numbers[: sum(rows.lengths)]), classes
+    others = [shard for each in everywhere if each.first.is_text for shard in each.shards]
+    numbers, classes = number_names(_texts(label.shards), _texts(others))
+    return ArrayColumn(numbers), classes
+
+
+def _texts(shards: Iterable[Stored]) -> Iterable[str]:
+    return (text for shard in shards for text in shard.strings())
 
 
 def _unlike(first: Stored, other: Stored) -> DataError:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import posixpath
 import re
 from collections import Counter
@@ -35,7 +34,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Dataset:
-    arrays = {name: (file, array_in(file)) for name, file in in_order(files)}
+    arrays = {name: (file, array_in(file)) for name, file in in_order(files, request)}
     if request.pictures:
         for name, (file, _) in list(arrays.items()):
             labels = next(_labels_beside(name, file), None)
@@ -48,8 +47,10 @@ def read(files: FileSet, request: Request) -> Dataset:
     entries = []
     for stem, key, (_, array) in zip(stems, common, arrays.values(), strict=True):
         entries.append(Entry(key if counts[key] > 1 else stem, array, split_mentioned(stem)))
-    if _are_listed_shards(entries, files, request):
+    if _are_listed_shards(entries, request):
         entries = [entry._replace(key="image") for entry in entries]
+    if request.axes is None:
+        _check_not_planes(entries, request)
     return read_named(entries, request)
 
 
@@ -91,10 +92,21 @@ def _without_numbers(stem: str) -> str:
     return "/".join(filter(None, parts)) or "data"
 
 
-def _are_listed_shards(entries: list[Entry], files: FileSet, request: Request) -> bool:
+def _are_listed_shards(entries: list[Entry], request: Request) -> bool:
     """Files that were picked by a list or a glob are shards, unless their names give them roles."""
-    is_folder = os.path.abspath(os.path.expanduser(request.source)) == files.root
-    if is_folder or request.image or request.label or len({e.array.shape[1:] for e in entries}) > 1:
+    shapes = {entry.array.shape[1:] for entry in entries}
+    if request.is_folder or request.image or request.label or len(shapes) > 1:
         return False
     named = (Named(e.key, take_split(e.key, None)[1], []) for e in entries)
     return not any(has_usual_name(each, request) for each in named)
+
+
+def _check_not_planes(entries: list[Entry], request: Request) -> None:
+    """Many files of (3, H, W) are more likely a picture each than three grey ones."""
+    shapes = [entry.array.shape for entry in entries if len(entry.array.shape) >= 3]
+    keys = Counter(entry.key for entry in entries if len(entry.array.shape) == 3)
+    if len(set(shapes)) == 1 and max(keys.values(), default=0) > 1 and shapes[0][0] in (3, 4):
+        raise DataError(
+            f"The shape {shapes[0]} of each file in {request.source} is ambiguous. Say which it "
+            'is: axes="CHW" (a picture a file) or axes="NHW".'
+        )

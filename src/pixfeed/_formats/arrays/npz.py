@@ -23,10 +23,10 @@ from pixfeed._progress import progress
 from pixfeed._storage.cache_folder import stored
 from pixfeed._storage.compressed import BLOCK, damaged, expanded, store_expansion
 from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.zip import LOCAL_HEADER
 
 NAME = ".npz files"
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
 _ZIP_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
     *(OSError, EOFError, ValueError, OverflowError, RuntimeError),
@@ -34,10 +34,10 @@ _ZIP_ERRORS = (
 
 
 def recognises(head: bytes, file: File) -> bool:
-    if len(head) < _LOCAL_HEADER.size:
+    if len(head) < LOCAL_HEADER.size:
         return False
-    signature, length, _ = _LOCAL_HEADER.unpack_from(head)
-    if signature != b"PK\3\4" or not head[_LOCAL_HEADER.size :][:length].endswith(b".npy"):
+    signature, length, _ = LOCAL_HEADER.unpack_from(head)
+    if signature != b"PK\3\4" or not head[LOCAL_HEADER.size :][:length].endswith(b".npy"):
         return False
     try:
         with _opened(file, str(file)) as archive:
@@ -48,7 +48,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     entries = []
-    for name, source in in_order(files):
+    for name, source in in_order(files, request):
         file = expanded(source)
         with _opened(file, str(source)) as archive:
             for member in archive.infolist():
@@ -67,8 +67,8 @@ def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent
     key = digest(file.stamp(), member.header_offset)
     if member.compress_type != zipfile.ZIP_STORED:
         return Extent.of(store_expansion(key, name, _inflated(file, member, name)))
-    _, *lengths = _LOCAL_HEADER.unpack(file.read(member.header_offset, _LOCAL_HEADER.size))
-    extent = Extent(file, member.header_offset + _LOCAL_HEADER.size + sum(lengths), size)
+    _, *lengths = LOCAL_HEADER.unpack(file.read(member.header_offset, LOCAL_HEADER.size))
+    extent = Extent(file, member.header_offset + LOCAL_HEADER.size + sum(lengths), size)
     if size <= BLOCK:
         _verify(extent, member.CRC, name)
     else:  # an empty file in the cache remembers that it was sound

@@ -36,7 +36,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     entries = []
-    for name, file in in_order(files):
+    for name, file in in_order(files, request):
         entries += entries_in(Extent.of(expanded(file)), str(file), split_mentioned(name))
     return read_named(entries, request)
 

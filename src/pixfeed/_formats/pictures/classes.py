@@ -1,6 +1,6 @@
 """Splits and classes from the folders that pictures lie in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from pixfeed._formats.splits import split_mentioned, split_named
@@ -10,6 +10,7 @@ Placed = tuple[str | None, Folder]  # a split and a folder of it
 
 # What datasets call a folder that is no class, in a split that has no labels.
 _NO_CLASS = {"data", "image", "images", "img", "imgs", "unknown", "unlabeled", "unlabelled"}
+_OTHER_SPLITS = {"eval", "evaluation", "extra", "holdout", "unlabeled", "unlabelled"}
 
 
 def take_splits(places: Collection[Placed]) -> dict[Placed, Placed]:
@@ -41,6 +42,18 @@ def _take_splits(folders: Collection[Folder]) -> dict[Folder, Placed]:
         else (None, folder)
         for folder in folders
     }
+
+
+def buried_splits(folders: Collection[Folder]) -> tuple[Folder, Folder] | None:
+    """Two split folders side by side, which `take_splits` left since others are not so deep."""
+    seen: dict[Folder, str] = {}
+    for folder in sorted(folders):
+        for depth, name in enumerate(folder):
+            if depth and split_named(name):
+                other = seen.setdefault(folder[:depth], name)
+                if split_named(other) != split_named(name):
+                    return (*folder[:depth], other), folder[: depth + 1]
+    return None
 
 
 def name_classes(places: Collection[Placed]) -> dict[Placed, str | None]:
@@ -97,9 +110,13 @@ def _splits_at(folders: Collection[Folder], depth: int, branch: int | None) -> d
         return named if whole else {}
     if len(named) == len(names):
         return named
-    mentioned = {name: split for name in names if (split := split_mentioned(name))}
-    if len(set(mentioned.values())) == len(names) > 1:  # as in train2017, val2017
-        return mentioned
+    mentioned = {name: name for name in names if name.lower() in _OTHER_SPLITS}
+    mentioned |= {name: split for name in names if (split := split_mentioned(name))}
+    counts = Counter(mentioned.values())
+    # As in train2017, val2017; or trainA, trainB, testA, testB; or train, train_masks.
+    if (len(counts) > 1 and 2 * len(mentioned) >= len(names)) or (named and names <= {*mentioned}):
+        alone = {name: split for name, split in mentioned.items() if counts[split] == 1}
+        return {name: name for name in names} | alone | named
     # "train" is also a class, of CIFAR-100 for one. Among others it takes more to be a split.
     inside = [f for f in folders if depth < len(f) and f[depth] in named]
     if len(set(named.values())) > 1 or (len(inside) > 1 and len(names) <= 3):

@@ -12,6 +12,15 @@ from pixfeed._formats.pictures.text import tidy
 FILE_COLUMNS = ("file_name", "file_path", "image_path", "image", "path", "file", "image_id")
 
 
+def are_remarks(cells: list[str]) -> list[bool]:
+    """Which cells in a column of file names look like totals, units or notes."""
+    suffixed = [has_picture_suffix(cell.strip()) for cell in cells]
+    if 2 * sum(suffixed) >= len(cells):
+        return [not each for each in suffixed]
+    pairs = zip(cells, suffixed, strict=True)
+    return [not (sure or re.fullmatch(r"\S*\d\S*", cell.strip())) for cell, sure in pairs]
+
+
 class Finder:
     def __init__(self, samples: Samples) -> None:
         self._samples = samples
@@ -26,8 +35,8 @@ class Finder:
         if names is None:
             raise DataError(f"{table.name} has no file_name. Add it to each line.")
         prefix, matched = folder + "/" * bool(folder), False
-        for entry, cell in enumerate(names):
-            name = "" if cell is None else str(cell)
+        names = ["" if cell is None else str(cell) for cell in names]
+        for entry, (name, is_remark) in enumerate(zip(names, are_remarks(names), strict=True)):
             exact = self._exact.get(prefix + name)
             rows = self._loosely(prefix, name) if exact is None else [exact]
             if len(rows) > 1:
@@ -39,7 +48,7 @@ class Finder:
             if rows:
                 matched = True
                 yield entry, rows[0]
-            elif has_picture_suffix(name.strip()):  # other rows are totals, units and notes
+            elif not is_remark:
                 count = sum(path.startswith(prefix) for path in self._exact)
                 raise DataError(
                     f"There is no picture {name}, which {table.place(entry)} names "
@@ -57,12 +66,12 @@ class Finder:
         """In any case, with backslashes, without the suffix, or with fewer or more folders."""
         if not self._by_name:
             for path, row in self._exact.items():
-                folded = _fold(path)
+                folded = fold(path)
                 for spelling in {folded, stem(folded)}:
                     last = spelling.rpartition("/")[2]
                     self._by_name.setdefault(last, []).append((f"/{spelling}", row))
                     self._by_name.setdefault(f"/{spelling}", []).append((f"/{spelling}", row))
-        prefix, name = "/" + _fold(prefix), _fold(name)
+        prefix, name = "/" + fold(prefix), fold(name)
         if whole := self._by_name.get(posixpath.normpath(prefix + name)):
             return [row for _, row in whole]
         name = "/" + posixpath.normpath(name).lstrip("/")
@@ -74,5 +83,6 @@ class Finder:
         ]
 
 
-def _fold(path: str) -> str:
+def fold(path: str) -> str:
+    """One spelling of a path, however it was typed."""
     return re.sub(r"\\+", "/", tidy(path)).casefold()

@@ -1,17 +1,23 @@
 """Picture files in folders."""
 
+import contextlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from pixfeed._columns.array import ArrayColumn
 from pixfeed._dataset import Dataset
 from pixfeed._formats.format import Request
+from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.index import index_key, to_dataset, to_index
-from pixfeed._formats.pictures.samples import (
-    find_samples,
-    is_picture,
-    picture_suffixes,
-)
+from pixfeed._formats.pictures.samples import find_samples, is_picture, picture_suffixes
 from pixfeed._formats.pictures.survey import survey
+from pixfeed._formats.splits import split_named
 from pixfeed._progress import progress
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.index import Index, stored_index
+from pixfeed._storage.listing import is_clutter
 from pixfeed._storage.members import WholeFiles
 
 NAME = "a folder of pictures"
@@ -36,4 +42,32 @@ def read(files: FileSet, request: Request) -> Dataset:
         index = build()
     else:
         index = stored_index(index_key(NAME, files, request), build_slowly)
-    return to_dataset(index, request, lambda arrays: WholeFiles(files.take(arrays["files"])))
+    data = to_dataset(index, request, lambda arrays: WholeFiles(files.take(arrays["files"])))
+    root = Path(files.root)
+    return _numbered_as_split(data, root) if request.is_folder and split_named(root.name) else data
+
+
+def _numbered_as_split(data: Dataset, root: Path) -> Dataset:
+    """`valid/` by itself may lack a class of `train/` beside it, and must not shift the others."""
+    own, others = data.classes, set[str]()
+    if not own or not set(own) <= _class_folders(root) or all(map(str.isdecimal, own)):
+        return data
+    with contextlib.suppress(OSError):  # the folders around the data need not be ours to read
+        for sibling in root.parent.iterdir():
+            if split_named(sibling.name) and (theirs := _class_folders(sibling)) & set(own):
+                others |= theirs
+    numbers, classes = number_names(own, others)
+    labels = ArrayColumn(numbers[data._read(np.arange(len(data)), ["label"])["label"]])
+    return Dataset(data._columns | {"label": labels}, data._origin, classes)
+
+
+def _class_folders(split: Path) -> set[str]:
+    def is_filled(folder: Path) -> bool:
+        with os.scandir(folder) as entries:
+            return any(not is_clutter(entry.name) for entry in entries)
+
+    found: set[str] = set()
+    with contextlib.suppress(OSError), os.scandir(split) as entries:
+        folders = (each for each in entries if each.is_dir() and not is_clutter(each.name))
+        found.update(each.name for each in folders if is_filled(Path(each)))
+    return found

@@ -18,13 +18,12 @@ from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.survey import Survey, wants_annotations
 from pixfeed._formats.splits import choose_split
-from pixfeed._images.decoding import Decoding
 from pixfeed._storage.files import FileSet
 from pixfeed._storage.index import Index
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Strings
 
-_VERSION = 1  # raise it when the same files would give another index
+_VERSION = 2  # raise it when the same files would give another index
 
 
 def index_key(kind: str, files: FileSet, request: Request) -> str:
@@ -61,10 +60,7 @@ def to_dataset(index: Index, request: Request, restore: Callable[[Index], NamedM
     members = [restore(_get(f"{number}/{i}/", index)) for i in range(len(split["pictures"]))]
     columns: dict[str, Column] = {}
     for name, each in zip(split["pictures"], members, strict=True):
-        if name in request.masks:
-            columns[name] = EncodedColumn(each, Decoding(mode="ids"), "mask")
-        else:
-            columns[name] = EncodedColumn(each, request.decoding)
+        columns[name] = EncodedColumn(each, request.decoding, request.kind_of(name))
     if (labels := index.get(f"{number}/labels")) is not None:
         columns["label"] = ArrayColumn(labels)
     if captions := _get(f"{number}/captions/", index):

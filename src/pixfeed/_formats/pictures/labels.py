@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
+from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.table import number
 from pixfeed._formats.pictures.text import tidy
 
@@ -19,7 +20,6 @@ Label = int | float | str | tuple[float, ...]
 
 _BLANK = re.compile(r"|n/a|#[A-Z/0]+[!?]|#N/A|nan|-?inf(inity)?|null", re.IGNORECASE)
 _TRUTH = {"false": 0, "true": 1}
-_MOST_NUMBERED_CLASSES = 1_000_000
 
 
 def parse_label(cell: Any) -> Label | None:
@@ -41,18 +41,6 @@ def parse_label(cell: Any) -> Label | None:
     if isinstance(cell, list) and cell and all(isinstance(each, int | float) for each in cell):
         return tuple(cell)
     return int(cell) if isinstance(cell, int) else None
-
-
-def number_folders(names: list[str]) -> tuple[NDArray[Any], list[str] | None]:
-    """A label for each folder's name, and the name of each label."""
-    distinct = set(names)
-    if not all(name.isascii() and name.isdigit() and len(name) < 19 for name in distinct):
-        return _rank(names)
-    labels = np.array(list(map(int, names)), np.int64)
-    if (count := int(labels.max()) + 1) > _MOST_NUMBERED_CLASSES:
-        return labels, None
-    spelled = {int(name): name for name in sorted(distinct)}
-    return labels, [spelled.get(label, str(label)) for label in range(count)]
 
 
 def number_labels(
@@ -92,10 +80,4 @@ def number_labels(
         if len(word) > 1 and seen.setdefault(folded, word) != word:
             remedy = "Spell them alike if they are one class, and differently if they are two."
             raise conflict(seen[folded], word, remedy)
-    return _rank(list(map(str, labels)))
-
-
-def _rank(names: list[str]) -> tuple[NDArray[Any], list[str]]:
-    classes = sorted(set(names))
-    ranks = {name: rank for rank, name in enumerate(classes)}
-    return np.array([ranks[name] for name in names], np.int64), classes
+    return number_names(map(str, labels))

@@ -6,7 +6,7 @@ from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.annotations import COLUMNS
-from pixfeed._formats.pictures.finder import FILE_COLUMNS
+from pixfeed._formats.pictures.finder import FILE_COLUMNS, are_remarks
 from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
 from pixfeed._formats.pictures.table import read_json_lines, read_table
 from pixfeed._formats.pictures.text import decode_text, tidy
@@ -49,4 +49,8 @@ def _from_table(file: File, field: str, request: Request) -> tuple[list[str], li
             f"{name} needs the columns file_name and {wanted[0]}, but has "
             f"{', '.join(table.header)}. Rename them, or choose the label's with label=."
         )
-    return [tidy(str(picture)).replace("\\", "/") for picture in pictures], cells
+    names = [tidy("" if each is None else str(each)).replace("\\", "/") for each in pictures]
+    remarks = are_remarks(names)
+    few = 2 * sum(remarks) < len(names)  # or else the files have such names
+    kept = [i for i, is_remark in enumerate(remarks) if not (few and is_remark)]
+    return [names[i] for i in kept], [cells[i] for i in kept]

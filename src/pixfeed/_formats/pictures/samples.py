@@ -12,7 +12,10 @@ from pixfeed._formats.format import Request
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Strings
 
+_SUFFIXES: tuple[str, ...]
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+# These cannot be decoded, but to leave them out would lose rows in silence.
+_SUFFIXES += (".avif", ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm", ".tga")
 _SIGNATURE = re.compile(
     rb"(?s)\x89PNG|\xff\xd8\xff|RIFF....WEBP|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|GIF8[79]a"
 )

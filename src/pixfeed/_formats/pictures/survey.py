@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.annotations import Annotations, read_annotations
-from pixfeed._formats.pictures.classes import name_classes, take_splits
-from pixfeed._formats.pictures.labels import Label, number_folders, number_labels, parse_label
+from pixfeed._formats.pictures.classes import buried_splits, name_classes, take_splits
+from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
 from pixfeed._formats.pictures.samples import Samples
 from pixfeed._formats.pictures.text import tidy
 from pixfeed._storage.packed import Strings
 
 _OR_LEAVE = ', or leave the field out, as in fields=["image"].'
 _STYLEGAN_FOLDER = re.compile(r"\d{5}")
+_ROLES = re.compile(r"(?i)(jpeg)?images?|imgs?|annotations|labels|gt|gtfine|ground_?truth")
 
 
 @dataclass
@@ -85,8 +88,15 @@ def _place(
         splits.setdefault(places[group][0], Split([])).rows += rows
         if places[group] in named:
             classes |= dict.fromkeys(rows, named[places[group]])
-    for each in splits.values():
+    for name, each in splits.items():
         each.rows.sort()
+        if buried := buried_splits({folder for split, folder in places.values() if split == name}):
+            first, second = map("/".join, buried)
+            each.problems["label"] = (
+                f"{first} and {second} look like splits, but other pictures lie outside them, so "
+                f"{samples.name(each.rows[0])} is in none. Give the folder that holds just the "
+                'splits, or take all pictures with fields=["image"].'
+            )
     return splits, classes
 
 
@@ -129,14 +139,33 @@ def _label(
         return None
     joined = [label for _, labels in labelled for label in labels]
     if only_folders:
-        numbers, names = number_folders(joined)
+        numbers, names = number_names(joined)
     else:
         rows = [row for split, _ in labelled for row in split.rows]
-        joined = [int(each) if type(each) is str and each.isdecimal() else each for each in joined]
+        joined = list(map(_as_stated, joined))
+        _check_one_kind(labelled, samples)
         numbers, names = number_labels(joined, lambda i: samples.name(rows[i]))
     for split, labels in labelled:
         split.labels, numbers = numbers[: len(labels)], numbers[len(labels) :]
     return names
+
+
+def _as_stated(label: Any) -> Any:
+    """A numbered folder as a table would give it."""
+    return int(label) if type(label) is str and label.isdecimal() else label
+
+
+def _check_one_kind(labelled: list[tuple[Split, list[Any]]], samples: Samples) -> None:
+    """Names in one split and numbers in another would be taken for different classes."""
+    examples = {}
+    for split, labels in labelled:
+        if len(kinds := {type(_as_stated(label)) is str for label in set(labels)}) == 1:
+            examples[kinds.pop()] = f"{samples.name(split.rows[0])} has {labels[0]!r:.60}"
+    if len(examples) > 1:
+        raise DataError(
+            f"One split has names for labels, and another numbers: {examples[True]}, but "
+            f"{examples[False]}. Label all splits in one way, or open each by its own path."
+        )
 
 
 def _parse(cells: list[Any], split: Split, samples: Samples) -> list[Label | None] | None:
@@ -164,6 +193,14 @@ def _folders(
     if notes.stylegan and all(_STYLEGAN_FOLDER.fullmatch(name or "") for name in set(names)):
         return None
     if None not in names:
+        distinct = sorted(filter(None, set(names)))
+        if role := next(filter(_ROLES.fullmatch, distinct), None):
+            split.problems["label"] = (
+                f"The folders {', '.join(distinct[:5])} do not look like classes (see "
+                f"{samples.name(split.rows[names.index(role)])}). Give one of them, or a dict such "
+                'as {"image": ..., "mask": ...}, or take all pictures with fields=["image"].'
+            )
+            return None
         return names
     if not notes.listed:
         loose = samples.name(split.rows[names.index(None)])

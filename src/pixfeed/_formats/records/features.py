@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Kind
+from pixfeed._columns.column import Column
 from pixfeed._columns.encoded import EncodedColumn
 from pixfeed._columns.raw import RawColumn
 from pixfeed._columns.text import TextColumn
@@ -13,12 +13,9 @@ from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.samples import is_picture
 from pixfeed._formats.records import tfds
-from pixfeed._formats.records.keys import (
-    is_required,
-)
+from pixfeed._formats.records.keys import is_required
 from pixfeed._formats.records.pixels import LAYOUT_KEYS, pixel_column
 from pixfeed._formats.records.scan import Scan
-from pixfeed._images.decoding import Decoding
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
 from pixfeed._storage.examples import Examples
 from pixfeed._storage.tfrecord import Feature
@@ -48,11 +45,11 @@ class Features:
                 continue
             is_mask = field in self._request.masks and not self._scan.forms[key].is_kept
             if field == "image" or is_mask:
-                columns[field] = self._pixels(key, field in self._request.masks)
+                columns[field] = self._pixels(key, field)
             elif place := self._scan.first_odd(key):
                 if required:
                     raise odd_feature(key, place)
-            elif (column := self._other(key, field == "label")) is not None:
+            elif (column := self._other(key, field)) is not None:
                 columns[field] = column
             elif required:
                 raise DataError(
@@ -61,12 +58,10 @@ class Features:
                 )
         return columns
 
-    def _pixels(self, key: str, is_mask: bool) -> Column:
-        kind: Kind = "mask" if is_mask else "picture"
-        scan, request = self._scan, self._request
+    def _pixels(self, key: str, field: str) -> Column:
+        scan, request, kind = self._scan, self._request, self._request.kind_of(field)
         if self._is_encoded(key):
-            decoding = Decoding(mode="ids") if is_mask else request.decoding
-            return EncodedColumn(Feature(scan.shards, scan.bounds, key), decoding, kind)
+            return EncodedColumn(Feature(scan.shards, scan.bounds, key), request.decoding, kind)
         return pixel_column(key, kind, scan, self._first, self._declared.get(key), request)
 
     def _is_encoded(self, key: str) -> bool:
@@ -76,12 +71,13 @@ class Features:
         votes = [is_picture(bytes(value[:64])) for value in self._first.strings(key)]
         return 2 * sum(votes) >= len(votes)
 
-    def _other(self, key: str, is_label: bool) -> Column | None:
+    def _other(self, key: str, field: str) -> Column | None:
+        is_label = field == "label"
         scan, form, declared = self._scan, self._scan.forms[key], self._declared.get(key)
         if form.is_text and declared is None:
             return TextColumn(scan.text(key))
         if self._is_encoded(key):
-            return None if is_label else self._pixels(key, is_mask=False)
+            return self._pixels(key, field)
         shape = declared.shape if declared and min(declared.shape, default=1) > 0 else None
         if form.kind == BYTES and form.length == 1 and declared and shape:
             dtype = declared.dtype

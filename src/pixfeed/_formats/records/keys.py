@@ -1,13 +1,9 @@
 """Which of a record's keys is the picture, the label and the caption."""
 
-from collections.abc import Collection, Iterable, Sequence
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Sequence
 
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.labels import number_folders
 
 IMAGE_KEYS = ("image", "image_raw", "image/encoded", "img", "img_raw")
 LABEL_KEYS = ("label", "image/class/label", "labels", "fine_label")
@@ -58,12 +54,3 @@ def name_fields(
 def is_required(field: str, request: Request) -> bool:
     """Whether it is an error if this field cannot be made. Any other is left out."""
     return field in ("image", "label", *request.masks, *(request.fields or ()))
-
-
-def number_names(
-    names: Iterable[str], other_splits: Iterable[str]
-) -> tuple[NDArray[np.int64], list[str] | None]:
-    """Labels for class names, the same in every split, and the name of each label."""
-    own = list(names)
-    labels, classes = number_folders([*own, *set(other_splits) - {""}])
-    return labels[: len(own)], classes

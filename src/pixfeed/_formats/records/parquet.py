@@ -14,10 +14,10 @@ from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.labels import label_column, number_names
 from pixfeed._formats.pictures.samples import has_picture_suffix, is_picture
-from pixfeed._formats.records.keys import IMAGE_KEYS, is_required, name_fields, number_names
+from pixfeed._formats.records.keys import IMAGE_KEYS, is_required, name_fields
 from pixfeed._formats.records.shards import choose_shards
-from pixfeed._images.decoding import Decoding
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.packed import Strings
 from pixfeed._storage.parquet import ParquetPictures, arrow, binary_spans, open_parquet
@@ -57,10 +57,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     for field, key in keys.items():
         if key in pictures:
             members = ParquetPictures(files, key)
-            if field in request.masks:
-                columns[field] = EncodedColumn(members, Decoding(mode="ids"), "mask")
-            else:
-                columns[field] = EncodedColumn(members, request.decoding)
+            columns[field] = EncodedColumn(members, request.decoding, request.kind_of(field))
             continue
         values = table.column(key).combine_chunks() if key in plain else None
         if values is not None and field == "label" and values.null_count:
@@ -190,12 +187,9 @@ def _numbers(values: Any) -> NDArray[Any] | None:
 
 
 def _number_column(numbers: NDArray[Any], field: str, request: Request) -> Column:
-    if field in request.masks and numbers.ndim in (3, 4):
+    if request.kind_of(field) == "mask" and numbers.ndim in (3, 4):
         return ArrayColumn(numbers.reshape(*numbers.shape[:3], -1), "mask")
-    if field == "label":
-        is_class = numbers.ndim == 1 and numbers.dtype.kind != "f"
-        return ArrayColumn(numbers.astype(np.int64 if is_class else np.float32))
-    return ArrayColumn(numbers)
+    return label_column(numbers) if field == "label" else ArrayColumn(numbers)
 
 
 def _no_label(files: FileSet, counts: list[int], key: str, values: Any) -> DataError:

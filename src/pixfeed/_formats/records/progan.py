@@ -7,7 +7,6 @@ import re
 
 import numpy as np
 
-from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column
 from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._columns.raw import RawColumn
@@ -15,6 +14,7 @@ from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays.npy import array_in
 from pixfeed._formats.format import Request
+from pixfeed._formats.labels import label_column
 from pixfeed._formats.records.scan import Form, forms_of, sample
 from pixfeed._kernels.tfrecord import INTS
 from pixfeed._storage.files import File, FileSet
@@ -80,11 +80,10 @@ def _labels(file: File, pictures: File, rows: int) -> Column:
     array = array_in(file)
     if not array.is_numbers or not array.shape:
         raise DataError(f'{file} holds no numbers by row. Leave it out with fields=["image"].')
-    is_class = len(array.shape) == 1 and array.dtype.kind != "f"
-    labels = np.array(array.values(), np.int64 if is_class else np.float32)
+    labels = label_column(array.values())
     if len(labels) != rows:
         raise DataError(
             f"{pictures} has {rows:,} pictures, but {file} has {len(labels):,} labels. Use the "
             "label file that belongs to these pictures."
         )
-    return ArrayColumn(labels)
+    return labels

@@ -1,6 +1,5 @@
 """Sorts shards into splits by their names, and notices a missing one."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -25,14 +24,10 @@ def choose_shards(files: FileSet, request: Request) -> tuple[FileSet, FileSet]:
     Only a folder must be complete and hold one dataset: a glob or a list may take any shards.
     """
     names = list(files.names)
-    unpacked = set(names)
-    kept = [i for i, name in enumerate(names) if not (name[-3:] == ".gz" and name[:-3] in unpacked)]
-    names, files = [names[i] for i in kept], files.take(kept)
-    whole = os.path.isdir(os.path.expanduser(request.source))
-    splits = _splits(names, request.split, whole)
+    splits = _splits(names, request.split, request.is_folder)
     split = choose_split(splits, request)
     chosen = files.take([i for i, its in enumerate(splits) if its == split])
-    if whole:
+    if request.is_folder:
         if split is not None or any(map(is_numbered, chosen.names)):
             _check_one_dataset(list(chosen.names), request)
         _check_complete(chosen)
@@ -81,7 +76,13 @@ def _check_complete(files: FileSet) -> None:
     for name in files.names:
         if numbered := _NUMBERED.match(name):
             found[numbered["series"], numbered["total"]].add(int(numbered["number"]))
+    totals: dict[str, str] = {}
     for (series, total), numbers in found.items():
+        if totals.setdefault(series, total) != total:
+            raise DataError(
+                f"{files.root} has {series} both in {int(totals[series]):,} and in {int(total):,} "
+                "shards. Remove the older ones, or give a glob to join them."
+            )
         if len(numbers) < int(total):
             start = int(int(total) in numbers and 0 not in numbers)  # some tools count from 1
             missing = next(n for n in range(start, start + len(numbers) + 1) if n not in numbers)

@@ -10,14 +10,10 @@ from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.labels import number_names
 from pixfeed._formats.records import progan, tfds
 from pixfeed._formats.records.features import Features, odd_feature
-from pixfeed._formats.records.keys import (
-    CAPTION_KEYS,
-    LABEL_KEYS,
-    name_fields,
-    number_names,
-)
+from pixfeed._formats.records.keys import CAPTION_KEYS, LABEL_KEYS, name_fields
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
 from pixfeed._kernels.tfrecord import BYTES, HEADER

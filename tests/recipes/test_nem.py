@@ -1,4 +1,5 @@
 import pickle
+import struct
 
 import h5py
 import numpy as np
@@ -197,3 +198,50 @@ def test_senseless_options_are_refused_at_once(tmp_path, options, error, message
 def test_a_missing_file_is_named_with_its_home(tmp_path):
     with pytest.raises(pf.DataError, match="Fetch flying_mnist_hard_3digits.h5 from https://"):
         pf.recipe("nem/flying_mnist_hard_3", tmp_path)
+
+
+@pytest.fixture
+def mnist(cache_folder, monkeypatch):
+    """Digits where the catalogue finds them: blocks whose shade tells their number."""
+    monkeypatch.setenv("PIXFEED_MIRROR", "off")
+    folder = cache_folder / "datasets" / "mnist"
+    folder.mkdir(parents=True)
+    digits = np.zeros((3000, 28, 28), np.uint8)
+    digits[:, 10:18, 10:18] = 200 + np.arange(3000)[:, None, None] % 50
+    for stem in "train", "t10k":
+        images = struct.pack(">4i", 2051, *digits.shape) + digits.tobytes()
+        (folder / f"{stem}-images-idx3-ubyte").write_bytes(images)
+        labels = struct.pack(">2i", 2049, len(digits)) + bytes(len(digits))
+        (folder / f"{stem}-labels-idx1-ubyte").write_bytes(labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "objects"),
+    list(zip(SETS, [28] * 4 + [24] * 6, [3, 3, 4, 5, 2, 2, 2, 2, 3, 2], strict=True)),
+)
+@pytest.mark.parametrize(("split", "rows"), [("train", 50_000), ("valid", 1000), ("test", 10_000)])
+def test_with_no_root_a_stand_in_is_announced(mnist, cache_folder, name, side, objects, split, rows):
+    stem, stored, frames, binary, p = SETS[name]
+    with pytest.warns(UserWarning, match=f"stands in for {stem}.h5") as caught:
+        loader = pf.recipe(f"nem/{name}", split=split, batch_size=32)
+    assert caught[0].filename == __file__
+    assert len(loader.dataset) == rows
+    batch = loader.at(0)
+    image, groups = batch["image"], batch["groups"]
+    assert image.shape == groups.shape == (32, frames, side, side, 1)
+    assert (image.dtype, groups.dtype, groups.max()) == (np.float32, np.uint8, objects)
+    assert (image[groups > 0] > 0.75).all()
+    assert (image == image[:, :1]).all() == (stored == 1)
+    shades = len(np.unique(image[image > 0]))
+    assert shades == 1 if binary else (shades <= 20) == ("medium_20" in name)
+    assert_noise(batch, binary, p)
+    assert not list(cache_folder.glob("rows/*"))
+
+
+@pytest.mark.filterwarnings("ignore:No root")
+def test_a_stand_in_takes_the_same_options():
+    batch = flying(None, fields=["groups"], rows=[9, 2], frames=3, stride=2).at(0)
+    assert batch.keys() == {"groups", "index", "padding"}
+    np.testing.assert_array_equal(batch["groups"], pf.load("flying-shapes")[[9, 2]]["groups"][:, :5:2])
+    with pytest.raises(ValueError, match="22 frames are too many"):
+        flying(None, frames=22)

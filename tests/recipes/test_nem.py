@@ -220,7 +220,9 @@ def mnist(cache_folder, monkeypatch):
     list(zip(SETS, [28] * 4 + [24] * 6, [3, 3, 4, 5, 2, 2, 2, 2, 3, 2], strict=True)),
 )
 @pytest.mark.parametrize(("split", "rows"), [("train", 50_000), ("valid", 1000), ("test", 10_000)])
-def test_with_no_root_a_stand_in_is_announced(mnist, cache_folder, name, side, objects, split, rows):
+def test_with_no_root_a_stand_in_is_announced(
+    mnist, cache_folder, name, side, objects, split, rows
+):
     stem, stored, frames, binary, p = SETS[name]
     with pytest.warns(UserWarning, match=f"stands in for {stem}.h5") as caught:
         loader = pf.recipe(f"nem/{name}", split=split, batch_size=32)
@@ -242,6 +244,8 @@ def test_with_no_root_a_stand_in_is_announced(mnist, cache_folder, name, side, o
 def test_a_stand_in_takes_the_same_options():
     batch = flying(None, fields=["groups"], rows=[9, 2], frames=3, stride=2).at(0)
     assert batch.keys() == {"groups", "index", "padding"}
-    np.testing.assert_array_equal(batch["groups"], pf.load("flying-shapes")[[9, 2]]["groups"][:, :5:2])
+    np.testing.assert_array_equal(
+        batch["groups"], pf.load("flying-shapes")[[9, 2]]["groups"][:, :5:2]
+    )
     with pytest.raises(ValueError, match="22 frames are too many"):
         flying(None, frames=22)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pixfeed._buffers import Allocate
 from pixfeed._kernels.levels import enlarge
 from pixfeed._kernels.pixels import Scale, copy_pixels
+from pixfeed._kernels.streaming import take_rows
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -48,7 +49,7 @@ class Pending(NamedTuple):
                 return source
             if source.flags.aligned:  # or else `take` would first copy it all
                 out = empty_pixels(allocate, (len(rows), *source.shape[1:]), self.dtype, planar)
-                stored.take(rows, 0, channels_first(out) if planar else out, "clip")
+                take_rows(stored, rows, channels_first(out) if planar else out)
                 return out
         rows = np.arange(len(source), dtype=np.int64) if rows is None else rows
         out = empty_pixels(allocate, (len(rows), *source.shape[1:]), self.dtype, planar)

@@ -143,3 +143,20 @@ def test_a_list_of_names_gives_labels():
 def test_a_gap_in_a_list_is_no_word(field, gap):
     with pytest.raises(pf.DataError, match=f"Row 2 of '{field}' is {gap}"):
         pf.open({"image": PIXELS, field: ["a", "b", gap, "a"]})
+
+
+def test_embeddings_are_not_resized_as_pictures(pairs):
+    text, depth = random_pixels(4, 7, 20).astype("f2"), random_pixels(4, 6, 8)
+    rows = pf.open({"text": text, "image": pairs["image"], "depth": depth}).resize(4)[:]
+    assert np.array_equal(rows["text"], text)
+    assert rows["depth"].shape == (4, 4, 4, 1)
+
+
+def test_axes_suit_a_mask_without_channels():
+    data = pf.open({"image": PIXELS.transpose(0, 3, 1, 2), "mask": IDS[..., 0]}, axes="NCHW")
+    assert_same(data[:], {"image": PIXELS, "mask": IDS})
+
+
+def test_a_column_of_labels_is_classes_as_in_a_file():
+    data = pf.open({"image": PIXELS, "label": np.uint8([[1], [2], [3], [4]])}, label_offset=-1)
+    assert_same(data[:], {"image": PIXELS, "label": np.arange(4)})

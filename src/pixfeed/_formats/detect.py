@@ -21,6 +21,7 @@ from pixfeed._storage.files import File, FileSet
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *pictures.FORMATS)
 _TEXT = (".txt", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".md", ".caption")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_LFS_POINTER = b"version https://git-lfs."
 _PICTURE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
 
 # Pictures beside other formats, by their share of the bytes: the data, or mere illustrations.
@@ -55,6 +56,8 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
         found.pop(parquet, None)  # img2dataset's log of each shard
 
     if not found:
+        if any(head(files[number]).startswith(_LFS_POINTER) for number in unknown[:100]):
+            raise DataError(f"{request.source} holds Git LFS pointers, not data. Run: git lfs pull")
         problem = "holds nothing that pixfeed can read" if files.sizes.any() else "is empty"
         known = ", ".join(each.NAME for each in _FORMATS)
         raise DataError(f"{request.source} {problem}. Give one of these: {known}.")

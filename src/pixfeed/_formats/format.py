@@ -21,9 +21,15 @@ class Request:
     masks: tuple[str, ...]  # the fields that are masks, if they have the shape of pixels
     axes: str | None
     decoding: Decoding
-    pictures: bool = True  # False if a lone array may also be labels or other plain values
+    field: str = "image"  # the source's key, if it is a value in a dict
+    picture_size: tuple[int, int] | None = None  # that of the dict's main picture
     is_folder: bool = False  # the source is one whole folder, not a choice of its files
     is_list: bool = False  # the caller has put the files in order
+
+    @property
+    def pictures(self) -> bool:
+        """False if a lone array may also be labels or other plain values."""
+        return self.field == "image"
 
     def kind_of(self, field: str) -> Kind:
         """What a field is, given that it has a value for each pixel."""

@@ -1,7 +1,7 @@
 """Joins several sources into one dataset, a field each."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -61,7 +61,8 @@ def _paths(part: Dataset) -> list[str] | None:
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
     """For each source whose order differs from the first one's, its row for each of those."""
     stems = {field: [_stem(path) for path in names] for field, names in paths.items()}
-    for simplify in _without_folders, fold:  # what tells no files apart may differ
+    simplifications: list[Callable[[str], str]] = [posixpath.basename, fold]
+    for simplify in simplifications:  # what tells no files apart may differ
         simpler = {field: list(map(simplify, names)) for field, names in stems.items()}
         if all(len(set(names)) == len(names) for names in simpler.values()):
             stems = simpler
@@ -88,10 +89,6 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
         for field, names in stems.items()
         if names != stems[lead]
     }
-
-
-def _without_folders(path: str) -> str:
-    return posixpath.basename(path)
 
 
 def _stem(path: str) -> str:

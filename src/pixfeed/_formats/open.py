@@ -85,12 +85,10 @@ def open(
         return _finish(_read(source, request), request, offset)
     if not source or not all(isinstance(field, str) for field in source):
         raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
-    parts = {field: _read_field(field, part, request) for field, part in source.items()}
-    return _finish(join(parts), request, offset)
+    return _finish(join(_read_fields(source, request)), request, offset)
 
 
-def _read(source: object, request: Request, field: str | None = None) -> Dataset:
-    """`field` is the source's key, if it is a value in a dict."""
+def _read(source: object, request: Request) -> Dataset:
     if hasattr(source, "__array__"):
         return memory.read(np.asarray(source), dataclasses.replace(request, source="an array"))
     paths = _as_paths(source)
@@ -105,12 +103,24 @@ def _read(source: object, request: Request, field: str | None = None) -> Dataset
         request, source=described, is_folder=is_folder, is_list=len(paths) > 1
     )
     files, clutter = list_files(paths)
-    if field and not request.pictures and (listed := read_listed(files, field, request)):
+    if not request.pictures and (listed := read_listed(files, request.field, request)):
         return listed
     its_format, chosen = choose_format(files, request)
     data = its_format.read(chosen, request)
     ignored = data._origin.ignored + clutter + len(files) - len(chosen)
     return Dataset(data._columns, data._origin._replace(ignored=ignored), data._classes)
+
+
+def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Dataset]:
+    if "image" not in sources:
+        return {field: _read_field(field, each, request) for field, each in sources.items()}
+    main = _read_field("image", sources["image"], request)
+    if "image" in main.fields and len(shape := main.fields["image"].shape) >= 3:
+        request = dataclasses.replace(request, picture_size=(shape[-3] or 1, shape[-2] or 1))
+    return {
+        field: main if field == "image" else _read_field(field, each, request)
+        for field, each in sources.items()
+    }
 
 
 def _read_field(field: str, source: object, request: Request) -> Dataset:
@@ -130,9 +140,9 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
         label=request.label if field == "label" else None,
         fields=("image",) if field == "image" else None,
         masks=(*request.masks, "image") if request.kind_of(field) == "mask" else request.masks,
-        pictures=field == "image",
+        field=field,
     )
-    return _read(source, own, field)
+    return _read(source, own)
 
 
 def _as_values(field: str, source: object) -> object:

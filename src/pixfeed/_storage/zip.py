@@ -14,6 +14,7 @@ from pixfeed._storage.files import File
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
 LONGEST_HEADER = LOCAL_HEADER.size + 2 * 0xFFFF
+_LISTED = b"PK\x01\x02"  # starts each entry in the list of members
 _TRUSTED_SIZE = 1 << 24  # beyond it, memory is taken only as real bytes come out
 _METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 
@@ -32,6 +33,8 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
         try:
             with zipfile.ZipFile(stream) as archive:
                 infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
+            if any(_LISTED in i.orig_filename.encode() + i.comment for i in infos):
+                raise ValueError("one entry runs into the next")
         except (
             zipfile.BadZipFile,
             NotImplementedError,
@@ -52,7 +55,10 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
         _check(info, f"{name} in {shown}", file.size)
         offset, packed = info.header_offset, info.compress_size
         extent = min(min(stop, file.size) - offset, LONGEST_HEADER + packed)
-        place = Place(offset, extent, packed, info.file_size, info.CRC, info.compress_type)
+        # Nothing else guards the list of members, whose names give the labels.
+        spelled = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+        crc = info.CRC ^ zlib.crc32(spelled)
+        place = Place(offset, extent, packed, info.file_size, crc, info.compress_type)
         if stat.S_ISLNK(info.external_attr >> 16) and packed <= 4096:
             try:
                 target = unpack(memoryview(file.read(offset, extent)), *place[2:])
@@ -64,8 +70,8 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
 
 
 def unpack(raw: memoryview, packed: int, size: int, crc: int, method: int) -> memoryview:
-    """A member's verified content. `raw` starts at its local header."""
-    data = _after_header(raw)[:packed]
+    """A member's content. `raw` starts at its local header; `crc` covers the name there too."""
+    name, data = _name_and_data(raw, packed)
     if len(data) != packed:
         raise BadMemberError("it is shorter than the archive states")
     if method == DEFLATED:
@@ -78,14 +84,14 @@ def unpack(raw: memoryview, packed: int, size: int, crc: int, method: int) -> me
             raise BadMemberError("it cannot be inflated") from error
     if len(data) != size:
         raise BadMemberError("it has another size than the archive states")
-    if deflate.crc32(data) != crc:
+    if deflate.crc32(data) ^ deflate.crc32(name) != crc:
         raise BadMemberError("its checksum is wrong")
     return data
 
 
 def unpack_head(raw: memoryview, packed: int, size: int, method: int) -> bytes:
     """Up to `size` bytes of a member, from the start of its raw bytes."""
-    data = _after_header(raw)[:packed]
+    _, data = _name_and_data(raw, packed)
     try:
         return (
             bytes(data[:size])
@@ -96,11 +102,12 @@ def unpack_head(raw: memoryview, packed: int, size: int, method: int) -> bytes:
         raise BadMemberError("it cannot be inflated") from error
 
 
-def _after_header(raw: memoryview) -> memoryview:
+def _name_and_data(raw: memoryview, packed: int) -> tuple[memoryview, memoryview]:
     if len(raw) >= LOCAL_HEADER.size:
         signature, name, extra = LOCAL_HEADER.unpack_from(raw)
         if signature == b"PK\x03\x04":
-            return raw[LOCAL_HEADER.size + name + extra :]
+            end = LOCAL_HEADER.size + name
+            return raw[LOCAL_HEADER.size : end], raw[end + extra : end + extra + packed]
     raise BadMemberError("its header is missing")
 
 

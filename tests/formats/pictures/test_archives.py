@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import multiprocessing
 import operator
 import stat
@@ -257,3 +258,16 @@ def test_a_thousand_shards_need_few_open_files(write):
             print(sum((b["image"][:, 0, 0, 0] == b["label"] % 256).sum() for b in loader))
     """
     assert run_python(code, path.parent).strip() == "1000"
+
+
+def test_no_flipped_bit_in_a_zips_list_of_members_changes_a_row(write, rows):
+    path = write("a.zip", {"cat/1.png": 1, "cow/2.png": 2, "dog/3.png": 3})
+    sound, expected = path.read_bytes(), rows(pf.open(path))
+    start = sound.index(b"PK\x01\x02")
+    for place, bit in itertools.product(range(start, start + 55), (1, 32, 128)):
+        damaged = bytearray(sound)
+        damaged[place] ^= bit
+        copy = path.with_name(f"{place}-{bit}.zip")
+        copy.write_bytes(damaged)
+        with contextlib.suppress(pf.DataError):
+            assert rows(pf.open(copy)) == expected, (place - start, bit)

@@ -91,6 +91,8 @@ def test_integer_folders_are_their_own_labels(pack, rows):
         ("train_images train_masks test_images", {"train_images": "", "test": ""}),
         ("train train_masks", {"train": "", "train_masks": ""}),
         ("seg_train/a seg_train/b seg_test/b seg_pred", {"train": "a b", "test": "b"}),
+        ("train val valid", {"train": "", "val/": "", "valid/": ""}),
+        ("train/A train/a val/a val/b", {"train": "A a", "valid": "a b"}),
         ("train eval", {"train": "", "eval": ""}),
         ("ant bee bullet_train cat test_tube", {None: "ant bee bullet_train cat test_tube"}),
         ("train/a train/b extra/b", {"train": "a b", "extra": "b"}),
@@ -264,4 +266,24 @@ def test_splits_are_not_labelled_with_names_and_with_numbers(pack):
 def test_a_table_without_suffixes_names_a_missing_picture_too(pack):
     path = pack({"1.png": 1, "metadata.csv": "image_id,label\n1,0\nTotal,1\n2,1"})
     with pytest.raises(pf.DataError, match="no picture 2, which line 4"):
+        pf.open(path)
+
+
+@pytest.mark.parametrize("spelling", ["Ét", "e\u0301t"])
+def test_a_class_is_spelled_alike_in_all_splits(pack, spelling):
+    folders = "train/ét", "train/z", f"val/{spelling}", "val/z"
+    with pytest.raises(pf.DataError, match="Give its folders one name"):
+        pf.open(pack({f"{folder}/x.png": 1 for folder in folders}), "valid")
+
+
+def test_a_few_masks_do_not_become_rows(pack, rows):
+    path = pack({"a.png": 1, "a.mask.png": 9, "b.png": 2, "c.png": 3})
+    with pytest.raises(pf.DataError, match="b.png.* has no mask"):
+        pf.open(path)
+    assert rows(pf.open(path, fields=["image"])) == {"image": [1, 2, 3]}
+
+
+def test_pointers_in_place_of_data_are_explained(write):
+    path = write("set", {"a.parquet": "version https://git-lfs.github.com/spec/v1\n"})
+    with pytest.raises(pf.DataError, match="git lfs pull"):
         pf.open(path)

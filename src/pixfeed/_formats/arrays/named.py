@@ -34,10 +34,13 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     tables = choice.split_tables(entries, request)
     table = choice.choose_table(tables, request)
     image = choice.choose_image(table, request)
-    if not request.pictures and len(image.first.shape) in (1, 2) and not image.first.axes:
-        return Dataset({"image": _plain(image, 0)}, Origin(request.source))
+    if not request.pictures and _is_plain(image.first, request):
+        return Dataset({"image": _lone(image, request)}, Origin(request.source))
 
-    rows = _Rows(image, picture_axes(image.first, request.axes))
+    axes = request.axes
+    if axes and not request.pictures and len(axes) > len(image.first.shape):
+        axes = axes.upper().replace("C", "")  # as for a mask beside NCHW pictures
+    rows = _Rows(image, picture_axes(image.first, axes))
     columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}
     classes = None
     if label := choice.choose_label(table, image, request):
@@ -60,6 +63,26 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
         if (column := _field(other, rows, request)) is not None:
             columns[name] = column
     return Dataset(columns, Origin(request.source), classes)
+
+
+def _is_plain(array: Stored, request: Request) -> bool:
+    """For a dict's other sources: embeddings of (N, 77, 768) must not be resized as pictures."""
+    if array.axes or len(array.shape) != 3:
+        return len(array.shape) in (1, 2) and not array.axes
+    if request.picture_size is None or request.kind_of(request.field) == "mask":
+        return False
+    height, width = request.picture_size
+    return (
+        "N" in (request.axes or "N").upper() and array.shape[1] * width != array.shape[2] * height
+    )
+
+
+def _lone(array: Named, request: Request) -> Column:
+    column = _plain(array, 0)
+    if request.field != "label" or not array.first.is_numbers:
+        return column
+    values = np.concatenate([shard.values() for shard in array.shards])
+    return label_column(values.ravel() if values.shape[1:] == (1,) else values)
 
 
 class _Rows:

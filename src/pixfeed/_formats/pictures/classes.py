@@ -34,6 +34,8 @@ def _take_splits(folders: Collection[Folder]) -> dict[Folder, Placed]:
     depths = range(max(map(len, folders)))
     levels = [(depth, _splits_at(folders, depth, branch)) for depth in depths]
     depth, splits = max(levels, key=lambda level: len(set(level[1].values())), default=(0, {}))
+    counts = Counter(splits.values())  # val/ and dev/ are not one split, so neither is "valid"
+    splits = {name: split if counts[split] == 1 else f"{name}/" for name, split in splits.items()}
     if not splits:
         return {folder: (None, folder) for folder in folders}
     return {

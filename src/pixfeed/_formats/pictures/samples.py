@@ -131,7 +131,8 @@ def _group(pictures: list[int], paths: list[str], sharded: bool) -> dict[str, di
         tag, _, suffix = rest.rpartition(".")
         parts.append((folder + slash + key, tag, suffix.lower(), i))
     counts = Counter(key for key, *_ in parts)
-    if 2 * sum(count > 1 for count in counts.values()) < len(counts):
+    has_masks = any(tag == "mask" and counts[key] > 1 for key, tag, *_ in parts)
+    if not has_masks and 2 * sum(count > 1 for count in counts.values()) < len(counts):
         return {}
     kinds = {(tag, suffix) for _, tag, suffix, _ in parts}
     by_suffix = (

@@ -15,6 +15,7 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.annotations import Annotations, read_annotations
 from pixfeed._formats.pictures.classes import buried_splits, name_classes, take_splits
+from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
 from pixfeed._formats.pictures.samples import Samples
 from pixfeed._formats.pictures.text import tidy
@@ -139,6 +140,7 @@ def _label(
         return None
     joined = [label for _, labels in labelled for label in labels]
     if only_folders:
+        _check_spelling(labelled, samples)
         numbers, names = number_names(joined)
     else:
         rows = [row for split, _ in labelled for row in split.rows]
@@ -148,6 +150,20 @@ def _label(
     for split, labels in labelled:
         split.labels, numbers = numbers[: len(labels)], numbers[len(labels) :]
     return names
+
+
+def _check_spelling(labelled: list[tuple[Split, list[Any]]], samples: Samples) -> None:
+    """train/cat and val/Cat would be two classes. That is believed only if one split has both."""
+    distinct = [set(names) for _, names in labelled]
+    seen: dict[str, str] = {}
+    for (split, names), own in zip(labelled, distinct, strict=True):
+        for name in sorted(own):
+            first = seen.setdefault(fold(name), name)
+            if first != name and not any({first, name} <= each for each in distinct):
+                raise DataError(
+                    f"The class of {samples.name(split.rows[names.index(name)])} is spelled "
+                    f"{first!a} in another split, but {name!a} here. Give its folders one name."
+                )
 
 
 def _as_stated(label: Any) -> Any:

@@ -222,3 +222,10 @@ def test_an_offset_mends_labels_whose_classes_are_named_by_digits(tmp_path):
     np.savez(tmp_path / "a.npz", x=X, y=Y + 1, classes=["0", "1", "2"])
     data = pf.open(tmp_path / "a.npz", label_offset=-1)
     assert (data.classes, data[:]["label"].tolist()) == (["0", "1", "2"], Y.tolist())
+
+
+def test_shards_of_pictures_and_of_labels_must_have_the_same_numbers(tmp_path):
+    for name, array in {"x_0": X, "x_1": X, "y_0": Y, "y_2": Y}.items():
+        np.save(tmp_path / name, array)
+    with pytest.raises(pf.DataError, match="x_1 would be paired with y_2"):
+        pf.open(tmp_path)

@@ -141,7 +141,7 @@ def test_nulls(write, tmp_path, pixels):
             data[row]
     with pytest.raises(pf.DataError, match="'count'.*nulls"):
         pf.open(tmp_path / "a", fields=["image", "count"])
-    with pytest.raises(pf.DataError, match="null in row 2 of .*b.*fields="):
+    with pytest.raises(pf.DataError, match="null or empty in row 2 of .*b.*fields="):
         pf.open(write(tmp_path / "b", columns | {"label": [0, 1, None, 1]}))
 
 
@@ -232,3 +232,9 @@ def test_shards_of_an_older_export_are_not_read_as_well(write, tmp_path, pixels)
         write(tmp_path / f"train-{name}.parquet", {"image": [png(pixels[0])]})
     with pytest.raises(pf.DataError, match="both in 1 and in 2 shards"):
         pf.open(tmp_path)
+
+
+def test_an_empty_label_is_no_class(write, tmp_path, pixels):
+    columns = {"image": list(map(png, pixels[:3])), "label": ["a", "", "b"]}
+    with pytest.raises(pf.DataError, match="empty in row 1"):
+        pf.open(write(tmp_path / "a.parquet", columns))

@@ -4,7 +4,7 @@ import io
 import math
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from numpy.lib import format as npy_format
@@ -49,6 +49,7 @@ def read(files: FileSet, request: Request) -> Dataset:
         entries.append(Entry(key if counts[key] > 1 else stem, array, split_mentioned(stem)))
     if _are_listed_shards(entries, request):
         entries = [entry._replace(key="image") for entry in entries]
+    _check_numbered_alike(stems, entries, request)
     if request.axes is None:
         _check_not_planes(entries, request)
     return read_named(entries, request)
@@ -90,6 +91,23 @@ def _labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
 def _without_numbers(stem: str) -> str:
     parts = (_NUMBER.sub("", part).strip("-_. ") for part in stem.split("/"))
     return "/".join(filter(None, parts)) or "data"
+
+
+def _check_numbered_alike(stems: list[str], entries: list[Entry], request: Request) -> None:
+    """x_0, x_1 and y_0, y_2 may well have equal lengths, but do not belong together."""
+    series: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for stem, entry in zip(stems, entries, strict=True):
+        if entry.key != stem and re.search("[0-9]", stem):
+            series[entry.split, entry.key].append(stem)
+    models: dict[tuple[str | None, int], list[str]] = {}
+    for (split, _), own in series.items():
+        for pair in zip(models.setdefault((split, len(own)), own), own, strict=True):
+            first, second = ({*map(int, re.findall("[0-9]+", stem))} for stem in pair)
+            if first.isdisjoint(second):
+                raise DataError(
+                    f"The shards of {request.source} are not numbered alike: {pair[0]} would be "
+                    f"paired with {pair[1]}. Add the missing ones, or rename them."
+                )
 
 
 def _are_listed_shards(entries: list[Entry], request: Request) -> bool:

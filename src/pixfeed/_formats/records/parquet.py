@@ -60,6 +60,9 @@ def read(files: FileSet, request: Request) -> Dataset:
             columns[field] = EncodedColumn(members, request.decoding, request.kind_of(field))
             continue
         values = table.column(key).combine_chunks() if key in plain else None
+        if values is not None and field == "label" and _is_text(values.type):
+            compute = arrow().compute
+            values = compute.if_else(compute.equal(values, ""), None, values)  # names no class
         if values is not None and field == "label" and values.null_count:
             if values.null_count == len(values):  # an unlabelled split
                 continue
@@ -196,8 +199,8 @@ def _no_label(files: FileSet, counts: list[int], key: str, values: Any) -> DataE
     row = int(np.argmax(values.is_null().to_numpy(zero_copy_only=False)))
     number = int(np.searchsorted(np.cumsum(counts), row, "right"))
     return DataError(
-        f"{key!r} is null in row {row - sum(counts[:number])} of {files[number]}. Give it a label "
-        '(-1 means none), or leave labels out, as with fields=["image"].'
+        f"{key!r} is null or empty in row {row - sum(counts[:number])} of {files[number]}. "
+        'Give it a label (-1 means none), or leave labels out, as with fields=["image"].'
     )
 
 

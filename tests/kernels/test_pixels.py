@@ -82,3 +82,8 @@ def test_the_bounds_check_covers_vectors(monkeypatch):
                 print("caught")
     """
     assert run_python(code).split() == ["fine", "caught", "caught", "caught"]
+
+
+@pytest.mark.parametrize("planar", [False, True])
+def test_pictures_of_megabytes(planar):
+    check(random_pixels(5, 250, 333, 3), "interleaved", planar, scaled=True)

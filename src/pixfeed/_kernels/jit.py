@@ -115,7 +115,8 @@ class _Kernel(Generic[P, R]):
         signature = tuple(_numba_type(numba, each) for each in self._parameters)
         # Each variant gets files of its own: processes that share one can mix variants up.
         constants = [cell.cell_contents for cell in self._function.__closure__ or ()]
-        variant = repr((signature, constants, numba.config.BOUNDSCHECK)).encode()
+        cpu = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
+        variant = repr((signature, constants, cpu, numba.config.BOUNDSCHECK)).encode()
         suffix = hashlib.sha256(_sources() + variant).hexdigest()[:16]
         self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
 

@@ -119,6 +119,13 @@ def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
                         at = (i, t, start + j, 0)
                         z = simd.transpose(simd.load(scratch, skipped + j * planes, lanes, 1), step)
                         x = simd.load(clean, at, step, planes)
+                        for plane in range(planes):  # the next chunk, while its normals are drawn
+                            soon = (i, t, start + j, plane, chunk)
+                            simd.prefetch(clean, soon)
+                            simd.prefetch(noise, soon)
+                            simd.prefetch(first, soon)
+                            if twice:
+                                simd.prefetch(second, soon)
                         simd.store(noise, at, z, planes)
                         simd.store(first, at, x * weights[i, 0, 0] + z * weights[i, 0, 1], planes)
                         if twice:

@@ -19,6 +19,8 @@ MAX_CHANNELS = 64  # in one vector
 Scale = tuple[tuple[float, ...], tuple[float, ...]]  # mean and std: one number, or one a channel
 
 
+_LINE, _AHEAD = 64, 3072  # bytes: of a cache line, and by which fetching leads the output
+_SMALL_ROW = 1 << 14  # bytes
 _ROUNDER = 1.5 * 2**23  # adding it to a float32 leaves no bits for a fraction
 
 
@@ -106,6 +108,11 @@ def _copier(
     lanes = pixels * channels
     source_runs, source_run = (channels, pixels) if from_planes else (1, lanes)
     out_runs, out_run = (channels, pixels) if to_planes else (1, 1)
+    # From one pixel to the next: by the stride if that may be anything, else by so many elements.
+    by_stride, source_step = (1, 0) if pixels == 1 else (0, 1 if from_planes else channels)
+    out_step, out_size = 1 if to_planes else channels, 4 if scaled else dtype.itemsize
+    out_line, ahead = max(_LINE // out_size, 1), _AHEAD // out_size // out_runs
+    small_row = _SMALL_ROW // dtype.itemsize
     pairs, rounded = max(pixels // 2, 1), faded and not scaled and dtype.kind != "f"
 
     @kernel(
@@ -119,41 +126,53 @@ def _copier(
     def copy(source: Any, rows: Any, mirror: Any, constants: Any, fade: Any, out: Any) -> None:
         count, frames, height, width, _ = out.shape
         last = width - pixels
+        # Small rows are fetched a few rows early, large ones a little way along themselves.
+        small = frames * height * width * channels <= small_row
+        rows_ahead, lead = (3, 0) if small else (0, small_row // 4)
+
+        def line(i: Any, row: Any, upcoming: Any, t: Any, y: Any, mirrored: Any) -> None:
+            x = -pixels
+            while x < last:
+                x = min(x + pixels, last)  # the last step overlaps the one before it
+                for run in range(source_runs):
+                    simd.prefetch(source, (upcoming, t, y, 0, run, x * source_step + lead))
+                for run in range(out_runs):
+                    for k in range(ahead, ahead + lanes // out_runs, out_line):
+                        simd.prefetch(out, (i, t, y, 0, run, x * out_step + k))
+                left, to = last - x if mirrored else x, (i, t, y, 0, 0, x * out_step)
+                at = (row, t, y, left * by_stride, 0, left * source_step)
+                own = simd.transpose(simd.load(source, at, source_run, source_runs), source_runs)
+                own = simd.transpose(simd.where(mirrored, simd.reverse(own, pixels), own), out_run)
+                if not (scaled or faded):
+                    simd.store(out, to, own, out_runs)
+                    continue
+                values = simd.convert(own, np.float32)
+                if faded:
+                    at = (row, t, y ^ 1, left * by_stride, 0, left * source_step)
+                    other = simd.load(source, at, source_run, source_runs)
+                    other = simd.transpose(other, source_runs)
+                    other = simd.where(mirrored, simd.reverse(other, pixels), other)
+                    sums = values + simd.convert(simd.transpose(other, out_run), np.float32)
+                    # Reversing the pixels, and then their pairs, swaps neighbours.
+                    beside = simd.reverse(simd.transpose(sums, out_runs), pixels)
+                    beside = simd.transpose(simd.reverse(beside, pairs), out_run)
+                    values = values + ((sums + beside) * 0.25 - values) * fade
+                if scaled:
+                    mean = simd.load(constants, (0, 0), lanes, 1)
+                    values = (values - mean) / simd.load(constants, (0, 0, lanes), lanes, 1)
+                if rounded:
+                    values = values + _ROUNDER - _ROUNDER
+                simd.store(out, to, simd.convert(values, out.dtype), out_runs)
+
+        # LLVM takes apart a vector of 24 or 48 lanes that outlives a branch. So `line` is inlined
+        # for each direction, and loads its constants at every step.
         for i in range(count):
-            row, upcoming, mirrored = rows[i], rows[min(i + 1, count - 1)], mirror[i]
+            row, upcoming, mirrored = rows[i], rows[min(i + rows_ahead, count - 1)], mirror[i]
             for t in range(frames):
                 for y in range(height):
-                    x = -pixels
-                    while x < last:
-                        x = min(x + pixels, last)  # the last step overlaps the one before it
-                        simd.prefetch(source, (upcoming, t, y, x, 0))
-                        left = last - x if mirrored else x
-                        stored = simd.load(source, (row, t, y, left, 0), source_run, source_runs)
-                        stored = simd.transpose(stored, source_runs)
-                        stored = simd.where(mirrored, simd.reverse(stored, pixels), stored)
-                        if not (scaled or faded):
-                            simd.store(
-                                out, (i, t, y, x, 0), simd.transpose(stored, out_run), out_runs
-                            )
-                            continue
-                        values = simd.convert(simd.transpose(stored, out_run), np.float32)
-                        if faded:
-                            other = simd.load(
-                                source, (row, t, y ^ 1, left, 0), source_run, source_runs
-                            )
-                            other = simd.transpose(other, source_runs)
-                            other = simd.where(mirrored, simd.reverse(other, pixels), other)
-                            sums = values + simd.convert(simd.transpose(other, out_run), np.float32)
-                            # Reversing the pixels, and then their pairs, swaps neighbours.
-                            beside = simd.reverse(simd.transpose(sums, out_runs), pixels)
-                            beside = simd.transpose(simd.reverse(beside, pairs), out_run)
-                            values = values + ((sums + beside) * 0.25 - values) * fade
-                        if scaled:
-                            # Loaded each time: LLVM takes apart a vector of 24 that it must keep.
-                            mean = simd.load(constants, (0, 0), lanes, 1)
-                            values = (values - mean) / simd.load(constants, (1, 0), lanes, 1)
-                        if rounded:
-                            values = values + _ROUNDER - _ROUNDER
-                        simd.store(out, (i, t, y, x, 0), simd.convert(values, out.dtype), out_runs)
+                    if mirrored:
+                        line(i, row, upcoming, t, y, True)
+                    else:
+                        line(i, row, upcoming, t, y, False)
 
     return copy

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
-from pixfeed._kernels.jit import intrinsic, kernel, reads, writes
+from pixfeed._kernels.jit import kernel, reads, writes
 
 _LINE = 64  # bytes
 _AHEAD = 2048  # bytes; the CPU's own prefetching stops at the end of each page
@@ -27,32 +27,6 @@ def take_rows(source: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) 
     _stream_rows(source, rows, out.ctypes.data % _LINE, out)
 
 
-@intrinsic
-def _stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Stores a vector at `array[index]`, which must be the start of a line."""
-    from numba import types
-
-    from pixfeed._kernels.vectors import _address
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, vector.lanes, 0)
-        hint = builder.module.add_metadata([context.get_constant(types.int32, 1)])
-        builder.store(args[2], address, align=_LINE).set_metadata("nontemporal", hint)
-
-    return types.none(array, index, vector), code
-
-
-@intrinsic
-def _fence(_: Any) -> Any:
-    """Makes the streamed stores visible to other threads."""
-    from numba import types
-
-    def code(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
-        builder.fence("seq_cst")
-
-    return types.none(), code
-
-
 @kernel(reads(np.uint8, 2), reads(np.int64), np.int64, writes(np.uint8, 2))
 def _stream_rows(source: Any, rows: Any, misalignment: Any, out: Any) -> None:
     count, size = out.shape
@@ -65,7 +39,7 @@ def _stream_rows(source: Any, rows: Any, misalignment: Any, out: Any) -> None:
         for x in range(first, last, _LINE):
             soon = x + _AHEAD
             simd.prefetch(source, (row, soon) if soon < size else (upcoming, soon - size))
-            _stream(out, (i, x), simd.load(source, (row, x), _LINE, 1))
+            simd.stream(out, (i, x), simd.load(source, (row, x), _LINE, 1), 1)
         for x in range(last, size):
             out[i, x] = source[row, x]
-    _fence()
+    simd.fence()

@@ -3,6 +3,8 @@
 They are LLVM's portable vectors, so every CPU gives the same bits. Arithmetic, bitwise and `<`
 operators work lane by lane and keep the vector's type; a scalar operand is converted to it.
 Lane counts and other shapes must be constants. `NUMBA_BOUNDSCHECK=1` covers loads and stores.
+An index may end with one more number than there are axes: so many elements further in memory,
+which spares a multiplication by a stride that the kernel knows.
 """
 
 import operator
@@ -60,18 +62,22 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) 
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: int, run: int) -> Any:
-    """Points at `lanes` adjacent elements, `run` steps along the last axis from the index."""
+    """Points at `lanes` adjacent elements, `run` steps along the last axis from the index.
+
+    With no lanes nothing is touched, so the place may lie anywhere.
+    """
     kind, index_kind = signature.args[:2]
     array = context.make_array(kind)(context, builder, args[0])
     index = [(args[1], index_kind)]
     if isinstance(index_kind, types.BaseTuple):
         index = list(zip(cgutils.unpack_tuple(builder, args[1]), index_kind, strict=True))
     steps = [context.cast(builder, value, its_kind, types.intp) for value, its_kind in index]
+    further = steps.pop() if len(steps) > kind.ndim else cgutils.intp_t(0)
     steps[-1] = builder.add(steps[-1], steps[-1].type(run))
-    first = cgutils.get_item_pointer(
-        context, builder, kind, array, steps, boundscheck=context.enable_boundscheck
-    )
-    if context.enable_boundscheck:
+    checked = bool(context.enable_boundscheck and lanes)
+    first = cgutils.get_item_pointer(context, builder, kind, array, steps, boundscheck=checked)
+    first = builder.gep(first, [further])
+    if checked:
         low, high = (cgutils.intp_t(0), cgutils.intp_t(0))
         for size, stride in zip(
             cgutils.unpack_tuple(builder, array.shape),
@@ -82,10 +88,11 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: int, 
             high = builder.add(high, builder.select(cgutils.is_neg_int(builder, reach), low, reach))
         last = builder.ptrtoint(builder.gep(first, [cgutils.intp_t(lanes - 1)]), cgutils.intp_t)
         end = builder.add(builder.ptrtoint(array.data, cgutils.intp_t), high)
-        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", last, end)):
+        outside = builder.icmp_unsigned(">", last, end), cgutils.is_neg_int(builder, further)
+        with cgutils.if_unlikely(builder, builder.or_(*outside)):
             context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
     return builder.bitcast(
-        first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer()
+        first, ir.VectorType(context.get_data_type(kind.dtype), lanes or 1).as_pointer()
     )
 
 
@@ -106,9 +113,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any, runs: Any) -> _Typed:
     return _Vector(array.dtype, width * count)(array, index, lanes, runs), code
 
 
-@_intrinsic
-def store(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
-    """The reverse of `load`: writes the vector as `runs` equal runs."""
+def _stored(array: Any, index: Any, vector: Any, runs: Any, *, streamed: bool) -> _Typed:
     if not _known(runs) or vector.dtype != array.dtype or not array.mutable:
         return None
     width = vector.lanes // runs.literal_value
@@ -116,18 +121,47 @@ def store(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for run in range(runs.literal_value):
             part = _shuffle(builder, args[2], range(run * width, (run + 1) * width))
-            builder.store(part, _address(context, builder, signature, args, width, run), align=1)
+            address = _address(context, builder, signature, args, width, run)
+            written = builder.store(part, address, align=64 if streamed else 1)
+            if streamed:
+                hint = builder.module.add_metadata([cgutils.int32_t(1)])
+                written.set_metadata("nontemporal", hint)
 
     return types.none(array, index, vector, runs), code
 
 
 @_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
+    """The reverse of `load`: writes the vector as `runs` equal runs."""
+    return _stored(array, index, vector, runs, streamed=False)
+
+
+@_intrinsic
+def stream(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
+    """`store` past the CPU's caches, of whole aligned lines of 64 bytes. End with `fence`.
+
+    An ordinary store first reads the line that it replaces, and then evicts another.
+    """
+    return _stored(array, index, vector, runs, streamed=True)
+
+
+@_intrinsic
+def fence(_: Any) -> _Typed:
+    """Makes streamed stores visible to other threads."""
+
+    def code(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.none(), code
+
+
+@_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> _Typed:
-    """Starts to bring `array[index]` into the CPU's cache."""
+    """Starts to bring `array[index]` into the CPU's cache. The index may be out of bounds."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(
-            _address(context, builder, signature, args, 1, 0), cgutils.voidptr_t
+            _address(context, builder, signature, args, 0, 0), cgutils.voidptr_t
         )
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -154,6 +154,7 @@ def test_a_state_of_format_1_resumes():
             "seed": 3,
             "order": "shuffled",
             "position": 12,
+            "label_calls": 0,
         }
     )
     assert next(iter(loader))["label"].tolist() == [2, 0, 8, 6]

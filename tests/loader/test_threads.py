@@ -5,6 +5,7 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -191,3 +192,26 @@ def test_two_loaders_share_a_dataset():
     for first, second in pairs:
         assert_same(first, second)
         assert not np.shares_memory(first["image"], second["image"])
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_threads_that_share_an_iterator_get_each_batch_once(threads):
+    running = iter(pf.Loader(DATA, 1, threads=threads))
+    with ThreadPoolExecutor(3) as pool:
+        parts = pool.map(lambda _: [int(batch["index"][0]) for batch in running], range(3))
+        assert sorted(row for part in parts for row in part) == list(range(40))
+
+
+def test_closing_from_another_thread_ends_the_loop(workers):
+    def consume(loader, started):
+        for _ in loader:
+            started.set()
+
+    for _ in range(150):
+        loader, started = pf.Loader(DATA, 1, endless=True, threads=1), threading.Event()
+        consumer = threading.Thread(target=consume, args=(loader, started), daemon=True)
+        consumer.start()
+        assert started.wait(60)
+        loader.close()
+        consumer.join(60)
+        assert not consumer.is_alive()

@@ -23,16 +23,12 @@ class Assembler:
     def __init__(
         self, data: Dataset, chain: Chain, handoff: Handoff, substitutes: Substitutes | None
     ) -> None:
-        for name in {"index", "padding", "lod"} & set(data._columns):
-            raise ValueError(
-                f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
-                "out with fields= in pf.open."
-            )
         self._data = data
         self._chain = chain
         self._handoff = handoff
         self._substitutes = substitutes
         self._kinds = {name: column.kind for name, column in data._columns.items()}
+        self._kinds |= {"index": "plain", "padding": "plain"}
 
     def make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
         try:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from pixfeed._buffers import BufferPool
 from pixfeed._loader.assembly import Assembler, Made
-from pixfeed._loader.prefetch import Prefetcher
+from pixfeed._loader.prefetch import Prefetcher, StoppedError
 from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
 
@@ -23,6 +24,7 @@ class Cursor:
         self.position = 0
         self.placed = True  # the next pass starts at the position, even within an epoch
         self.passes = 0  # how many have started; only the latest may go on
+        self.lock = threading.RLock()  # threads that share an iterator take turns
         self._assembler = assembler
         self._threads = threads
         self._prefetch = prefetch
@@ -30,13 +32,18 @@ class Cursor:
         self._prefetched_by: Stepper | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prefetcher": None, "_prefetched_by": None}
+        return vars(self) | {"lock": None, "_prefetcher": None, "_prefetched_by": None}
 
-    def deliver(self, stepper: Stepper, step: Step) -> Batch:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
+
+    def deliver(self, stepper: Stepper, step: Step, *, foreseeable: bool = True) -> Batch:
+        """Work ahead is wasted unless the steps after this one are `foreseeable`."""
         try:
-            if self._threads and self._prefetch:
+            if self._threads and self._prefetch and foreseeable:
                 made = self._prefetcher_at(stepper, step).take()
             else:
+                self.rest()
                 made = self._assembler.make(stepper, np.empty, step)
             batch = self._assembler.release(made)
         except BaseException:  # the position stays, so asking again tries this batch again
@@ -53,7 +60,8 @@ class Cursor:
 
     def _prefetcher_at(self, stepper: Stepper, step: Step) -> Prefetcher[Step, Made]:
         prefetcher = self._prefetcher
-        if prefetcher is None or not prefetcher.is_at(step) or self._prefetched_by != stepper:
+        same_steps = self._prefetched_by is stepper or self._prefetched_by == stepper
+        if prefetcher is None or not (same_steps and prefetcher.is_at(step)):
             self.rest()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2))
             make = functools.partial(self._assembler.make, stepper, pool.empty)
@@ -77,6 +85,17 @@ class Pass:
         return self
 
     def __next__(self) -> Batch:
+        with self._cursor.lock:
+            try:
+                return self._next()
+            except StoppedError:  # another thread, or a signal handler, closed the loader
+                raise StopIteration from None
+
+    def __del__(self) -> None:
+        if self._number == self._cursor.passes:
+            self._cursor.rest()
+
+    def _next(self) -> Batch:
         cursor, stepper = self._cursor, self._stepper or self._start()
         if self._number != cursor.passes:
             raise StopIteration
@@ -89,10 +108,6 @@ class Pass:
         cursor.position = max(cursor.position, self._end)
         self._number = -1  # the threads go on with the next epoch
         raise StopIteration
-
-    def __del__(self) -> None:
-        if self._number == self._cursor.passes:
-            self._cursor.rest()
 
     def _start(self) -> Stepper:
         cursor = self._cursor

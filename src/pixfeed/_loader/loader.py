@@ -113,6 +113,11 @@ class Loader:
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
         self._handoff = handoff(to, device)
         chain = Chain(transforms, self._seed, planar)
+        for name in data._columns.keys() & {"index", "padding", *(["lod"] if plan else [])}:
+            raise ValueError(
+                f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
+                "out with fields= in pf.open."
+            )
         self._assembler = Assembler(data, chain, self._handoff, self._substitutes)
 
         threads = whole_number(
@@ -120,6 +125,7 @@ class Loader:
         )
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
         self._cursor = Cursor(self._assembler, threads, prefetch)
+        self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
         self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
 
     @property
@@ -177,9 +183,9 @@ class Loader:
         return self._assembler.release(self._assembler.make(stepper, np.empty, step))
 
     def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
-        """The batch at `position`, at any size and level, and then moves on: also across epochs.
+        """The batch at `position`, at any size and level. It never runs out of epochs.
 
-        Batches are prefetched for as long as the arguments stay the same.
+        Batches are prefetched only while the arguments stay the same.
 
         >>> loader = pf.Loader(data, 8, plan=pf.Progressive(), endless=True)
         >>> loader.next_batch(64, lod=2)["image"].shape, loader.position
@@ -192,14 +198,17 @@ class Loader:
                 raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
             lod = self._steps.levels.checked(lod)
         stepper = self._stepper(fixed_size=batch_size, fixed_lod=lod)
-        step = stepper.step(self.position) or stepper.step(stepper.end_of_epoch(self.position))
-        assert step is not None  # a whole epoch always has a step
-        return self._cursor.deliver(stepper, step)
+        with self._cursor.lock:
+            step = stepper.step(self.position) or stepper.step(stepper.end_of_epoch(self.position))
+            assert step is not None  # a whole epoch always has a step
+            repeated, self._last_asked = self._last_asked == (batch_size, lod), (batch_size, lod)
+            return self._cursor.deliver(stepper, step, foreseeable=repeated)
 
     def random_labels(self, count: int) -> Any:
         """The labels of `count` rows drawn uniformly, for generated images. The loader stays put.
 
-        They depend on the seed, the position, the rank and the number of calls at that position.
+        They are as stored: no transform runs on them. They depend on the seed, the position, the
+        rank and the number of calls at that position.
 
         >>> labelled = pf.open({"image": data, "label": np.arange(100) % 10})
         >>> pf.Loader(labelled, 8).random_labels(5).shape
@@ -208,7 +217,7 @@ class Loader:
         if "label" not in self._data._columns:
             raise ValueError("The dataset has no field 'label' to draw from.")
         count = whole_number("count", count, 1, _MAX_BATCH_SIZE)
-        calls = self._label_draws[1] if self._label_draws[0] == self.position else 0
+        calls = self._label_calls()
         self._label_draws = self.position, calls + 1
         key = derive_key(self._seed, f"labels at {self.position}", calls)
         numbers = self._stepper().rank * count + np.arange(count, dtype=np.int64)
@@ -224,11 +233,12 @@ class Loader:
         >>> resumed.position
         8
         """
-        return state.save(self._run(), self.position)
+        return state.save(self._run(), self.position, self._label_calls())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes on from a saved state, with any batch size, thread count and world size."""
-        self.position = state.restore(self._run(), state_dict)
+        self.position, label_calls = state.restore(self._run(), state_dict)
+        self._label_draws = self.position, label_calls
 
     def close(self) -> None:
         """Ends the current iterator and stops the threads. A new loop would start them again."""
@@ -246,6 +256,10 @@ class Loader:
             f"Loader of {len(self._data):,} {self._steps.order.name} rows in batches of "
             f"{self._steps.batch_size}, at position {self.position:,} (epoch {self.epoch})"
         )
+
+    def _label_calls(self) -> int:
+        position, calls = self._label_draws
+        return calls if position == self.position else 0
 
     def _run(self) -> state.Run:
         data = self._data

@@ -21,6 +21,10 @@ _prefetchers: "weakref.WeakSet[Prefetcher[object, object]]" = weakref.WeakSet()
 _threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
+class StoppedError(Exception):
+    """The result that a thread was waiting for will not come."""
+
+
 class _Job(Generic[Task, Result]):
     __slots__ = ("_compute", "_done", "_error", "_result", "task")
 
@@ -36,6 +40,10 @@ class _Job(Generic[Task, Result]):
             self._result = self._compute(self.task)
         except BaseException as error:
             self._error = error
+        self._done.release()
+
+    def cancel(self) -> None:
+        self._error = StoppedError()
         self._done.release()
 
     def result(self) -> Result:
@@ -59,6 +67,7 @@ class Prefetcher(Generic[Task, Result]):
         self._ahead: deque[_Job[Task, Result]] = deque()
         self._waiting: queue.SimpleQueue[_Job[Task, Result] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
+        self._stopped = False
         _prefetchers.add(self)  # type: ignore[arg-type]
         for _ in range(depth):
             self._submit()
@@ -73,7 +82,8 @@ class Prefetcher(Generic[Task, Result]):
 
     def is_at(self, task: Task) -> bool:
         """Whether `take` would give this task's result. Threads do not survive a fork."""
-        return bool(self._ahead) and self._ahead[0].task == task and self._process == os.getpid()
+        running = not self._stopped and self._process == os.getpid()
+        return running and bool(self._ahead) and self._ahead[0].task == task
 
     def take(self) -> Result:
         """The next task's result, or its error."""
@@ -93,10 +103,11 @@ class Prefetcher(Generic[Task, Result]):
 
     def _cancel(self) -> None:
         if self._process == os.getpid():
-            self._ahead.clear()
+            self._stopped = True
             with contextlib.suppress(queue.Empty):
                 while True:
-                    self._waiting.get_nowait()
+                    if job := self._waiting.get_nowait():
+                        job.cancel()
             self._waiting.put(None)
 
     def _submit(self) -> None:

@@ -1,5 +1,6 @@
 """A loader's saved state."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,12 +18,12 @@ class Run(NamedTuple):
     order: str
 
 
-def save(run: Run, position: int) -> dict[str, Any]:
-    return {"version": _VERSION, **run._asdict(), "position": position}
+def save(run: Run, position: int, label_calls: int) -> dict[str, Any]:
+    return {"version": _VERSION, **run._asdict(), "position": position, "label_calls": label_calls}
 
 
-def restore(run: Run, state: object) -> int:
-    """The position in `state`, provided that it was saved from the same run."""
+def restore(run: Run, state: object) -> tuple[int, int]:
+    """The position and label calls in `state`, provided that it was saved from the same run."""
     if not isinstance(state, Mapping):
         raise TypeError(f"A state is the dict from state_dict(), not {type(state).__name__}.")
     version = state.get("version")
@@ -31,9 +32,10 @@ def restore(run: Run, state: object) -> int:
             f"This state has format version {version}, but this pixfeed reads only up to version "
             f"{_VERSION}. Upgrade pixfeed."
         )
-    for key, example in save(run, 0).items():
+    for key, example in save(run, 0, 0).items():
         value = state.get(key)
-        if type(value) is not type(example) or (isinstance(value, int) and value < 0):
+        is_count = isinstance(value, numbers.Integral) and int(value) >= 0
+        if not (isinstance(value, str) if isinstance(example, str) else is_count):
             raise DataError(
                 f"This is not a loader's state, or it is damaged: its {key!r} is {value!r}. Give "
                 "the dict from state_dict() as it was."
@@ -48,4 +50,4 @@ def restore(run: Run, state: object) -> int:
             f"This state is from another run: {'; '.join(differences)}. Build the Loader as it was "
             "then, or set loader.position to go on regardless."
         )
-    return int(state["position"])
+    return int(state["position"]), int(state["label_calls"])

@@ -48,7 +48,7 @@ class Substitutes:
         for row, fault in faults.items():
             if row not in self.reported:
                 self.reported[row] = fault
-                warnings.warn(f"Row {row} is replaced by another. {fault}", stacklevel=5)
+                warnings.warn(f"Row {row} is replaced by another. {fault}", stacklevel=6)
 
     def _first_good(self, row: int, read: Callable[[Rows], object], faults: Faults) -> int:
         for candidate in itertools.chain([row], self._candidates(row)):

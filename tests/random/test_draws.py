@@ -68,7 +68,7 @@ def test_uniform_is_the_top_of_each_word(key, position, count):
 def test_integers_scale_64_bits_exactly(key, position, high, count):
     words = plain_words(key, 0, position, 2 * count)
     expected = [(a << 32 | b) * high >> 64 for a, b in zip(words[::2], words[1::2], strict=True)]
-    assert make_rng(key, position).integers(high, count)[0].tolist() == expected
+    assert make_rng(key, position).integers(high, shape=count)[0].tolist() == expected
 
 
 @given(keys, positions, st.integers(1, 1100))
@@ -118,7 +118,7 @@ def test_normals_are_independent_between_samples_epochs_seeds_and_calls():
 
 
 def test_integers_take_a_bound_for_each_sample():
-    values = make_rng(5, 0, 1, 2).integers([1, 2, 7], 7000)
+    values = make_rng(5, 0, 1, 2).integers([1, 2, 7], shape=7000)
     assert [np.unique(row).tolist() for row in values] == [[0], [0, 1], list(range(7))]
     assert stats.chisquare(np.bincount(values[2])).pvalue > 1e-3
 

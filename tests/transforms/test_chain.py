@@ -97,3 +97,33 @@ def test_a_transform_cannot_move_the_positions():
 
     with pytest.raises(ValueError, match="read-only"):
         first(meddle)
+
+
+@pytest.mark.parametrize("between", [[], [pf.Flip(0)]])
+def test_a_users_transform_can_edit_each_field_by_itself(between):
+    def halve(batch, rng):
+        batch["image"] *= 0.5
+        batch["target"] *= 0.5
+        return batch
+
+    batch = first(pf.Normalize(), pf.EDMNoise(), *between, halve)
+    np.testing.assert_array_equal(batch["target"], first(pf.Normalize())["image"] / 2)
+
+
+def test_a_transform_may_change_the_number_of_rows_unless_a_built_in_follows():
+    def twice(batch, rng):
+        return {"image": np.concatenate([batch["image"]] * 2)}
+
+    assert first(twice, channels_first=True)["image"].shape == (32, 3, 6, 9)
+    with pytest.raises(ValueError, match="Flip needs 'image' to have 16 rows, not 32"):
+        first(twice, pf.Flip())
+
+
+def test_added_masks_are_flipped_and_not_scaled():
+    def add(batch, rng):
+        bright = batch["image"][..., :1] // 128
+        return batch | {"hole_mask": bright, "bare": bright[..., 0]}
+
+    batch = first(add, pf.Flip(), pf.Normalize())
+    np.testing.assert_array_equal(batch["hole_mask"], batch["image"][..., :1] > 0)
+    np.testing.assert_array_equal(batch["bare"], batch["image"][..., 0] > 0)

@@ -45,7 +45,7 @@ class Rng:
         fill(*self._next_stream(), out.reshape(len(out), -1))
         return out
 
-    def integers(self, high: ArrayLike, shape: Shape = ()) -> NDArray[np.int64]:
+    def integers(self, high: ArrayLike, *, shape: Shape = ()) -> NDArray[np.int64]:
         """int64 in [0, high), of shape (batch, *shape). `high` is one number, or one a sample."""
         given, highs = np.asarray(high), np.empty(len(self.position), np.int64)
         if given.dtype.kind not in "iu" or given.shape not in ((), highs.shape):

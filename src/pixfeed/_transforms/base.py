@@ -19,6 +19,7 @@ class BuiltIn(ABC):
     def __call__(self, batch: Batch, rng: Rng) -> Batch:
         draft = Draft(len(rng.position), rng._kinds, np.empty)
         draft.take(batch)
+        draft.check_rows(type(self).__name__)
         self._apply(draft, rng)
         return draft.batch()
 

@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,34 +19,42 @@ class Chain:
 
     def __init__(self, transforms: Iterable[Transform], seed: int, channels_first: bool) -> None:
         self._channels_first = channels_first
-        self._links: list[tuple[Transform, int, bool]] = []
+        self._links: list[tuple[Transform, int, BuiltIn | None]] = []
         self._last_foreign = -1
         seen: Counter[str] = Counter()
         for number, transform in enumerate(_checked(transforms)):
-            name = _name_of(transform)
-            built_in = type(transform).__call__ is BuiltIn.__call__
-            self._links.append(
-                (transform, derive_key(seed, f"transform {name}", seen[name]), built_in)
-            )
+            name, built_in = _name_of(transform), _as_built_in(transform)
+            key = derive_key(seed, f"transform {name}", seen[name])
+            self._links.append((transform, key, built_in))
             seen[name] += 1
-            if not built_in:
+            if built_in is None:
                 self._last_foreign = number
 
     def __call__(self, draft: Draft, positions: NDArray[np.int64]) -> Batch:
+        after_foreign = False
         for number, (transform, key, built_in) in enumerate(self._links):
             rng = Rng(key, positions, draft.kinds)
-            if built_in and isinstance(transform, BuiltIn):
+            if built_in is not None:
+                if after_foreign:
+                    draft.check_rows(_name_of(transform))
                 draft.planar = self._channels_first and number > self._last_foreign
-                transform._apply(draft, rng)
-                continue
-            batch = transform(draft.batch(), rng)
-            if not isinstance(batch, Mapping):
-                raise TypeError(
-                    f"The transform {_name_of(transform)} returned {type(batch).__name__}. "
-                    "It must return the batch, a dict."
-                )
-            draft.take(batch)
+                built_in._apply(draft, rng)
+            else:
+                batch = transform(draft.separate_batch(), rng)
+                if not isinstance(batch, Mapping):
+                    raise TypeError(
+                        f"The transform {_name_of(transform)} returned {type(batch).__name__}. "
+                        "It must return the batch, a dict."
+                    )
+                draft.take(batch)
+            after_foreign = built_in is None
         return draft.batch(planar=self._channels_first)
+
+
+def _as_built_in(transform: Transform) -> BuiltIn | None:
+    """A subclass with a `__call__` of its own is a user's transform."""
+    is_built_in = isinstance(transform, BuiltIn) and type(transform).__call__ is BuiltIn.__call__
+    return cast("BuiltIn", transform) if is_built_in else None
 
 
 def _checked(transforms: Iterable[Transform]) -> list[Transform]:

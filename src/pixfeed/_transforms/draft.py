@@ -52,10 +52,32 @@ class Draft:
         """Goes on from a user's batch. A new array with the axes of pixels counts as pixels."""
         self.fields = dict(batch)
         for name, value in batch.items():
-            if isinstance(value, np.ndarray) and value.ndim in (4, 5) and len(value) == self.count:
-                guess = "picture" if value.dtype == np.uint8 else "mask"
-                if self.kinds.setdefault(name, guess) != "plain":
-                    self.fields[name] = Pending(value)
+            if not isinstance(value, np.ndarray) or value.ndim not in (4, 5):
+                continue
+            if name not in self.kinds and len(value) == self.count:
+                is_picture = value.dtype == np.uint8 and "mask" not in name
+                self.kinds[name] = "picture" if is_picture else "mask"
+            if self.kinds.get(name, "plain") != "plain":
+                self.fields[name] = Pending(value)
+
+    def check_rows(self, asker: str) -> None:
+        """For a built-in that follows a user's transform: it has one draw for each sample."""
+        for name in self.pixel_fields():
+            if (rows := len(self.fields[name].source)) != self.count:
+                raise ValueError(
+                    f"{asker} needs {name!r} to have {self.count} rows, not {rows}. Put it before "
+                    "the transform that changes their number."
+                )
+
+    def separate_batch(self) -> dict[str, Any]:
+        """For a user's transform, which may edit any field in place: no two share an array."""
+        batch, seen = self.batch(), set()
+        for name, value in batch.items():
+            if isinstance(value, np.ndarray) and id(value) in seen:
+                batch[name] = self.allocate(value.shape, value.dtype)
+                batch[name][...] = value
+            seen.add(id(value))
+        return batch
 
     def batch(self, *, planar: bool = False) -> dict[str, Any]:
         """All fields, computed and contiguous; channels first if `planar`."""

@@ -45,8 +45,11 @@ def path(start, speed, places, frames):
 def plain_scenes(name, split, sprites, count, objects, frames, size):
     rng = Rng(derive_key(0, f"{name}/{split}"), np.arange(count), {})
     top_speed = 3 * 2**23 if "flying" in name else 0
-    chosen, starts = rng.integers(len(sprites), objects), rng.integers(2**24, (objects, 2)).tolist()
-    speeds = (rng.integers(2 * top_speed + 1, (objects, 2)) - top_speed).tolist()
+    chosen, starts = (
+        rng.integers(len(sprites), shape=objects),
+        rng.integers(2**24, shape=(objects, 2)).tolist(),
+    )
+    speeds = (rng.integers(2 * top_speed + 1, shape=(objects, 2)) - top_speed).tolist()
     layers = np.zeros((objects, count, frames, *size, 1), np.uint8)
     for i, k in np.ndindex(count, objects):
         sprite = sprites[chosen[i, k]][inked(sprites[chosen[i, k]])]

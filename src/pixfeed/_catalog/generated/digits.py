@@ -58,8 +58,8 @@ def digit_labels(source: Dataset) -> Column:
 
 
 def made_from(source: Dataset, name: str) -> Origin:
-    """The digits' licence and citation hold for what is made of them."""
-    return Origin(name, licence=source._origin.licence, citation=source._origin.citation)
+    """The digits' license and citation hold for what is made of them."""
+    return Origin(name, license=source._origin.license, citation=source._origin.citation)
 
 
 def read(column: Column, rows: Rows) -> NDArray[Any]:

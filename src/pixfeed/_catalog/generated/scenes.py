@@ -150,8 +150,8 @@ class _Painted(GeneratedColumn):
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         rng, (objects, _, height, width, top_speed) = self._draws.at(rows), self._scene
-        sprites = read(self._sprites, rng.integers(len(self._sprites), objects))
-        starts = rng.integers(ONE, (objects, 2))
-        speeds = rng.integers(2 * top_speed + 1, (objects, 2)) - top_speed
+        sprites = read(self._sprites, rng.integers(len(self._sprites), shape=objects))
+        starts = rng.integers(ONE, shape=(objects, 2))
+        speeds = rng.integers(2 * top_speed + 1, shape=(objects, 2)) - top_speed
         frames = out.reshape(len(rows), -1, height, width)
         paint(sprites[..., 0], starts, speeds, self.kind == "mask", frames)

@@ -56,7 +56,7 @@ def stacked_digits(
 
 
 def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:
-    return read(column, draws.at(rows).integers(len(column), 3))
+    return read(column, draws.at(rows).integers(len(column), shape=3))
 
 
 class _Pictures(GeneratedColumn):

@@ -150,3 +150,10 @@ def test_repr(tmp_path):
         "  2 classes: cat, dog",
         "  1 other file ignored",
     ]
+
+
+def test_a_range_selects_like_a_slice():
+    assert DATA.select(range(2, 9, 3)).fingerprint == DATA.select(slice(2, 9, 3)).fingerprint
+    assert DATA.select(range(-2, 1))[:]["label"].tolist() == [18, 19, 0]
+    with pytest.raises(IndexError, match="no row 20"):
+        DATA.select(range(21))

@@ -30,7 +30,7 @@ class Origin(NamedTuple):
     source: str  # as the user gave it
     ignored: int = 0  # how many of its files are not data
     names: Strings | None = None  # each row's path within the source, where rows are files
-    licence: str | None = None
+    license: str | None = None
     citation: str | None = None
 
 
@@ -74,7 +74,7 @@ class Dataset:
             lines.append(f"  {len(self._classes):,} classes: {', '.join(self._classes[:5])}{more}")
         if ignored := self._origin.ignored:
             lines.append(f"  {ignored:,} other file{'s' * (ignored != 1)} ignored")
-        for name, text in ("licence", self.licence), ("citation", self.citation):
+        for name, text in ("license", self.license), ("citation", self.citation):
             if text:
                 lines.append(f"  {name}: {text}")
         return "\n".join(lines)
@@ -90,9 +90,9 @@ class Dataset:
         return None if self._classes is None else list(self._classes)
 
     @property
-    def licence(self) -> str | None:
+    def license(self) -> str | None:
         """The terms of a well-known dataset, or where to read them."""
-        return self._origin.licence
+        return self._origin.license
 
     @property
     def citation(self) -> str | None:

@@ -19,3 +19,7 @@ class BadRowError(DataError):
 
     A failure to reach the bytes is a plain DataError: it might not recur in another run.
     """
+
+
+class SplitNeededError(DataError):
+    """The source has several splits, and none was chosen."""

@@ -28,9 +28,10 @@ class Selection:
         return rows
 
     def select(self, index: Index) -> Self:
-        if isinstance(index, slice):
-            chosen = range(self.length)[index]
-            return type(self)(len(chosen), (chosen, *self.steps))
+        every = range(self.length)
+        index = every[index] if isinstance(index, slice) else index
+        if isinstance(index, range) and (not index or (index[0] in every and index[-1] in every)):
+            return type(self)(len(index), (index, *self.steps))
         rows = self.rows_at(index)
         if rows.ndim != 1:
             raise TypeError(f"Select rows with a slice or a flat list, such as [3], not {index!r}.")

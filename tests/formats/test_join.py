@@ -160,3 +160,11 @@ def test_axes_suit_a_mask_without_channels():
 def test_a_column_of_labels_is_classes_as_in_a_file():
     data = pf.open({"image": PIXELS, "label": np.uint8([[1], [2], [3], [4]])}, label_offset=-1)
     assert_same(data[:], {"image": PIXELS, "label": np.arange(4)})
+
+
+def test_joined_folders_of_frames_make_clips(tmp_path):
+    for frame, number in enumerate([8, 9, 10, 11]):
+        save_picture(tmp_path / "frames" / f"{number}.png", PIXELS[frame])
+        save_picture(tmp_path / "masks" / f"{number}.png", IDS[frame])
+    clips = pf.open({"image": tmp_path / "frames", "mask": tmp_path / "masks"}).clips(4)
+    assert_same(clips[0], {"image": PIXELS, "mask": IDS})

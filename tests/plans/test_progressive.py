@@ -1,5 +1,6 @@
 import itertools
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -237,3 +238,40 @@ def test_random_labels_are_uniform_fresh_and_resumable():
 def test_impossible_plans_are_refused_at_once(side, options, message):
     with pytest.raises(ValueError, match=message):
         pf.Loader(pf.open(PIXELS[:, :side, :side]), 4, plan=pf.Progressive(**options))
+
+
+def test_a_state_remembers_the_random_labels_that_were_drawn():
+    loader, resumed = pf.Loader(DATA, 4), pf.Loader(DATA, 4)
+    loader.random_labels(9)
+    resumed.load_state_dict(loader.state_dict())
+    assert resumed.random_labels(9).tolist() == loader.random_labels(9).tolist()
+
+
+def test_a_level_that_changes_at_every_call_wastes_no_work():
+    made = []
+    transforms = [lambda batch, rng: made.append(batch["lod"]) or batch]
+    loader = pf.Loader(DATA, 4, plan=pf.Progressive(), transforms=transforms, endless=True)
+    lods = [loader.next_batch(4, step / 16)["lod"] for step in range(16)]
+    assert made == lods
+
+
+def test_an_unusable_cache_for_levels_is_reported_at_once(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PIXFEED_CACHE", str(tmp_path / "file" / "cache"))
+    with pytest.raises(pf.DataError, match="PIXFEED_CACHE"):
+        pf.Loader(DATA.cache(), 4, plan=pf.Progressive(start=4))
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_stored_levels_are_used_through_views_joins_and_shards(tmp_path, cache):
+    levels = [random_pixels(6, 3, side, side, seed=side) for side in (8, 4, 2, 1)]
+    for name in "a.h5", "b.h5":
+        with h5py.File(tmp_path / name, "w") as file:
+            for level in levels:
+                file.create_dataset("data{0}x{0}".format(level.shape[2]), data=level, compression=4)
+    first = pf.open(tmp_path / "a.h5").select([4, 1])
+    joined, shards = pf.open({"image": first, "label": [7, 8]}), pf.open(tmp_path / "*.h5")
+    for data, rows in (first, [4, 1]), (joined, [4, 1]), (shards, [*range(6)] * 2):
+        for lod, level in enumerate(levels):
+            batch = whole(data.cache() if cache else data, pf.Progressive(lod), channels_first=True)
+            np.testing.assert_array_equal(batch["image"], level[rows])

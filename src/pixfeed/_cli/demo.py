@@ -48,7 +48,7 @@ def demo(
             draw_examples(Path(path))
         data = open_dataset(path, split, axes=axes)
         print(data)
-        loader = stack.enter_context(_diffusion_loader(data))
+        loader = stack.enter_context(_diffusion_loader(open_dataset({"image": data})))
         with progress("Preparing kernels (they are compiled only once)"):
             first = next(iter(loader))
         noise_sheet(first).save(out, "PNG")

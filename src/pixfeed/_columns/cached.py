@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,9 @@ class CachedColumn(Column):
                 return None
             self._fill_some(store, missing)
         return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape)
+
+    def lower_levels(self) -> Sequence[Column]:
+        return [cached(level) for level in self.inner.lower_levels()]
 
     def name(self, row: int) -> str:
         return self.inner.name(row)

@@ -1,7 +1,7 @@
 """What every column offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -63,6 +63,10 @@ class Column(ABC):
         for i in range(len(rows)):
             self.read_into(rows[i : i + 1], out)
             yield out[0]
+
+    def lower_levels(self) -> Sequence["Column"]:
+        """The same pictures halved once, twice and so on, as far as those are stored."""
+        return ()
 
     def sized_like(self, row: int) -> "Column":
         """This column with the shape of `row`. Only such a column is read if a side is None."""

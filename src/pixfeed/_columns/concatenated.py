@@ -33,6 +33,10 @@ class ConcatenatedColumn(Column):
                 self._shards[number].read_into(within[places], values)
                 out[places] = values
 
+    def lower_levels(self) -> Sequence[Column]:
+        by_level = zip(*(shard.lower_levels() for shard in self._shards), strict=False)
+        return [ConcatenatedColumn(shards) for shards in by_level]
+
     def fingerprint(self) -> str:
         sample = (self._shards[number] for number in spread(len(self._shards), 64))
         return digest(self._starts, *(shard.fingerprint() for shard in sample))

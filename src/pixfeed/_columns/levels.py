@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from pixfeed._columns.cached import cached
 from pixfeed._columns.column import Column, Field, Rows
-from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._digest import digest
 from pixfeed._kernels.levels import reduce_bytes
 
@@ -16,10 +15,10 @@ _PIECE = 1 << 22  # bytes of full-size pictures held at a time
 
 def at_level(column: Column, level: int, cache: bool) -> Column:
     """The column halved `level` times, which its sides must allow: as stored, or else computed."""
-    if isinstance(column, PyramidColumn) and level < len(column.levels):
-        return column.levels[level]
     if level == 0 or column.kind == "plain":
         return column
+    if level <= len(stored := column.lower_levels()):
+        return stored[level - 1]
     reduced = ReducedColumn(column, level)
     return cached(reduced) if cache else reduced
 

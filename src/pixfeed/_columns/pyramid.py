@@ -26,6 +26,9 @@ class PyramidColumn(Column):
     def in_memory(self, rows: Rows) -> NDArray[Any] | None:
         return self.levels[0].in_memory(rows)
 
+    def lower_levels(self) -> Sequence[Column]:
+        return self.levels[1:]
+
     def fingerprint(self) -> str:
         return digest(*(level.fingerprint() for level in self.levels))
 

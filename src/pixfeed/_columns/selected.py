@@ -1,6 +1,6 @@
 """Another column's rows, in another order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ class SelectedColumn(Column):
 
     def name(self, row: int) -> str:
         return self._inner.name(self._inner_row(row))
+
+    def lower_levels(self) -> Sequence[Column]:
+        return [SelectedColumn(level, self._selection) for level in self._inner.lower_levels()]
 
     def sized_like(self, row: int) -> Column:
         return SelectedColumn(self._inner.sized_like(self._inner_row(row)), self._selection)

@@ -2,7 +2,6 @@
 
 import itertools
 import posixpath
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,9 +12,8 @@ from pixfeed._columns.selected import SelectedColumn
 from pixfeed._errors import DataError
 from pixfeed._random.permutation import Permutation
 from pixfeed._selection import Selection
+from pixfeed._storage.listing import natural
 from pixfeed._storage.packed import Strings
-
-_NUMBERS = re.compile(r"([0-9]+)")
 
 
 class Sequences:
@@ -35,7 +33,7 @@ class Sequences:
         changes = np.zeros(0, np.int64)
         if names is not None:
             paths = list(names.take(_all_rows(chosen)))
-            ranked = sorted(range(len(paths)), key=lambda i: _natural(paths[i]))
+            ranked = sorted(range(len(paths)), key=lambda i: _playing_order(paths[i]))
             self._order, paths = chosen.select(ranked), [paths[i] for i in ranked]
             for path in (a for a, b in itertools.pairwise(paths) if a == b):
                 raise DataError(
@@ -132,21 +130,16 @@ def _check(
     if by == "folder" and names is None:
         raise ValueError(
             f"The rows of {source} are not files in folders. Give by= the field that tells the "
-            "sequences apart, or by=None if all rows are one. To join folders, as of frames and "
-            "masks, call clips on each first."
+            "sequences apart, or by=None if all rows are one."
         )
     if by not in (None, "folder", *(name for name, c in columns.items() if c.kind == "plain")):
         raise ValueError(f'by must be "folder", None or a field that is no picture, not {by!r}.')
 
 
-def _natural(path: str) -> tuple[object, ...]:
+def _playing_order(path: str) -> tuple[object, ...]:
     """Keeps the files of a folder together, and puts frame9 before frame10."""
     folder, _, name = path.rpartition("/")
-    return _with_numbers(folder), folder, _with_numbers(name), name
-
-
-def _with_numbers(text: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(_NUMBERS.split(text))]
+    return natural(folder), folder, natural(name), name
 
 
 def _all_rows(selection: Selection) -> Rows:

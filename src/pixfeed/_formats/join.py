@@ -12,6 +12,7 @@ from pixfeed._errors import DataError
 from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.samples import has_picture_suffix
 from pixfeed._selection import Selection
+from pixfeed._storage.packed import Strings
 
 
 def join(parts: Mapping[str, Dataset]) -> Dataset:
@@ -32,8 +33,10 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
                 "that belong together."
             )
     sources = " and ".join(dict.fromkeys(part._origin.source for part in parts.values()))
-    origin = Origin(sources, sum(part._origin.ignored for part in parts.values()))
-    return Dataset(columns, origin, parts["label"].classes if "label" in parts else None)
+    ignored = sum(part._origin.ignored for part in parts.values())
+    origin = Origin(sources, ignored, Strings.of(paths[lead]) if paths else None)
+    classes = parts["label"].classes if "label" in parts else None
+    return Dataset(columns, origin, classes, caches=any(part._caches for part in parts.values()))
 
 
 def _column_for(field: str, part: Dataset) -> Column:

@@ -177,8 +177,8 @@ def _finish(data: Dataset, request: Request, offset: int) -> Dataset:
         columns = {name: columns[name] for name in request.fields}
     labels, classes = checked_labels(columns.get("label"), data.classes, offset, source)
     if labels is None:
-        return Dataset(columns, data._origin)
-    return Dataset(columns | {"label": labels}, data._origin, classes)
+        return Dataset(columns, data._origin, caches=data._caches)
+    return Dataset(columns | {"label": labels}, data._origin, classes, caches=data._caches)
 
 
 def _as_paths(source: object) -> list[str]:

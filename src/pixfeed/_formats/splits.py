@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from pixfeed._errors import DataError
+from pixfeed._errors import DataError, SplitNeededError
 from pixfeed._formats.format import Request
 
 WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -40,11 +40,11 @@ def choose_split(found: Collection[str | None], request: Request) -> str | None:
         if len(set(found)) == 1:
             return next(iter(found))
         if None in found:
-            raise DataError(
+            raise SplitNeededError(
                 f"{request.source} has data in splits ({names}) and data outside them. Choose "
                 "with split=, or give the path of the part that you want."
             )
-        raise DataError(f"{request.source} has the splits {names}. Choose one with split=.")
+        raise SplitNeededError(f"{request.source} has the splits {names}. Choose one with split=.")
     if request.split in found:
         return request.split
     remedy = f"It has {names}." if names else "It has none, so leave split= out."

@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from pixfeed._arguments import flag, real_number, whole_number
+from pixfeed._columns.cached import bytes_to_fill
 from pixfeed._columns.column import Column
 from pixfeed._columns.levels import at_level
 from pixfeed._dataset import Dataset
+from pixfeed._storage.row_store import check_room
 
 _PROGAN_PHASE = 600_000  # images
 
@@ -90,7 +92,10 @@ class Levels:
             if resolution <= min(height, width) >> self._skipped  # a table may cover larger sets
         }
         if not callable(plan.lod):
-            self.lod(0)
+            # A cache that cannot be had is better reported now than in the middle of a run.
+            columns = self.columns(self.lod(0)).values()
+            if data._caches:
+                check_room(sum(bytes_to_fill(c, len(data)) for c in columns), data._origin.source)
 
     def lod(self, position: int) -> float:
         plan = self.plan

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._arguments import flag
+from pixfeed._catalog.known.cifar import CIFAR10_CLASSES
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
@@ -16,8 +17,6 @@ from pixfeed._recipes.imagenet_names import CLASSES, Names, imagenet_names
 from pixfeed._transforms.diffuse import Diffuse
 from pixfeed._transforms.flip import Flip
 from pixfeed._transforms.normalize import Normalize
-
-_CIFAR10 = "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"
 
 _FOLDERS = "CIFAR-10 (www.cs.toronto.edu/~kriz/cifar.html) as PNG files in the folders 0 to 9"
 _RECORDS = (
@@ -31,13 +30,13 @@ def _cifar10(
 ) -> tuple[Dataset, dict[str, Any]]:
     data, labels = _open(root, split, 32, _FOLDERS)
     if data.classes and not all(name.isdigit() for name in data.classes):
-        for name in sorted(set(data.classes) - set(_CIFAR10)):
+        for name in sorted(set(data.classes) - set(CIFAR10_CLASSES)):
             raise DataError(
                 f"{root} has the class {name!r}, which is not CIFAR's. Give {_FOLDERS}."
             )
-        labels = np.array([_CIFAR10.index(name) for name in data.classes], np.int64)[labels]
-    _check_range(data, labels, 0, len(_CIFAR10) - 1, _FOLDERS)
-    return _noised(originals.with_labels(data, ArrayColumn(labels), _CIFAR10), split, cache)
+        labels = np.array([CIFAR10_CLASSES.index(name) for name in data.classes], np.int64)[labels]
+    _check_range(data, labels, 0, len(CIFAR10_CLASSES) - 1, _FOLDERS)
+    return _noised(originals.with_labels(data, ArrayColumn(labels), CIFAR10_CLASSES), split, cache)
 
 
 def _imagenet64(

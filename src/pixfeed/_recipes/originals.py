@@ -1,5 +1,6 @@
 """Finds and checks the files that a published pipeline reads."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column
 from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._errors import DataError, SplitNeededError
 from pixfeed._formats.open import open as open_source
 
 _CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
@@ -37,11 +38,8 @@ def find(root: Path, names: Sequence[str], remedy: str) -> Path:
 def open_split(source: Path, split: str, **options: Any) -> Dataset:
     """Opens with Pillow's plain `convert`. A source that is not divided is all "train"."""
     if split == "train":
-        try:
+        with contextlib.suppress(SplitNeededError):
             return open_source(source, plain_convert=True, **options)
-        except DataError as error:
-            if "with split=" not in str(error):
-                raise
     return open_source(source, split, plain_convert=True, **options)
 
 

@@ -33,7 +33,7 @@ def recipe(
     """
     build = _find(name)
     own = keyword_options(build)
-    check_options(name, options, [*own, "batch_size", *keyword_options(Loader)])
+    check_options(name, options, dict.fromkeys([*own, "batch_size", *keyword_options(Loader)]))
     chosen = {option: options.pop(option) for option in own if option in options}
     split = standard_split(split)
     data, defaults = build(None if root is None else Path(root).expanduser(), split, **chosen)

@@ -22,6 +22,11 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
 
 
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts "batch_2" before "batch_10"."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
+
+
 def list_files(patterns: Sequence[str]) -> tuple[FileSet, int]:
     """The files at or below these paths, and how much clutter was left out.
 

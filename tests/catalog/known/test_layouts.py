@@ -84,14 +84,14 @@ def test_more_than_ten_classes_are_not_mnist(tmp_path):
         pf.load("mnist", tmp_path)
 
 
-def test_licence_and_citation_follow_the_data(tmp_path):
+def test_license_and_citation_follow_the_data(tmp_path):
     write_idx(tmp_path, "train", DIGITS, LABELS)
     data = pf.load("fashion-mnist", tmp_path).resize(8).cache().split(2)[0]
     data = pickle.loads(pickle.dumps(data))
-    assert data.licence == "MIT"
-    assert "licence: MIT\n  citation: Xiao" in repr(data)
+    assert data.license == "MIT"
+    assert "license: MIT\n  citation: Xiao" in repr(data)
     assert data.citation.startswith("Xiao")
-    assert pf.open(DIGITS).licence is None
+    assert pf.open(DIGITS).license is None
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from pixfeed._formats.labels import checked_labels
 class Card(NamedTuple):
     name: str
     splits: tuple[str, ...]
-    licence: str
+    license: str
     citation: str
 
     def check_split(self, split: str) -> None:
@@ -30,11 +30,11 @@ class Card(NamedTuple):
         classes: Sequence[str] | None = None,
         columns: Mapping[str, Column] | None = None,
     ) -> Dataset:
-        """`data` with this licence and citation, and with any classes or columns that are given."""
+        """`data` with this license and citation, and with any classes or columns that are given."""
         columns = columns or data._columns
         names = data.classes if classes is None else list(classes)
         checked_labels(columns.get("label"), names, 0, data._origin.source)
-        origin = data._origin._replace(licence=self.licence, citation=self.citation)
+        origin = data._origin._replace(license=self.license, citation=self.citation)
         return Dataset(columns, origin, names, data._selection)
 
 

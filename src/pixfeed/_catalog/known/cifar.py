@@ -11,9 +11,20 @@ from pixfeed._dataset import Dataset
 from pixfeed._formats.open import open
 
 _BASE = "https://www.cs.toronto.edu/~kriz/"
-_LICENCE = f"see {_BASE}"
+_LICENSE = f"see {_BASE}"
 _CITATION = "Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images"
-_CLASSES = "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"
+CIFAR10_CLASSES = (
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+)
 
 
 class _Edition(NamedTuple):
@@ -26,7 +37,7 @@ class _Edition(NamedTuple):
 
 
 _TEN = _Edition(
-    Card("cifar10", ("train", "test"), _LICENCE, _CITATION),
+    Card("cifar10", ("train", "test"), _LICENSE, _CITATION),
     "cifar-10",
     {"train": "data_batch_[0-9]", "test": "test_batch"},
     "cifar-10-batches-py",
@@ -39,7 +50,7 @@ _TEN = _Edition(
     ),
 )
 _HUNDRED = _Edition(
-    Card("cifar100", ("train", "test"), _LICENCE, _CITATION),
+    Card("cifar100", ("train", "test"), _LICENSE, _CITATION),
     "cifar-100",
     {"train": "train", "test": "test"},
     "cifar-100-python",
@@ -55,7 +66,7 @@ _HUNDRED = _Edition(
 
 def cifar10(root: Path | None, split: str, *, download: bool = True) -> Dataset:
     data = open(_files(_TEN, root, split, flag("download", download)), split)
-    return _TEN.card.describe(data, data.classes or _CLASSES)
+    return _TEN.card.describe(data, data.classes or CIFAR10_CLASSES)
 
 
 def cifar100(

@@ -11,15 +11,15 @@ from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
-from pixfeed._formats.arrays.keys import natural
 from pixfeed._formats.open import open
 from pixfeed._formats.pictures.table import read_list
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import BLOCK, damaged, store_expansion
 from pixfeed._storage.files import File
+from pixfeed._storage.listing import natural
 
 _ADDRESS = "https://image-net.org"
-_LICENCE = f"ImageNet's terms; see {_ADDRESS}"
+_LICENSE = f"ImageNet's terms; see {_ADDRESS}"
 _SPLITS = "train", "valid"
 _CITATIONS = {
     "oord": "van den Oord, Kalchbrenner and Kavukcuoglu (2016), Pixel Recurrent Neural Networks",
@@ -68,7 +68,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
 
 
 def _card(edition: str, side: int, split: str) -> Card:
-    card = Card(f"imagenet{side}-{edition}", _SPLITS, _LICENCE, _CITATIONS[edition])
+    card = Card(f"imagenet{side}-{edition}", _SPLITS, _LICENSE, _CITATIONS[edition])
     card.check_split(split)
     return card
 

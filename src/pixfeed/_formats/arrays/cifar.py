@@ -16,7 +16,7 @@ import numpy as np
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays import pickles
-from pixfeed._formats.arrays.keys import Entry, in_order, natural
+from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, InMemory
 from pixfeed._formats.format import Request
@@ -24,6 +24,7 @@ from pixfeed._formats.splits import choose_split
 from pixfeed._storage import compressed
 from pixfeed._storage.entries import Place
 from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.listing import natural
 from pixfeed._storage.tar import is_tar, tar_entries
 
 NAME = "CIFAR's batches"

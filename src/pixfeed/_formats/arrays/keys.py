@@ -9,6 +9,7 @@ from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import WORD, split_mentioned, split_named
 from pixfeed._storage.files import File, FileSet
+from pixfeed._storage.listing import natural
 
 
 class Entry(NamedTuple):
@@ -53,12 +54,6 @@ def take_split(key: str, asked: str | None) -> tuple[str | None, str]:
             rest = "_".join(filter(None, [before.rstrip("-_. "), after.lstrip("-_. ")]))
             return split, "/".join(filter(None, [*groups, rest])) or "data"
     return None, key
-
-
-def natural(name: str) -> list[str | int]:
-    """A sort key that puts "batch_2" before "batch_10"."""
-    parts = re.split("([0-9]+)", name)
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
 def in_order(files: FileSet, request: Request) -> Iterable[tuple[str, File]]:

@@ -1,9 +1,9 @@
 import pickle
-import struct
 
 import h5py
 import numpy as np
 import pytest
+from published import write_idx
 from support import assert_same, joined
 
 import pixfeed as pf
@@ -97,7 +97,7 @@ def test_a_doubtful_white_must_be_given(tmp_path):
     put(tmp_path, "features", image * 3)
     with pytest.raises(pf.DataError, match="reach 3.*white="):
         flying(tmp_path)
-    np.testing.assert_array_equal(flying(tmp_path, white=3, rows=[5]).at(0)["image"], image[[5]])
+    np.testing.assert_array_equal(flying(tmp_path, white=3, select=[5]).at(0)["image"], image[[5]])
 
 
 @pytest.mark.parametrize("cache", [False, True])
@@ -169,7 +169,7 @@ def test_limits_keep_the_first_rows(tmp_path):
     assert sorted(batch["index"]) == list(range(10))
     np.testing.assert_array_equal(batch["image"], arrays["train"][0][batch["index"]])
     for split in "train", "valid":
-        batch = flying(tmp_path, split, rows=[1050, 3, 3, 7]).at(0)
+        batch = flying(tmp_path, split, select=[1050, 3, 3, 7]).at(0)
         np.testing.assert_array_equal(batch["image"], arrays[split][0][[1050, 3, 3, 7]])
 
 
@@ -181,7 +181,7 @@ def test_limits_keep_the_first_rows(tmp_path):
         ({"frames": 0}, ValueError, "frames must be at least 1"),
         ({"limit": 71}, ValueError, "limit=71 is more than the 70 train rows"),
         ({"split": "valid", "limit": 1000}, ValueError, "more than the 70 valid rows"),
-        ({"rows": [70]}, IndexError, "no row 70"),
+        ({"select": [70]}, IndexError, "no row 70"),
         ({"fields": ["image", "group"]}, pf.DataError, "no field 'group'"),
         ({"noise": "masked_uniform"}, ValueError, "Did you mean 'uniform'"),
         ({"noise": None, "p": 0.1}, ValueError, "Leave it out"),
@@ -200,19 +200,26 @@ def test_a_missing_file_is_named_with_its_home(tmp_path):
         pf.recipe("nem/flying_mnist_hard_3", tmp_path)
 
 
+def test_the_file_itself_may_be_the_root(tmp_path):
+    write(tmp_path)
+    assert_same(flying(tmp_path / "flying_shapes.h5").at(0), flying(tmp_path).at(0))
+    with pytest.raises(pf.DataError, match="is a file. Give the folder that holds shapes.h5"):
+        pf.recipe("nem/shapes", tmp_path / "flying_shapes.h5")
+
+
+def test_a_stand_in_without_mnist_says_what_root_means():
+    with pytest.raises(pf.DataError, match="made of MNIST.*train-images.*not of MNIST"):
+        pf.recipe("nem/flying_mnist_hard_2")
+
+
 @pytest.fixture
-def mnist(cache_folder, monkeypatch):
+def mnist(cache_folder):
     """Digits where the catalogue finds them: blocks whose shade tells their number."""
-    monkeypatch.setenv("PIXFEED_MIRROR", "off")
     folder = cache_folder / "datasets" / "mnist"
-    folder.mkdir(parents=True)
     digits = np.zeros((3000, 28, 28), np.uint8)
     digits[:, 10:18, 10:18] = 200 + np.arange(3000)[:, None, None] % 50
     for stem in "train", "t10k":
-        images = struct.pack(">4i", 2051, *digits.shape) + digits.tobytes()
-        (folder / f"{stem}-images-idx3-ubyte").write_bytes(images)
-        labels = struct.pack(">2i", 2049, len(digits)) + bytes(len(digits))
-        (folder / f"{stem}-labels-idx1-ubyte").write_bytes(labels)
+        write_idx(folder, stem, digits, np.zeros(len(digits)))
 
 
 @pytest.mark.parametrize(
@@ -242,7 +249,7 @@ def test_with_no_root_a_stand_in_is_announced(
 
 @pytest.mark.filterwarnings("ignore:No root")
 def test_a_stand_in_takes_the_same_options():
-    batch = flying(None, fields=["groups"], rows=[9, 2], frames=3, stride=2).at(0)
+    batch = flying(None, fields=["groups"], select=[9, 2], frames=3, stride=2).at(0)
     assert batch.keys() == {"groups", "index", "padding"}
     np.testing.assert_array_equal(
         batch["groups"], pf.load("flying-shapes")[[9, 2]]["groups"][:, :5:2]

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from PIL import Image
+from published import write_cifar_batch
 from support import joined, random_pixels, save_picture
 
 import pixfeed as pf
@@ -19,9 +20,7 @@ def cifar(tmp_path_factory):
     folder.mkdir()
     for i, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
         rows = slice(1010 * i, 1010 * i + 1010)
-        flat = CIFAR[rows].transpose(0, 3, 1, 2).reshape(-1, 3072)
-        content = {b"data": flat, b"labels": LABELS[rows].tolist()}
-        (folder / name).write_bytes(pickle.dumps(content, 2))
+        write_cifar_batch(folder / name, CIFAR[rows], labels=LABELS[rows])
     (folder / "batches.meta").write_bytes(pickle.dumps({b"label_names": list("abcdefghij")}, 2))
     return folder.parent
 
@@ -153,10 +152,11 @@ def test_a_missing_file_is_named_with_its_source(tmp_path, name, split, message)
         pf.recipe(f"vdvae/{name}", tmp_path, split)
 
 
-def test_a_missing_batch_of_cifar_is_noticed(cifar, tmp_path):
-    for name in "data_batch_1", "data_batch_2", "data_batch_4", "data_batch_5":
+@pytest.mark.parametrize("lacking", [1, 3, 5])
+def test_a_missing_batch_of_cifar_is_noticed(cifar, tmp_path, lacking):
+    for name in (f"data_batch_{number}" for number in range(1, 6) if number != lacking):
         (tmp_path / name).symlink_to(cifar / "cifar-10-batches-py" / name)
-    with pytest.raises(pf.DataError, match="data_batch_3 is missing"):
+    with pytest.raises(pf.DataError, match=f"data_batch_{lacking} is missing"):
         pf.recipe("vdvae/cifar10", tmp_path)
 
 
@@ -169,7 +169,7 @@ def test_wrong_files_and_arguments(tmp_path):
     with pytest.raises(pf.DataError, match="5,000 rows, too few to hold out VDVAE's 5,000"):
         pf.recipe("vdvae/imagenet32", tmp_path, "valid")
     with pytest.raises(pf.DataError, match="is a file. Give the folder"):
-        pf.recipe("vdvae/imagenet32", tmp_path / "imagenet32-train.npy")
+        pf.recipe("vdvae/imagenet32", tmp_path / "imagenet32-train.npy", "test")
     sparse(tmp_path / "imagenet64-valid.npy", 5, 32, [])
     with pytest.raises(pf.DataError, match=r"valid.npy are uint8 \(32, 32, 3\).*\(64, 64, 3\)"):
         pf.recipe("vdvae/imagenet64", tmp_path, "test")

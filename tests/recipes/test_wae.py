@@ -244,7 +244,7 @@ def test_missing_files(tmp_path, name):
 def test_missing_labels(tmp_path):
     write_digits(tmp_path)
     (tmp_path / "t10k-labels-idx1-ubyte").unlink()
-    with pytest.raises(pf.DataError, match="t10k-labels-idx1-ubyte is missing"):
+    with pytest.raises(pf.DataError, match="t10k-labels-idx1-ubyte.gz is missing"):
         pf.recipe("wae/mnist", tmp_path)
 
 

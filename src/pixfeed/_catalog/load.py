@@ -30,6 +30,15 @@ def load(
     """
     build = _DATASETS[one_of("name", name, _DATASETS)]
     check_options(name, options, keyword_options(build))
-    return build(
-        None if root is None else Path(root).expanduser(), standard_split(split), **options
-    )
+    return build(local_root(root), standard_split(split), **options)
+
+
+def local_root(root: object) -> Path | None:
+    if root is None:
+        return None
+    remedy = "For other sources, use pf.open."
+    if not isinstance(root, str | os.PathLike):
+        raise TypeError(f"root must be a path, not a {type(root).__name__}. {remedy}")
+    if "://" in str(root):
+        raise ValueError(f"root must be a local path, not a URL. {remedy}")
+    return Path(root).expanduser()

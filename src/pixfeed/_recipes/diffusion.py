@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag
+from pixfeed._catalog.known.card import checked_size
 from pixfeed._catalog.known.cifar import CIFAR10_CLASSES
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._dataset import Dataset
@@ -25,9 +25,7 @@ _RECORDS = (
 )
 
 
-def _cifar10(
-    root: Path | None, split: str, *, cache: bool = False
-) -> tuple[Dataset, dict[str, Any]]:
+def _cifar10(root: Path | None, split: str) -> tuple[Dataset, dict[str, Any]]:
     data, labels = _open(root, split, 32, _FOLDERS)
     if data.classes and not all(name.isdigit() for name in data.classes):
         for name in sorted(set(data.classes) - set(CIFAR10_CLASSES)):
@@ -36,16 +34,16 @@ def _cifar10(
             )
         labels = np.array([CIFAR10_CLASSES.index(name) for name in data.classes], np.int64)[labels]
     _check_range(data, labels, 0, len(CIFAR10_CLASSES) - 1, _FOLDERS)
-    return _noised(originals.with_labels(data, ArrayColumn(labels), CIFAR10_CLASSES), split, cache)
+    return _noised(originals.with_labels(data, ArrayColumn(labels), CIFAR10_CLASSES), split)
 
 
 def _imagenet64(
-    root: Path | None, split: str, *, classes: Names | None = None, cache: bool = False
+    root: Path | None, split: str, *, classes: Names | None = None
 ) -> tuple[Dataset, dict[str, Any]]:
     names = imagenet_names(classes)
     data, labels = _open(root, split, 64, _RECORDS)
     _check_range(data, labels, 1, CLASSES, _RECORDS)
-    return _noised(originals.with_labels(data, ArrayColumn(labels - 1), names), split, cache)
+    return _noised(originals.with_labels(data, ArrayColumn(labels - 1), names), split)
 
 
 def _open(
@@ -54,7 +52,7 @@ def _open(
     root = originals.given_root(root, content)
     if not os.path.exists(root) and not set(str(root)) & set("*?{"):
         raise DataError(f"{root} is missing. It is to hold {content}.")
-    data = originals.checked_size(originals.open_split(root, split), side)
+    data = checked_size(originals.open_split(root, split), side)
     if data.fields.get("label") != ((), np.dtype(np.int64)):
         raise DataError(f"{root} has no class for each picture. Give {content}.")
     return data, originals.all_labels(data)
@@ -70,9 +68,9 @@ def _check_range(
         )
 
 
-def _noised(data: Dataset, split: str, cache: bool) -> tuple[Dataset, dict[str, Any]]:
+def _noised(data: Dataset, split: str) -> tuple[Dataset, dict[str, Any]]:
     flips = [Flip()] if split == "train" else []
-    return data.cache() if flag("cache", cache) else data, {
+    return data, {
         "batch_size": 128,
         "transforms": [*flips, Normalize(), Diffuse("cosine", 1000)],
         "last": "drop" if split == "train" else "keep",

@@ -15,7 +15,7 @@ from pixfeed._dataset import Dataset
 from pixfeed._digest import spread
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open as open_data
-from pixfeed._selection import Index
+from pixfeed._recipes import originals
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.corrupt import Corrupt
 from pixfeed._transforms.frames import Frames, TimeMajor
@@ -71,13 +71,10 @@ def _build(
     stride: int = 1,
     random_window: bool = False,
     fields: Sequence[str] = ("image", "groups"),
-    limit: int | Literal["auto"] | None = "auto",
-    rows: Index | None = None,
     noise: Literal["auto", "bitflip", "uniform"] | None = "auto",
     p: float | None = None,
     time_major: bool = False,
     white: float | None = None,
-    cache: bool | None = None,
 ) -> tuple[Dataset, dict[str, Any]]:
     count = its.frames if frames is None else whole_number("frames", frames, 1)
     corruption = _corruption(its, noise, p)
@@ -85,7 +82,7 @@ def _build(
     if root is None:
         data, white = _stand_in(its, split, fields, white), 255
     else:
-        data, white = _stored(root / f"{its.stem}.h5", split, fields, white)
+        data, white = _stored(root, its.stem, split, fields, white)
 
     length = _stored_frames(data)
     plain = {name: c.field.shape for name, c in data._columns.items() if c.kind == "plain"}
@@ -100,12 +97,9 @@ def _build(
     if flag("time_major", time_major):
         transforms.append(TimeMajor(per_frame))
         arguments["channels_first"] = False
-    if rows is not None:
-        arguments["shuffle"] = False
-
-    data = _chosen(data, split, limit, rows)
-    caches = root is not None if cache is None else flag("cache", cache)
-    return data.cache() if caches else data, arguments
+    if split == "valid":
+        arguments["limit"] = min(len(data), _VALID_LIMIT)
+    return data, arguments | {"cache": root is not None}
 
 
 def _corruption(its: _Set, noise: Any, p: float | None) -> list[Corrupt]:
@@ -124,23 +118,16 @@ def _stored_frames(data: Dataset) -> int:
     raise ValueError('fields= names no pixels. Add "image" or "groups".')
 
 
-def _chosen(data: Dataset, split: str, limit: object, rows: Index | None) -> Dataset:
-    if limit == "auto":
-        limit = min(len(data), _VALID_LIMIT) if split == "valid" and rows is None else None
-    if limit is not None:
-        if whole_number("limit", limit, 1) > len(data):
-            raise ValueError(
-                f"limit={limit} is more than the {len(data):,} {split} rows of "
-                f"{data._origin.source}. Give at most that, or None for all."
-            )
-        data = data.select(slice(limit))
-    return data if rows is None else data.select(rows)
-
-
 def _stand_in(its: _Set, split: str, fields: Sequence[str], white: float | None) -> Dataset:
     if white is not None:
         raise ValueError("white= describes a file. Give its root, or leave white= out.")
-    data = load(its.stand_in, None, split, rows=_STAND_IN_ROWS[split], **its.options)
+    try:
+        data = load(its.stand_in, None, split, rows=_STAND_IN_ROWS[split], **its.options)
+    except DataError as error:
+        raise DataError(
+            f"The stand-in for {its.stem}.h5 is made of MNIST. {error} For this recipe, a root is "
+            f"the folder of {its.stem}.h5, not of MNIST."
+        ) from error
     data = open_data(dict.fromkeys(data.fields, data), fields=fields)
     warnings.warn(
         f"No root is given, so the generated {its.stand_in!r} stands in for {its.stem}.h5. It is "
@@ -151,14 +138,11 @@ def _stand_in(its: _Set, split: str, fields: Sequence[str], white: float | None)
 
 
 def _stored(
-    path: Path, split: str, fields: Sequence[str], white: float | None
+    root: Path, stem: str, split: str, fields: Sequence[str], white: float | None
 ) -> tuple[Dataset, float]:
     """The file's rows with integer masks, and the value of white in its pictures."""
-    if not path.is_file():
-        raise DataError(
-            f"{path} does not exist. Fetch {path.name} from {_HOME} and put it there, or leave "
-            "root out for a generated stand-in."
-        )
+    remedy = f"Fetch {stem}.h5 from {_HOME}, or leave root out for a generated stand-in."
+    path = originals.find(root, [f"{stem}.h5"], remedy)
     data = open_data(path, split, fields=fields, axes="TNHWC")
     white = _find_white(data) if white is None else real_number("white", white, 1e-6)
     columns = dict(data._columns)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._catalog.known.card import checked_size
+from pixfeed._catalog.known.cifar import find_cifar10
 from pixfeed._columns.column import Column
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError, SplitNeededError
@@ -16,7 +18,6 @@ from pixfeed._formats.open import open as open_source
 
 _CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
 _CIFAR_REMEDY = f"Download and unpack https://www.cs.toronto.edu/~kriz/{_CIFAR_ARCHIVE}."
-_SIZE_REMEDY = "Check root. For other data, use pf.open, resize and pf.Loader."
 
 
 def given_root(root: Path | None, content: str) -> Path:
@@ -26,10 +27,12 @@ def given_root(root: Path | None, content: str) -> Path:
 
 
 def find(root: Path, names: Sequence[str], remedy: str) -> Path:
-    """The first of these that exists under `root`."""
+    """The first of these that exists under `root`, or is `root`."""
     for name in names:
         if os.path.exists(root / name):
             return root / name
+    if os.path.exists(root) and any(map(root.match, names)):
+        return root
     if os.path.isfile(root):
         raise DataError(f"{root} is a file. Give the folder that holds {names[0]} as root.")
     raise DataError(f"{root / names[0]} is missing. {remedy}")
@@ -44,27 +47,34 @@ def open_split(source: Path, split: str, **options: Any) -> Dataset:
 
 
 def cifar10(root: Path, split: str, **options: Any) -> Dataset:
-    """The official "train" or "test" rows of CIFAR-10's Python version."""
-    source = root
-    if root.name != _CIFAR_ARCHIVE and not os.path.exists(root / "data_batch_1"):
-        source = find(root, ["cifar-10-batches-py", _CIFAR_ARCHIVE], _CIFAR_REMEDY)
-    if source.is_dir():  # without one of its batches, it would still open
-        names = [f"data_batch_{i}" for i in range(1, 6)] if split == "train" else ["test_batch"]
-        return open_source([find(source, [name], _CIFAR_REMEDY) for name in names], **options)
-    return open_source(source, split, **options)
-
-
-def checked_size(
-    data: Dataset, side: int, channels: int = 3, remedy: str = _SIZE_REMEDY
-) -> Dataset:
-    shape, dtype = data.fields["image"]
-    if shape != (side, side, channels) or dtype != np.uint8:
-        found = "differ in size" if None in shape else f"are {dtype} {shape}"
+    """The official "train" or "test" rows of CIFAR-10."""
+    files = [root] if root.name == _CIFAR_ARCHIVE else find_cifar10(root, split)
+    if not files:
         raise DataError(
-            f"The pictures of {data._origin.source} {found}, but the recipe's are uint8 "
-            f"{(side, side, channels)}. {remedy}"
+            f"{root / 'cifar-10-batches-py'} is missing, or has no {split} batch. {_CIFAR_REMEDY}"
         )
-    return data
+    if files[0].stem == "data_batch_1" and len(files) < 5:  # it would open, with other splits
+        lacking = files[0].with_stem(f"data_batch_{len(files) + 1}")
+        raise DataError(f"{lacking} is missing. {_CIFAR_REMEDY}")
+    return checked_size(open_source(files, split, **options), 32)
+
+
+def mnist(
+    root: Path,
+    stem: str,
+    remedy: str,
+    folders: Sequence[str] = ("",),
+    fields: Sequence[str] | None = None,
+) -> Dataset:
+    """The "train" or "t10k" IDX files of MNIST, or of any set that borrows their names."""
+
+    def names(kind: str) -> list[str]:
+        return [f"{stem}-{kind}-ubyte{suffix}" for suffix in (".gz", "")]
+
+    pictures = find(root, [f + name for f in folders for name in names("images-idx3")], remedy)
+    if fields is None:
+        find(pictures.parent, names("labels-idx1"), remedy)
+    return checked_size(open_source(pictures, fields=fields), 28, 1)
 
 
 def all_labels(data: Dataset) -> NDArray[Any]:
@@ -74,4 +84,4 @@ def all_labels(data: Dataset) -> NDArray[Any]:
 def with_labels(data: Dataset, labels: Column, classes: Sequence[str] | None) -> Dataset:
     """The pictures of `data` and nothing else of it, with a label for each row of their column."""
     columns = {"image": data._columns["image"], "label": labels}
-    return Dataset(columns, data._origin, classes, data._selection, data._caches)
+    return Dataset(columns, data._origin, classes, data._selection)

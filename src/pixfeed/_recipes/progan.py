@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, whole_number
+from pixfeed._catalog.known.card import checked_size
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.channels import ChannelsColumn
 from pixfeed._columns.column import Column
@@ -35,11 +36,9 @@ def _recipe(
     split: str,
     *,
     mirror: bool = False,
-    max_images: int | None = None,
     max_labels: int | None = None,
     labels: Source | None = None,
     mode: Literal["RGB", "L"] = "RGB",
-    cache: bool = False,
     lod: float | Callable[[int], float] | None = None,
     start: int | None = None,
     hold: int | None = None,
@@ -76,10 +75,6 @@ def _recipe(
     if labels is not None:
         data = open_source({"image": data, "label": labels})
     vectors = _label_vectors(data, max_labels)
-    if max_images is not None and whole_number("max_images", max_images, 1) < len(data):
-        data = data.select(slice(max_images))
-    if flag("cache", cache):
-        data = data.cache()
     return originals.with_labels(data, vectors, (data.classes or [])[:max_labels] or None), {
         "batch_size": 16,
         "endless": split == "train",
@@ -108,18 +103,10 @@ def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
 
 
 def _mnist(root: Path, **options: Any) -> Dataset:
-    path = _idx(root, "train-images-idx3-ubyte")
-    if options["fields"] is None:
-        _idx(path.parent, "train-labels-idx1-ubyte")
-    digits = originals.checked_size(open_source(path, **options), 28, 1)
+    remedy = f"Download it from {_MNIST_URL}/."
+    digits = originals.mnist(root, "train", remedy, ("", "mnist/", "MNIST/raw/"), options["fields"])
     columns = digits._columns | {"image": PaddedColumn(digits._columns["image"], 2)}
     return Dataset(columns, digits._origin, list("0123456789") if "label" in columns else None)
-
-
-def _idx(root: Path, name: str) -> Path:
-    folders = "", "mnist/", "MNIST/raw/"
-    names = [f"{folder}{name}{suffix}" for folder in folders for suffix in (".gz", "")]
-    return originals.find(root, names, f"Download {_MNIST_URL}/{name}.gz.")
 
 
 def _mnist_rgb(root: Path, **options: Any) -> Dataset:
@@ -129,7 +116,7 @@ def _mnist_rgb(root: Path, **options: Any) -> Dataset:
 
 
 def _cifar10(root: Path, **options: Any) -> Dataset:
-    return originals.checked_size(originals.cifar10(root, "train", **options), 32)
+    return originals.cifar10(root, "train", **options)
 
 
 def _celeba(root: Path, **options: Any) -> Dataset:
@@ -156,7 +143,7 @@ def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dat
         return preset.convert(root, **options)
     remedy = 'Use "progan/custom" to read it as it is.'
     data = open_source(pyramid, **options)
-    return originals.checked_size(data, preset.side, preset.channels, remedy)
+    return checked_size(data, preset.side, preset.channels, remedy)
 
 
 def _find_pyramid(preset: _Preset, root: Path) -> Source | None:

@@ -3,18 +3,21 @@
 import importlib
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from pixfeed._arguments import check_options, keyword_options, one_of
+from pixfeed._arguments import check_options, flag, keyword_options, one_of, whole_number
+from pixfeed._catalog.load import local_root
 from pixfeed._dataset import Dataset
 from pixfeed._formats.splits import standard_split
 from pixfeed._loader.loader import Loader
 
-# Called as (root, split, *, its own options); gives the data and the Loader's arguments.
+# Called as (root, split, *, its own options); gives the data, and its defaults for the Loader's
+# options and the common ones.
 Recipe = Callable[..., tuple[Dataset, dict[str, Any]]]
 
 _FAMILIES = ("progan", "vdvae", "diffusion", "nem", "wae")  # modules that have a dict RECIPES
+_COMMON = "limit", "select", "cache"
+_ONLY_IN_TRANSFORMS = "frames", "stride", "random_window", "noise", "p", "time_major", "symmetric"
 
 
 def recipe(
@@ -29,16 +32,43 @@ def recipe(
             "wae/mnist". An unknown name gets the whole list.
         root: Where the original's files lie.
         split: "train", "valid" or "test".
-        **options: The recipe's own options, and any of the Loader's.
+        **options: The recipe's own options, any of the Loader's, and three that all recipes have.
+            `limit` keeps the first rows of the split, `select` gives the listed rows in their
+            order, and `cache` keeps the prepared rows on disk.
     """
     build = _find(name)
     own = keyword_options(build)
-    check_options(name, options, dict.fromkeys([*own, "batch_size", *keyword_options(Loader)]))
+    check_options(
+        name, options, dict.fromkeys([*own, *_COMMON, "batch_size", *keyword_options(Loader)])
+    )
     chosen = {option: options.pop(option) for option in own if option in options}
+    if "transforms" in options and (
+        lost := [each for each in _ONLY_IN_TRANSFORMS if each in chosen]
+    ):
+        raise ValueError(
+            f"transforms= replaces the recipe's own, so {lost[0]}= would do nothing. Leave it out, "
+            "and put the transform for it in your list."
+        )
     split = standard_split(split)
-    data, defaults = build(None if root is None else Path(root).expanduser(), split, **chosen)
-    arguments: dict[str, Any] = {"shuffle": split == "train"} | defaults | options
-    return Loader(data, **arguments)
+    data, defaults = build(local_root(root), split, **chosen)
+    defaults = {"shuffle": split == "train", "limit": None, "cache": False} | defaults
+    if (rows := options.pop("select", None)) is not None:
+        defaults |= {"shuffle": False, "limit": None}
+    arguments = defaults | options
+    data = _first_rows(data, arguments.pop("limit"), split)
+    data = data if rows is None else data.select(rows)
+    return Loader(data.cache() if flag("cache", arguments.pop("cache")) else data, **arguments)
+
+
+def _first_rows(data: Dataset, limit: int | None, split: str) -> Dataset:
+    if limit is None:
+        return data
+    if whole_number("limit", limit, 1) > len(data):
+        raise ValueError(
+            f"limit={limit} is more than the {len(data):,} {split} rows of "
+            f"{data._origin.source}. Give at most that, or None for all."
+        )
+    return data.select(slice(limit))
 
 
 def _find(name: str) -> Recipe:

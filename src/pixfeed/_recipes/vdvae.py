@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed._arguments import flag, one_of
+from pixfeed._arguments import one_of
+from pixfeed._catalog.known.card import checked_size
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open as open_source
@@ -28,15 +29,13 @@ class _Preset(NamedTuple):
     bits: int = 8
 
 
-def _recipe(
-    preset: _Preset, root: Path | None, split: str, *, cache: bool = False
-) -> tuple[Dataset, dict[str, Any]]:
+def _recipe(preset: _Preset, root: Path | None, split: str) -> tuple[Dataset, dict[str, Any]]:
     one_of("split", split, ("train", "valid", "test"))
     data = preset.read(originals.given_root(root, "the folder of VDVAE's data"), split, preset.side)
     target: list[Transform] = [Normalize(into="target")]
     if preset.bits < 8:
         target = [BitDepth(preset.bits, into="target"), Normalize(field="target")]
-    return data.cache() if flag("cache", cache) else data, {
+    return data, {
         "batch_size": preset.batch_size,
         "transforms": [*target, Normalize(mean=preset.mean, std=preset.std, field="image")],
         "last": "drop" if split == "train" else "keep",
@@ -46,7 +45,6 @@ def _recipe(
 
 def _cifar10(root: Path, split: str, side: int) -> Dataset:
     data = originals.cifar10(root, "test" if split == "test" else "train")
-    originals.checked_size(data, side)
     if split == "test":
         return data
     return _part(data, split, slice(5000), seed=11172018)  # as scikit-learn's train_test_split
@@ -77,7 +75,7 @@ def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
 
 def _pictures(root: Path, name: str, side: int, remedy: str) -> Dataset:
     path = originals.find(root, [name], remedy)
-    return originals.checked_size(open_source(path, fields=["image"], plain_convert=True), side)
+    return checked_size(open_source(path, fields=["image"], plain_convert=True), side)
 
 
 def _part(data: Dataset, split: str, held_out: slice, seed: int) -> Dataset:

@@ -15,6 +15,7 @@ from pixfeed._catalog.generated import mixtures
 from pixfeed._catalog.generated.perturbed import perturbed_digits
 from pixfeed._catalog.generated.stacked import stacked_digits
 from pixfeed._catalog.known import celeba
+from pixfeed._catalog.known.card import checked_size
 from pixfeed._catalog.known.dsprites import read_sprites
 from pixfeed._catalog.known.numbered import open_numbered
 from pixfeed._columns.array import ArrayColumn
@@ -82,7 +83,7 @@ def _cifar10(
     root: Path | None, split: str, *, symmetric: bool = False, held_out: int = 1_000
 ) -> _Recipe:
     folder = originals.given_root(root, "CIFAR-10's batches")
-    parts = (originals.checked_size(originals.cifar10(folder, each), 32) for each in _SPLITS)
+    parts = (originals.cifar10(folder, each) for each in _SPLITS)
     return _scaled(_part(_joined(*parts), split, held_out), symmetric)
 
 
@@ -93,7 +94,6 @@ def _celeba(
     symmetric: bool = True,
     held_out: int = 20_000,
     crop: str = "closecrop",
-    cache: bool = False,
 ) -> _Recipe:
     one_of("split", split, _SPLITS)
     one_of("crop", crop, _CROPS)
@@ -108,8 +108,7 @@ def _celeba(
         )
     data = Dataset(data._columns | {"file_number": ArrayColumn(numbers)}, data._origin)
     data = data.select(numbers.argsort()).resize(64, _CROPS[crop])
-    data = _part(data, split, held_out, _python2_order)
-    return _scaled(data.cache() if flag("cache", cache) else data, symmetric)
+    return _scaled(_part(data, split, held_out, _python2_order), symmetric)
 
 
 def _grassli(
@@ -125,18 +124,15 @@ def _grassli(
     return _scaled(_part(data, split, held_out), symmetric)
 
 
-def _guitars(
-    root: Path | None, split: str, *, symmetric: bool = True, cache: bool = False
-) -> _Recipe:
+def _guitars(root: Path | None, split: str, *, symmetric: bool = True) -> _Recipe:
     one_of("split", split, ["train"])
     remedy = "Put the .jpg files there, at 128x128."
-    folder = originals.find(originals.given_root(root, "thomann's parent"), ["thomann"], remedy)
+    folder = originals.find(originals.given_root(root, "thomann/"), ["thomann"], remedy)
     paths = sorted(os.fspath(p) for p in folder.glob("[!.]*.jpg"))
     if not paths:
         raise DataError(f"{folder} has no pictures. {remedy}")
-    data = originals.checked_size(open_source(paths, fields=["image"], plain_convert=True), 128)
-    data = _part(data, split, held_out=0)
-    return _scaled(data.cache() if flag("cache", cache) else data, symmetric)
+    data = checked_size(open_source(paths, fields=["image"], plain_convert=True), 128)
+    return _scaled(_part(data, split, held_out=0), symmetric)
 
 
 def _mixture(
@@ -166,16 +162,8 @@ def _scaled(data: Dataset, symmetric: bool) -> _Recipe:
 def _idx(root: Path | None) -> tuple[Dataset, Dataset]:
     """The official train and test rows of whichever MNIST lies directly under `root`."""
     folder = originals.given_root(root, "the four IDX files")
-
-    def find(name: str) -> Path:
-        remedy = "Put the four IDX files, plain or gzipped, directly under root."
-        return originals.find(folder, [name, f"{name}.gz"], remedy)
-
-    def read(stem: str) -> Dataset:
-        pictures, _ = find(f"{stem}-images-idx3-ubyte"), find(f"{stem}-labels-idx1-ubyte")
-        return originals.checked_size(open_source(pictures), 28, channels=1)
-
-    return read("train"), read("t10k")
+    remedy = "Put the four IDX files, plain or gzipped, directly under root."
+    return originals.mnist(folder, "train", remedy), originals.mnist(folder, "t10k", remedy)
 
 
 def _joined(*parts: Dataset) -> Dataset:

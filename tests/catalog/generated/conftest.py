@@ -3,6 +3,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from published import write_idx
 
 import pixfeed as pf
 
@@ -15,11 +16,6 @@ class Mnist(NamedTuple):
     labels: dict
 
 
-def write_idx(path, array):
-    sides = b"".join(side.to_bytes(4, "big") for side in array.shape)
-    path.write_bytes(bytes([0, 0, 8, array.ndim]) + sides + array.tobytes())
-
-
 @pytest.fixture(scope="session")
 def mnist(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("mnist"), np.random.RandomState(0)  # a frozen generator
@@ -28,8 +24,7 @@ def mnist(tmp_path_factory):
         (top, left), (high, wide) = rng.randint(2, 7, 2, np.uint8), rng.randint(9, 21, 2, np.uint8)
         image[top : top + high, left : left + wide] = rng.randint(1, 256, (high, wide), np.uint8)
     for stem, rows in ("train", slice(60)), ("t10k", slice(60, 80)):
-        write_idx(root / f"{stem}-images-idx3-ubyte", images[rows])
-        write_idx(root / f"{stem}-labels-idx1-ubyte", labels[rows])
+        write_idx(root, stem, images[rows], labels[rows])
     splits = {"train": slice(50), "valid": slice(50, 60), "test": slice(60, 80)}
     return Mnist(
         functools.partial(pf.load, root=root, download=False),

@@ -70,7 +70,7 @@ def test_one_root_holds_both_editions(tmp_path):
 
 def test_batches_of_the_other_size(tmp_path):
     write_batches(tmp_path, 64, loose=True)
-    with pytest.raises(pf.DataError, match=r"\(32, 32, 3\), but .* \(64, 64, 3\)"):
+    with pytest.raises(pf.DataError, match=r"\(64, 64, 3\), but .* \(32, 32, 3\)"):
         pf.load("imagenet32-chrabaszcz", tmp_path)
 
 

@@ -84,6 +84,22 @@ def test_more_than_ten_classes_are_not_mnist(tmp_path):
         pf.load("mnist", tmp_path)
 
 
+def test_pictures_of_another_size_are_not_mnist(tmp_path):
+    write_idx(tmp_path, "train", DIGITS[:, :20], LABELS)
+    with pytest.raises(pf.DataError, match=r"\(20, 28, 1\), but should be .*\(28, 28, 1\)"):
+        pf.load("mnist", tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["", ".bin"])
+def test_cifar10_may_be_cut_down_but_not_have_a_gap(tmp_path, suffix):
+    pictures, labels = write_cifar10(tmp_path, suffix=suffix)
+    (tmp_path / f"data_batch_5{suffix}").unlink()
+    assert_holds(pf.load("cifar10", tmp_path), pictures[:16], labels[:16])
+    (tmp_path / f"data_batch_2{suffix}").unlink()
+    with pytest.raises(pf.DataError, match=f"data_batch_2{suffix} is missing"):
+        pf.load("cifar10", tmp_path)
+
+
 def test_license_and_citation_follow_the_data(tmp_path):
     write_idx(tmp_path, "train", DIGITS, LABELS)
     data = pf.load("fashion-mnist", tmp_path).resize(8).cache().split(2)[0]

@@ -10,6 +10,8 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.labels import checked_labels
 
+_SIZE_REMEDY = "Check the root, or read these files with pf.open."
+
 
 class Card(NamedTuple):
     name: str
@@ -38,10 +40,15 @@ class Card(NamedTuple):
         return Dataset(columns, origin, names, data._selection)
 
 
-def check_shape(data: Dataset, shape: tuple[int, int, int], owner: str) -> None:
+def checked_size(
+    data: Dataset, side: int, channels: int = 3, remedy: str = _SIZE_REMEDY
+) -> Dataset:
     """Files of the right name can still hold another dataset, or another size of this one."""
-    if (found := data.fields["image"]) != (shape, np.dtype(np.uint8)):
+    shape, dtype = data.fields["image"]
+    if shape != (side, side, channels) or dtype != np.uint8:
+        found = "differ in size" if None in shape else f"are {dtype} {shape}"
         raise DataError(
-            f"{owner} has uint8 pictures of shape {shape}, but {data._origin.source} holds "
-            f"{found.dtype} {found.shape}. Check the root, or read these files with pf.open."
+            f"The pictures of {data._origin.source} {found}, but should be uint8 "
+            f"{(side, side, channels)}. {remedy}"
         )
+    return data

@@ -8,6 +8,7 @@ from pixfeed._catalog.known.card import Card
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
+from pixfeed._errors import DataError
 from pixfeed._formats.open import open
 
 _BASE = "https://www.cs.toronto.edu/~kriz/"
@@ -77,14 +78,35 @@ def cifar100(
     return _HUNDRED.card.describe(open(files, split, label=label))
 
 
+def find_cifar10(root: Path, split: str) -> list[Path]:
+    """The split's batches or their archive, if they are there."""
+    return _find(_TEN, _home(_TEN, root), split)
+
+
 def _files(edition: _Edition, root: Path | None, split: str, download: bool) -> list[Path]:
-    card, stem, batches, python, binary, remote = edition
-    card.check_split(split)
-    home = Home(card.name, root, (card.name.upper(), stem, stem.upper(), "datasets"))
+    edition.card.check_split(split)
+    home = _home(edition, root)
+    return _find(edition, home, split) or home.download([edition.remote], download)
+
+
+def _home(edition: _Edition, root: Path | None) -> Home:
+    name, stem = edition.card.name, edition.stem
+    return Home(name, root, (name.upper(), stem, stem.upper(), "datasets"))
+
+
+def _find(edition: _Edition, home: Home, split: str) -> list[Path]:
+    _, stem, batches, python, binary, remote = edition
     found = home.matches(
         *(f"{folder}{batches[split]}.bin" for folder in (f"{binary}/", "")),
         *(f"{folder}{batches[split]}" for folder in (f"{python}/", f"{python}-target/*/", "")),
         *(remote.name, f"{stem}-python.tar.gz"),
         *(f"{python}.tar.gz", f"{python}-target_archive"),  # as Keras renames it
     )
-    return next(found, None) or home.download([remote], download)
+    paths = next(found, [])
+    for number, path in enumerate(paths, 1):
+        if path.stem.startswith("data_batch_") and path.stem != (name := f"data_batch_{number}"):
+            raise DataError(
+                f"{path.with_stem(name)} is missing, which would shift all later rows. Restore it "
+                f"from {_BASE}."
+            )
+    return paths

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pixfeed._arguments import flag
-from pixfeed._catalog.known.card import Card, check_shape
+from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
 from pixfeed._columns.array import ArrayColumn
@@ -43,7 +43,6 @@ def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:
-    data = open(path, image="imgs", fields=fields)
-    check_shape(data, (64, 64, 1), "dSprites")
+    data = checked_size(open(path, image="imgs", fields=fields), 64, 1)
     image = BinaryColumn(data._columns["image"], str(path))
     return Dataset(data._columns | {"image": image}, data._origin)

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pixfeed._catalog.known.card import Card, check_shape
+from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
 from pixfeed._digest import digest
@@ -35,9 +35,7 @@ def oord(side: int, root: Path | None, split: str) -> Dataset:
     if not (paths := _oord_files(side, root, split)):
         _refuse_other(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
         raise _home("oord", side, root).lacks(f"{split}_{side}x{side}.tar", _ADDRESS)
-    data = open(paths, fields=["image"])
-    check_shape(data, (side, side, 3), card.name)
-    return card.describe(data)
+    return card.describe(checked_size(open(paths, fields=["image"]), side))
 
 
 def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
@@ -63,8 +61,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
                 "missing batch, or remove the second copy."
             )
     data = open(batches, fields=["image", "label"], label_offset=-1)
-    check_shape(data, (side, side, 3), card.name)
-    return card.describe(data, _classes(home))
+    return card.describe(checked_size(data, side), _classes(home))
 
 
 def _card(edition: str, side: int, split: str) -> Card:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pixfeed._arguments import flag
-from pixfeed._catalog.known.card import Card
+from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
@@ -129,4 +129,4 @@ def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:
     pictures = f"{_STEMS[split]}-images[-.]idx3-ubyte"
     for path, *_ in home.matches(pictures, f"{pictures}.gz", edition.npz):
         if "label" in (data := open(path, split)).fields:
-            yield data
+            yield checked_size(data, 28, 1)

@@ -1,0 +1,65 @@
+"""What all recipes have in common."""
+
+import numpy as np
+import pytest
+from published import write_cifar10
+from support import assert_same
+
+import pixfeed as pf
+
+ON_CIFAR = [
+    ("progan/cifar10", "train", {}),
+    ("vdvae/cifar10", "test", {}),
+    ("wae/cifar10", "train", {"held_out": 2}),
+]
+
+
+@pytest.mark.parametrize(("name", "split", "own"), [*ON_CIFAR, ("wae/gmm", "train", {"rows": 8})])
+def test_limit_select_and_cache(tmp_path, name, split, own):
+    write_cifar10(tmp_path, rows=8)
+
+    def recipe(**options):
+        return pf.recipe(name, tmp_path, split, batch_size=4, **own, **options)
+
+    whole = recipe().dataset
+    assert_same(recipe(limit=5).dataset[:], whole[:5])
+    chosen = recipe(select=[7, 0, 0, 3])
+    assert_same(chosen.dataset[:], whole[[7, 0, 0, 3]])
+    assert chosen.at(0)["index"].tolist() == [0, 1, 2, 3]
+    assert_same(recipe(cache=True).at(0), recipe().at(0))
+    with pytest.raises(ValueError, match=f"more than the {len(whole)} {split} rows"):
+        recipe(limit=len(whole) + 1)
+
+
+@pytest.mark.parametrize(("name", "split", "own"), ON_CIFAR)
+def test_cifar10_is_found_as_the_catalogue_finds_it(tmp_path, name, split, own):
+    write_cifar10(tmp_path / "python")
+    write_cifar10(tmp_path / "binary/cifar10/cifar-10-batches-bin", suffix=".bin")
+    python, binary = (
+        pf.recipe(name, tmp_path / each, split, **own) for each in ("python", "binary")
+    )
+    assert_same(binary.at(0), python.at(0))
+
+
+def test_one_hot_labels_take_no_room_in_the_cache(tmp_path, cache_folder):
+    np.save(tmp_path / "pictures.npy", np.zeros((4, 8, 8, 3), np.uint8))
+    loader = pf.recipe("progan/custom", tmp_path / "pictures.npy", labels=np.arange(4), cache=True)
+    np.testing.assert_array_equal(loader.dataset[:]["label"], np.eye(4))
+    assert not list(cache_folder.glob("rows/*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [("nem/shapes", "frames", 3), ("nem/shapes", "p", 0.5), ("wae/mnist", "symmetric", True)],
+)
+def test_transforms_do_not_undo_an_option_in_silence(name, option, value):
+    with pytest.raises(ValueError, match=f"so {option}= would do nothing"):
+        pf.recipe(name, transforms=[pf.Flip()], **{option: value})
+
+
+@pytest.mark.parametrize(("call", "name"), [(pf.recipe, "progan/custom"), (pf.load, "mnist")])
+def test_a_root_is_a_local_path(call, name):
+    with pytest.raises(TypeError, match="root must be a path, not a list.*pf.open"):
+        call(name, ["a", "b"])
+    with pytest.raises(ValueError, match="not a URL.*pf.open"):
+        call(name, "memory://data")

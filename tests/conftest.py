@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,14 @@ settings.load_profile("pixfeed")
 ROOT = Path(__file__).parent.parent
 os.environ["PYTHONPATH"] = str(ROOT / "src")  # child processes test this same code
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+os.environ |= {  # no library reports usage, asks a cloud about its host, or leaves loopback
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NO_GCE_CHECK": "true",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "TPU_SKIP_MDS_QUERY": "1",
+}
 os.environ["PIXFEED_MIRROR"] = "off"  # a test that downloads names a server of its own
 
 

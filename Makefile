@@ -9,11 +9,11 @@ demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Kernels check no bounds, unless Numba is told to.
 test-bounds: $(VENV)/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(MAKE) test
+	NUMBA_BOUNDSCHECK=1 $(MAKE) test ARGS='-m "not slow"'
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -1,17 +1,31 @@
-"""The `pixfeed` command."""
+"""The `pixfeed` command. Commands import NumPy only when they run, so that `--help` is quick."""
 
-import re
+import io
+import os
 import sys
+import warnings
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from pixfeed import __version__
 from pixfeed._cli.demo import demo
+from pixfeed._cli.remedies import with_flags
+from pixfeed._cli.terminal import complain
 from pixfeed._errors import DataError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(demo)
+_BAD_DATA, _BAD_USAGE, _CLOSED_PIPE = 1, 2, 141
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo,):
+    app.command()(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -24,14 +38,34 @@ def _options(
         raise typer.Exit
 
 
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command line, and gives its exit code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_, **__: complain("Warning", with_flags(str(text)))
+        try:
+            app(list(arguments), prog_name="pixfeed")
+        except SystemExit as end:
+            return _CLOSED_PIPE if isinstance(end.__context__, BrokenPipeError) else _code(end)
+        except (DataError, OSError, ModuleNotFoundError, MemoryError) as error:
+            complain("Error", with_flags(str(error) or "Out of memory."))
+            return _BAD_DATA
+        except (ValueError, TypeError, IndexError) as error:
+            complain("Error", with_flags(str(error)))
+            return _BAD_USAGE
+    return 0
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
     try:
-        app(prog_name="pixfeed")
-    except (DataError, ValueError, OSError, ModuleNotFoundError) as error:
-        sys.exit(f"Error: {_with_flags(str(error))}")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        code = _CLOSED_PIPE
+    sys.exit(code)
 
 
-def _with_flags(message: str) -> str:
-    """The library's remedies name keyword arguments, which are flags here."""
-    message = re.sub(r" (split|axes)=(?=[\"'])", r" --\1 ", message)
-    return re.sub(r" (split|axes)=(?=[ .,])", r" --\1", message)
+def _code(end: SystemExit) -> int:
+    return end.code if isinstance(end.code, int) else int(end.code is not None)

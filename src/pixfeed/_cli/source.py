@@ -1,0 +1,223 @@
+"""SOURCE and its flags, which every command takes in the same way."""
+
+import ast
+import dataclasses
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from pixfeed._arguments import check_options, keyword_options, one_of
+from pixfeed._cli.python_line import Call, python_line
+from pixfeed._errors import DataError
+
+if TYPE_CHECKING:
+    from pixfeed._dataset import Dataset
+    from pixfeed._loader.loader import Loader
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
+
+
+def _flag(metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+class Opened(NamedTuple):
+    data: "Dataset"
+    loader: "Loader | None"  # a recipe's; it has started no thread yet
+    python: str  # the line that does the same, without any credentials
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """What the user typed. Each field is a parameter of the commands that are `@takes_source`."""
+
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE",
+            help="Paths, globs or URLs; FIELD=PATH pairs to join; or a name from `pixfeed list`.",
+        ),
+    ]
+    split: Annotated[str | None, _flag("NAME", "train, valid or test.")] = None
+    root: Annotated[str | None, _flag("FOLDER", "Where a named dataset or recipe lies.")] = None
+    image: Annotated[str | None, _flag("KEY", "The key of the main picture.")] = None
+    label: Annotated[str | None, _flag("KEY", "The key of the label.")] = None
+    fields: Annotated[str | None, _flag("A,B", "The fields to keep.")] = None
+    masks: Annotated[str | None, _flag("A,B", "The fields whose pixels are ids.")] = None
+    axes: Annotated[str | None, _flag("LETTERS", "An array's layout, such as NCHW.")] = None
+    label_offset: Annotated[int | None, _flag("N", "Added to each class label.")] = None
+    mode: Annotated[str | None, _flag("RGB|L|RGBA", "The channels of decoded pictures.")] = None
+    plain_convert: Annotated[
+        bool, _flag(None, "Decode with Pillow's convert alone.", "--plain-convert")
+    ] = False
+    settings: Annotated[
+        list[str] | None,
+        _flag("NAME=VALUE", "Any other option, such as rows=1000. Repeatable.", "--set"),
+    ] = None
+    limit: Annotated[int | None, _flag("N", "Keep at most the first N rows.")] = None
+    resize: Annotated[str | None, _flag("SIZE", "A side, or HEIGHT,WIDTH.")] = None
+    crop: Annotated[
+        str | None, _flag("CROP", "center, stretch, a published crop, or LEFT,TOP,RIGHT,BOTTOM.")
+    ] = None
+    filter: Annotated[str | None, _flag("NAME", "lanczos, bicubic, bilinear, box, nearest.")] = None
+    clips: Annotated[str | None, _flag("LENGTH[,STEP]", "Make clips of each folder's frames.")] = (
+        None
+    )
+
+    @functools.cached_property
+    def function(self) -> str:
+        """Which of "open", "load" and "recipe" reads it. Without --root, a path beats a name."""
+        from pixfeed._catalog import load
+        from pixfeed._recipes import recipe
+
+        word = self.words[0]
+        if len(self.words) == 1 and (self.root is not None or not os.path.lexists(word)):
+            family, slash, _ = word.partition("/")
+            if word in load._DATASETS:
+                return "load"
+            if slash and family in recipe._FAMILIES and not _is_in_folder(word, self.root):
+                return "recipe"
+            if self.root is not None and not re.search(r"[/\\.=]", word):
+                one_of("With --root, SOURCE", word, load._DATASETS)
+        return "open"
+
+    def open(self, **loader_options: Any) -> Opened:
+        """The prepared data. `loader_options` are for a recipe's Loader, and yield to --set."""
+        import pixfeed
+
+        first, steps = self._first_call(), self._steps()
+        if self.function == "recipe":
+            if steps:
+                raise ValueError(
+                    f"{self.words[0]} prepares its own pictures, so leave --{steps[0].name} out. "
+                    "Change the recipe's options with --set."
+                )
+            options = {"rank": 0, "world_size": 1} | loader_options | first.options
+            loader = pixfeed.recipe(*first.arguments, **options)
+            return Opened(loader.dataset, loader, python_line("loader", [first]))
+        try:
+            data = getattr(pixfeed, first.name)(*first.arguments, **first.options)
+        except DataError as error:
+            raise self._with_nearest_name(error) from None
+        if self.limit is not None:
+            steps.append(Call("select", [slice(self.limit)], {}))
+        for step in steps:
+            data = getattr(data, step.name)(*step.arguments, **step.options)
+        return Opened(data, None, python_line("data", [first, *steps]))
+
+    def with_split(self, split: str) -> "Source":
+        return dataclasses.replace(self, split=split)
+
+    def _first_call(self) -> Call:
+        import pixfeed
+
+        if self.limit is not None and self.limit < 1:
+            raise ValueError(f"--limit must be at least 1, not {self.limit}.")
+        flags = {name: getattr(self, name) for name in ("root", "split", *_OPEN_FLAGS)}
+        options = {name: its for name, its in flags.items() if its is not None and its is not False}
+        for name in options.keys() & {"fields", "masks"}:
+            options[name] = [each.strip() for each in options[name].split(",") if each.strip()]
+        settings = {name: _value(text) for name, text in assignments("--set", self.settings)}
+        if self.function == "open":
+            if self.root is not None:
+                raise ValueError("--root is for the names of `pixfeed list`. A path needs none.")
+            check_options("A path", settings, keyword_options(pixfeed.open))
+            return Call("open", [self._paths()], options | settings)
+        if self.function == "recipe" and self.limit is not None:
+            options["limit"] = self.limit
+        return Call(self.function, self.words, options | settings)
+
+    def _paths(self) -> Any:
+        """A path, a list of them, or a dict of those. A path without a field is the image's."""
+        by_field: dict[str, list[str]] = {}
+        for word in self.words:
+            pair = None if os.path.lexists(word.partition("/")[0]) else _ASSIGNMENT.fullmatch(word)
+            field, path = pair.groups() if pair else ("", word)
+            by_field.setdefault(field, []).append(path)
+        if list(by_field) == [""]:
+            return self.words[0] if len(self.words) == 1 else self.words
+        if by_field.keys() >= {"", "image"}:
+            raise ValueError(f"{by_field[''][0]} has no field. Write it as FIELD=PATH.")
+        return {field or "image": its if its[1:] else its[0] for field, its in by_field.items()}
+
+    def _steps(self) -> list[Call]:
+        steps = []
+        options: dict[str, Any] = {}
+        if self.crop is not None:
+            is_box = "," in self.crop
+            box = "LEFT,TOP,RIGHT,BOTTOM"
+            options["crop"] = _numbers("--crop", self.crop, box, 4, 4) if is_box else self.crop
+        if self.filter is not None:
+            options["filter"] = self.filter
+        if self.resize is not None:
+            size = _numbers("--resize", self.resize, "a side or HEIGHT,WIDTH", 1, 2)
+            steps.append(Call("resize", [size if size[1:] else size[0]], options))
+        elif options:
+            raise ValueError(f"--{next(iter(options))} needs a size. Add one, as in --resize 64.")
+        if self.clips is not None:
+            steps.append(Call("clips", _numbers("--clips", self.clips, "LENGTH[,STEP]", 1, 2), {}))
+        return steps
+
+    def _with_nearest_name(self, error: DataError) -> DataError:
+        import difflib
+
+        from pixfeed._catalog import load
+
+        word = self.words[0]
+        if self.function != "open" or len(self.words) > 1 or os.path.lexists(word):
+            return error
+        nearest = difflib.get_close_matches(word.lower(), load._DATASETS, n=1, cutoff=0.7)
+        return DataError(f"{error} Or did you mean the dataset {nearest[0]}?") if nearest else error
+
+
+def takes_source(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts SOURCE and its flags in the place of the command's first parameter, a `Source`.
+
+    Help is plain text, and is rewrapped but for paragraphs that start with a backspace (\\b).
+    """
+    shared = inspect.signature(Source).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+    words, *flags = shared.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (words, *own, *flags)]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(Source(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
+    pairs = [_ASSIGNMENT.fullmatch(text.strip()) for text in texts or ()]
+    if None in pairs:  # the text is not repeated, since it may be a secret
+        raise ValueError(f"{flag} takes NAME=VALUE, where NAME is a name as in Python.")
+    return [(pair[1], pair[2]) for pair in pairs if pair]
+
+
+def _value(text: str) -> Any:
+    """A Python literal, or else the text itself."""
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+def _numbers(flag: str, text: str, form: str, fewest: int, most: int) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    if not fewest <= len(parts) <= most or not all(part.isdecimal() for part in parts):
+        raise ValueError(f"{flag} takes {form} in whole numbers, not {text!r}.")
+    return tuple(map(int, parts))
+
+
+def _is_in_folder(word: str, root: str | None) -> bool:
+    """Whether this is a glob within a folder that happens to be named like a family of recipes."""
+    return root is None and os.path.isdir(word.partition("/")[0]) and bool(set(word) & set("*?[{"))

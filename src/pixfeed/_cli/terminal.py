@@ -1,0 +1,60 @@
+"""All that a command prints goes through here, since names and captions are other people's text."""
+
+import json
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+# Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_URL = re.compile(r"(\w://)(?:[^/\s]*@)?([^\s?]*)(\?[^\s=]+=\S*[^\s.,:;)])?")
+
+
+def plain(text: object) -> str:
+    """One line that a terminal only shows: whatever it would obey is written as an escape."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def without_credentials(text: str) -> str:
+    """Drops the password and the signed query of every URL."""
+    return _URL.sub(lambda url: f"{url[1]}{url[2]}{'?...' if url[3] else ''}", text)
+
+
+def say(*lines: object) -> None:
+    print("\n".join(map(plain, lines)))
+
+
+def complain(kind: str, message: object) -> None:
+    print(f"{kind}: {plain(without_credentials(str(message)))}", file=sys.stderr)
+
+
+def say_json(report: object) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))
+
+
+def table(rows: Iterable[Sequence[object]], align: str = "", indent: int = 0) -> list[str]:
+    """Lines in columns. `align` has a ">" for each column that is flush right."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        padded = []
+        for cell, width, side in zip(row, widths, align.ljust(len(row)), strict=True):
+            gap = " " * (width - _width(cell))
+            padded.append(gap + cell if side == ">" else cell + gap)
+        lines.append((" " * indent + "  ".join(padded)).rstrip())
+    return lines
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)

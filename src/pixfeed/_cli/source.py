@@ -98,7 +98,7 @@ class Source:
                     f"{self.words[0]} prepares its own pictures, so leave --{steps[0].name} out. "
                     "Change the recipe's options with --set."
                 )
-            options = {"rank": 0, "world_size": 1} | loader_options | first.options
+            options: dict[str, Any] = {"rank": 0, "world_size": 1} | loader_options | first.options
             loader = pixfeed.recipe(*first.arguments, **options)
             return Opened(loader.dataset, loader, python_line("loader", [first]))
         try:

@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._dataset import Dataset as Dataset
     from pixfeed._errors import DataError as DataError
     from pixfeed._formats.open import open as open
+    from pixfeed._images.buckets import Buckets as Buckets
     from pixfeed._loader.loader import Loader as Loader
     from pixfeed._plans.progressive import Progressive as Progressive
     from pixfeed._random.draws import Rng as Rng
@@ -39,6 +40,7 @@ if _typing.TYPE_CHECKING:
 else:
     _MODULES = {
         "BitDepth": "_transforms.bits",
+        "Buckets": "_images.buckets",
         "Cast": "_transforms.cast",
         "Corrupt": "_transforms.corrupt",
         "DataError": "_errors",

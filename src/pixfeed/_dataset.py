@@ -11,11 +11,11 @@ import numpy as np
 from pixfeed._arguments import flag, real_number, seed_number, whole_number
 from pixfeed._columns.cached import bytes_to_fill, cached
 from pixfeed._columns.column import Column, Field, Rows
-from pixfeed._columns.resized import ResizedColumn
+from pixfeed._columns.fitting import fitted
 from pixfeed._columns.sequences import Sequences
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._images.resizing import Resizing
+from pixfeed._images.buckets import Buckets
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
 from pixfeed._storage.packed import Strings
@@ -138,9 +138,11 @@ class Dataset:
 
     def resize(
         self,
-        size: int | tuple[int, int],
-        crop: str | tuple[int, int, int, int] = "center",
+        size: int | tuple[int, int] | Buckets | Sequence[tuple[int, int]],
+        crop: str | tuple[int, int, int, int] | None = None,
         filter: str = "lanczos",
+        *,
+        conditioning: bool = False,
     ) -> "Dataset":
         """Pictures and masks at one size, with the bytes that Pillow gives for the same steps.
 
@@ -148,19 +150,18 @@ class Dataset:
         (16, 16, 3)
 
         Args:
-            size: A side, or (height, width).
-            crop: "center" (the largest central box of that aspect), "stretch" (no crop), a box
-                (left, top, right, bottom), or a published one: "wide", "adm", "celeba-close",
-                "celeba-resize", "celeba-progan".
+            size: A side, (height, width), `pf.Buckets`, or a list of the buckets' sizes.
+            crop: "center" (the largest central box of that aspect), "cover" (resize to cover the
+                size, then keep the centre), "stretch" (no crop), a box (left, top, right, bottom),
+                or a published one: "wide", "adm", "celeba-close", "celeba-resize", "celeba-progan".
+                The default is "center", but "cover" with buckets or `conditioning`.
             filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
+            conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with
+                `resized_size` and `flipped`. `pf.Flip` and `pf.RandomCrop` keep them true.
         """
-        resizing = Resizing.of(size, crop, filter)
         if all(column.kind == "plain" for column in self._columns.values()):
             raise ValueError(f"{self._origin.source} has no picture or mask to resize.")
-        columns = {
-            name: column if column.kind == "plain" else ResizedColumn(column, resizing)
-            for name, column in self._columns.items()
-        }
+        columns = fitted(self._columns, size, crop, filter, flag("conditioning", conditioning))
         return Dataset(columns, self._origin, self._classes, self._selection)
 
     def clips(
@@ -237,7 +238,8 @@ class Dataset:
     def _fields(self) -> dict[str, Field]:
         fields = {}
         for name, column in self._columns.items():
-            found = {each.field for each in self._probe(column).values()}
+            probed = {} if column.bucketing() else self._probe(column)
+            found = {each.field for each in probed.values()}
             fields[name] = found.pop() if len(found) == 1 else column.field
         return fields
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Column, Field, Rows
+from pixfeed._columns.column import Bucketing, Column, Field, Rows
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._selection import Selection
@@ -65,6 +65,10 @@ class ClipColumn(Column):
 
     def sized_like(self, row: int) -> Column:
         return ClipColumn(self._inner.sized_like(self._first_frame(row)), self._cuts)
+
+    def bucketing(self) -> Bucketing | None:
+        frames = self._inner.bucketing()
+        return frames and frames.take(self._cuts.nth_frames(0)(np.arange(len(self))))
 
     def fingerprint(self) -> str:
         order, starts, length = self._cuts

@@ -1,11 +1,14 @@
 """What every column offers."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pixfeed._errors import BadRowError
 
 # Pictures and masks are (H, W, C) or (T, H, W, C) and move together. Only pictures are scaled.
 Kind = Literal["picture", "mask", "plain"]
@@ -21,6 +24,17 @@ class Field(NamedTuple):
 
     shape: tuple[Any, ...]
     dtype: np.dtype[Any]
+
+
+class Bucketing(NamedTuple):
+    """Which of a few sizes each row of a column has. A bad row has one too."""
+
+    sizes: NDArray[np.int64]  # (buckets, 2): height and width, all different
+    of_row: NDArray[np.integer]  # each row's place in `sizes`
+
+    def take(self, rows: Rows) -> "Bucketing":
+        """For a column of these rows. Some buckets may then be empty."""
+        return Bucketing(self.sizes, self.of_row[rows])
 
 
 class Column(ABC):
@@ -71,3 +85,19 @@ class Column(ABC):
     def sized_like(self, row: int) -> "Column":
         """This column with the shape of `row`. Only such a column is read if a side is None."""
         return self
+
+    def bucketing(self) -> Bucketing | None:
+        """The rows' sizes, if they are in buckets. The first call may read every header.
+
+        The sides of such a column are None. `sized_like` gives a column that reads the rows of
+        one bucket, under the same numbers, and has no bucketing itself.
+        """
+        return None
+
+    def survey(self, rows: Rows) -> NDArray[np.int64]:
+        """The (height, width) of each of these pictures, or zeros where it cannot be read."""
+        sizes = np.zeros((len(rows), 2), np.int64)
+        for size, row in zip(sizes, rows.tolist(), strict=True):
+            with contextlib.suppress(BadRowError):  # reported when the row is read
+                size[:] = self.sized_like(row).field.shape[-3:-1]
+        return sizes

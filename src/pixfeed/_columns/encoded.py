@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
+from pixfeed._images import jpeg
 from pixfeed._images.bulk import decode_ahead, decode_batch
-from pixfeed._images.decoders import decode, picture_size
+from pixfeed._images.decoders import decode, picture_size, stated_size
 from pixfeed._images.decoding import CHANNELS, BadPictureError, Decoding
-from pixfeed._storage.members import Members
+from pixfeed._storage.members import Members, NamedMembers
 
 _PROBED_MASKS = 8
+_HEADS = 1 << 12, 1 << 17  # bytes that hold most JPEG headers, and those with a thumbnail
 
 
 class EncodedColumn(Column):
@@ -52,6 +54,23 @@ class EncodedColumn(Column):
                 size[:] = picture_size(data, self._decoding)
             except BadPictureError as error:
                 raise self._bad_row(row, error) from error
+        return sizes
+
+    def survey(self, rows: Rows) -> NDArray[np.int64]:
+        sizes, left = np.zeros((len(rows), 2), np.int64), np.arange(len(rows))
+        try:
+            if isinstance(self._members, NamedMembers):
+                for length in _HEADS:  # other formats may keep their orientation at the end
+                    heads = self._members.heads(rows[left], length)
+                    jpegs = [i for i, head in enumerate(heads) if head.startswith(jpeg.SIGNATURE)]
+                    sizes[left[jpegs]] = self._stated_sizes(memoryview(heads[i]) for i in jpegs)
+                    if not len(left := left[jpegs][sizes[left[jpegs], 0] == 0]):
+                        break
+            if len(left := np.flatnonzero(sizes[:, 0] == 0)):
+                sizes[left] = self._stated_sizes(self._members.read(rows[left]))
+        except BadRowError:
+            if len(rows) > 1:
+                return np.concatenate([self.survey(half) for half in np.array_split(rows, 2)])
         return sizes
 
     def sized_like(self, row: int) -> Column:
@@ -94,6 +113,15 @@ class EncodedColumn(Column):
         if self._decoding.mode == "ids":
             self._check_mask(int(row), pixels)
         return pixels
+
+    def _stated_sizes(self, files: Iterable[memoryview]) -> NDArray[np.int64]:
+        sizes = []
+        for data in files:
+            try:
+                sizes.append(stated_size(data, self._decoding))
+            except BadPictureError:
+                sizes.append((0, 0))
+        return np.array(sizes, np.int64).reshape(-1, 2)
 
     def _mask_field(self) -> Field:
         masks = []

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 Size = tuple[int, int]  # height, width
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
 
@@ -49,6 +52,11 @@ def central(outer: Size, inner: Size) -> Box:
     return left, top, left + inner[1], top + inner[0]
 
 
+def covering(pictures: NDArray[np.int64], targets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What the crop "cover" resizes each (height, width) to."""
+    return np.maximum(targets, pictures * targets[:, ::-1] // np.maximum(pictures[:, ::-1], 1))
+
+
 def _stretch(picture: Size, target: Size) -> Geometry:
     return Geometry(central(picture, picture), target, target)
 
@@ -80,7 +88,7 @@ def _adm(picture: Size, target: Size) -> Geometry:
     return Geometry(central(picture, picture), scaled, target, halvings)
 
 
-def _celeba_resize(picture: Size, target: Size) -> Geometry:
+def _cover(picture: Size, target: Size) -> Geometry:
     height = max(target[0], picture[0] * target[1] // picture[1])
     width = max(target[1], picture[1] * target[0] // picture[0])
     return Geometry(central(picture, picture), (height, width), target)
@@ -88,10 +96,11 @@ def _celeba_resize(picture: Size, target: Size) -> Geometry:
 
 CROPS: dict[str, Callable[[Size, Size], Geometry]] = {
     "center": _center,
+    "cover": _cover,
     "stretch": _stretch,
     "wide": _wide,
     "adm": _adm,
     "celeba-close": lambda _, target: Geometry((19, 39, 159, 179), target, target),
-    "celeba-resize": _celeba_resize,
+    "celeba-resize": _cover,
     "celeba-progan": lambda _, target: Geometry((25, 57, 153, 185), target, target),
 }

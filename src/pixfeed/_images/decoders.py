@@ -21,6 +21,13 @@ def picture_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
     return height, width
 
 
+def stated_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
+    """The upright height and width, if the pixels are sound. A JPEG may end after its header."""
+    if data[:3] == jpeg.SIGNATURE:
+        return jpeg.stated_size(data, decoding)
+    return (png.size if data[:8] == png.SIGNATURE else pillow.size)(data, decoding)
+
+
 def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """Any picture as (height, width, channels), with any strides.
 

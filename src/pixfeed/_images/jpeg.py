@@ -43,6 +43,12 @@ def size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
     return upright_size(header.height, header.width, header.orientation)
 
 
+def stated_size(head: memoryview, decoding: Decoding) -> tuple[int, int]:
+    """What the header says, which is all that `head` needs to hold."""
+    header = _read_header(head, decoding)
+    return upright_size(header.height, header.width, header.orientation)
+
+
 def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """The picture, which is `out` itself if it could be decoded straight into that."""
     height, width, components, usual, orientation, _ = _read_header(data, decoding)

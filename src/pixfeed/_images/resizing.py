@@ -13,7 +13,7 @@ from pixfeed._kernels.resize import resample_bytes, resample_floats, resample_rg
 from pixfeed._kernels.taps import FILTERS, taps
 
 PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
-_MAX_SIDE = 1 << 16
+MAX_SIDE = 1 << 16
 
 
 class Resizing(NamedTuple):
@@ -25,7 +25,7 @@ class Resizing(NamedTuple):
 
     @classmethod
     def of(cls, size: int | Sequence[int], crop: str | Sequence[int], filter: str) -> "Resizing":
-        size, filter = _checked_size(size), one_of("filter", filter, FILTERS)
+        size, filter = checked_size(size), one_of("filter", filter, FILTERS)
         crop = one_of("crop", crop, CROPS) if isinstance(crop, str) else _checked_box(crop)
         if crop == "wide" and size[0] > size[1]:
             raise ValueError(
@@ -103,16 +103,16 @@ def _down_first(size: Size, scaled: Size) -> bool:
     return PILLOW >= (12, 2) and fewer_rows > 0 and size[0] > 100 * size[1]
 
 
-def _checked_size(size: Any) -> Size:
-    sides = size if _is_sequence(size) else (size, size)
+def checked_size(size: Any) -> Size:
+    sides = size if is_sequence(size) else (size, size)
     if len(sides) != 2:
         raise ValueError(f"size must be a side or (height, width), not {size!r}.")
-    height, width = (whole_number("size", side, 1, _MAX_SIDE) for side in sides)
+    height, width = (whole_number("size", side, 1, MAX_SIDE) for side in sides)
     return height, width
 
 
 def _checked_box(box: Any) -> Box:
-    if not _is_sequence(box) or len(box) != 4:
+    if not is_sequence(box) or len(box) != 4:
         raise TypeError(
             f"crop must be a box (left, top, right, bottom) or one of "
             f"{', '.join(map(repr, CROPS))}, not {box!r}."
@@ -123,5 +123,5 @@ def _checked_box(box: Any) -> Box:
     return left, top, right, bottom
 
 
-def _is_sequence(value: object) -> bool:
+def is_sequence(value: object) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)

@@ -1,0 +1,48 @@
+"""The size of every picture of a column, found once and kept in the cache folder."""
+
+import concurrent.futures
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.column import Bucketing, Column
+from pixfeed._digest import digest
+from pixfeed._progress import progress
+from pixfeed._storage.index import Index, stored_index
+
+_BATCH = 64  # rows, which may have to be read whole
+_THREADS = min(8, os.cpu_count() or 1)  # they wait for storage, and check PNGs without the GIL
+
+
+def sizes_of(column: Column) -> Bucketing:
+    """The rows by their own upright size, which is (0, 0) where a header cannot be read."""
+    sides = column.field.shape[-3:-1]
+    if None not in sides:
+        return Bucketing(np.array([sides], np.int64), np.broadcast_to(np.uint8(0), len(column)))
+    key = digest("sizes", column.fingerprint(), column.stamp())
+    return column.bucketing() or Bucketing(**stored_index(key, lambda: _scan(column)))
+
+
+def by_size(sizes: NDArray[np.int64]) -> Bucketing:
+    """A bucket for each distinct (height, width)."""
+    distinct, of_row = np.unique(sizes[:, 0] << 32 | sizes[:, 1], return_inverse=True)
+    sides = np.stack(np.divmod(distinct, 1 << 32), axis=1)
+    return Bucketing(sides, of_row.astype(np.min_scalar_type(-len(distinct) - 1)))
+
+
+def _scan(column: Column) -> Index:
+    sizes = np.zeros((len(column), 2), np.int64)
+
+    def survey(start: int) -> int:
+        rows = np.arange(start, min(start + _BATCH, len(sizes)), dtype=np.int64)
+        sizes[rows] = column.survey(rows)
+        return len(rows)
+
+    with (
+        progress("Reading the pictures' sizes", len(sizes)) as advance,
+        concurrent.futures.ThreadPoolExecutor(_THREADS) as pool,
+    ):
+        for count in pool.map(survey, range(0, len(sizes), _BATCH)):
+            advance(count)
+    return by_size(sizes)._asdict()

@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._plans.progressive import Progressive as Progressive
     from pixfeed._random.draws import Rng as Rng
     from pixfeed._recipes.recipe import recipe as recipe
+    from pixfeed._sheets.picture import picture as picture
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
     from pixfeed._transforms.cast import Cast as Cast
@@ -65,6 +66,7 @@ else:
         "mode_coverage": "_catalog.generated.metrics",
         "mode_divergence": "_catalog.generated.metrics",
         "open": "_formats.open",
+        "picture": "_sheets.picture",
         "recipe": "_recipes.recipe",
     }
     __all__ = list(_MODULES)

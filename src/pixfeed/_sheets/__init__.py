@@ -1,0 +1,1 @@
+"""Draws batches and datasets as contact sheets and scatter plots."""

@@ -4,17 +4,19 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pixfeed._arguments import flag, real_number, seed_number, whole_number
+from pixfeed._arguments import flag, one_of, real_number, seed_number, whole_number
 from pixfeed._columns.cached import bytes_to_fill, cached
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.fitting import fitted
 from pixfeed._columns.sequences import Sequences
 from pixfeed._digest import digest, spread
 from pixfeed._errors import BadRowError, DataError
+from pixfeed._filling.caches import fill_caches
+from pixfeed._filling.pieces import PLACES
 from pixfeed._images.buckets import Buckets
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
@@ -194,7 +196,7 @@ class Dataset:
         origin = origin._replace(names=sequences.names(cuts))
         return Dataset(sequences.columns(cuts), origin, self._classes)
 
-    def cache(self) -> "Dataset":
+    def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":
         """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.
 
         The cache is lossless, lasts between runs, and is shared by all views and processes. An
@@ -203,18 +205,19 @@ class Dataset:
         >>> small = data.resize(16).cache()
         >>> small.fingerprint == data.resize(16).fingerprint
         True
+
+        Args:
+            fill: Prepare all rows of this view now, on local "threads" or as tasks on a "ray"
+                cluster that shares the cache folder. By default each is kept when it is first read.
         """
+        if fill is not None:
+            one_of("fill", fill, PLACES)
         if not len(self):
             return self
-        for name, field in self.fields.items():
-            if None in field.shape and len(sized := self._probe(self._columns[name])) > 1:
-                odd = next(row for row in sized if sized[row].field != sized[min(sized)].field)
-                raise DataError(
-                    f"The pictures differ in size, such as {sized[odd].name(min(sized))} and "
-                    f"{sized[odd].name(odd)}. Call resize before cache."
-                )
-        columns = {name: cached(column) for name, column in self._sized_columns.items()}
+        columns = {name: cached(self._settled(name, "cache")) for name in self._columns}
         check_room(sum(bytes_to_fill(c, len(self)) for c in columns.values()), self._origin.source)
+        if fill is not None:
+            fill_caches(columns.values(), self._selection, fill, self._origin.source)
         return Dataset(columns, self._origin, self._classes, self._selection, caches=True)
 
     def _read(self, chosen: Rows, names: Iterable[str]) -> dict[str, Any]:
@@ -251,6 +254,19 @@ class Dataset:
             name: next(iter(self._probe(column).values()), None) or column.sized_like(first)
             for name, column in self._columns.items()
         }
+
+    def _settled(self, name: str, asker: str) -> Column:
+        """A column with one shape, or with buckets."""
+        column = self._columns[name]
+        if column.bucketing():
+            return column
+        if None in self.fields[name].shape and len(sized := self._probe(column)) > 1:
+            odd = next(row for row in sized if sized[row].field != sized[min(sized)].field)
+            raise DataError(
+                f"The pictures differ in size, such as {sized[odd].name(min(sized))} and "
+                f"{sized[odd].name(odd)}. Call resize before {asker}."
+            )
+        return self._sized_columns[name]
 
     def _probe(self, column: Column) -> dict[int, Column]:
         """The column sized like each of a few readable rows."""

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,14 @@ from numpy.typing import NDArray
 from pixfeed import __version__
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.conditioning import ConditioningColumn
 from pixfeed._columns.generated import GeneratedColumn
 from pixfeed._columns.pyramid import PyramidColumn
+from pixfeed._columns.selected import SelectedColumn
+from pixfeed._columns.shelved import ShelvedColumn
 from pixfeed._digest import digest
-from pixfeed._errors import BadRowError
+from pixfeed._errors import BadRowError, DataError
+from pixfeed._selection import Selection
 from pixfeed._storage.cache_folder import unwritable
 from pixfeed._storage.row_store import RowStore
 
@@ -29,16 +33,32 @@ def cached(column: Column) -> Column:
     if isinstance(column, PyramidColumn):
         return PyramidColumn([cached(level) for level in column.levels])
     shape, dtype = column.field
-    is_quick = isinstance(column, ArrayColumn | CachedColumn | GeneratedColumn)
-    if is_quick or dtype.hasobject or not math.prod(shape):
+    is_stored = isinstance(column, ArrayColumn | CachedColumn | ShelvedColumn)
+    is_quick = is_stored or isinstance(column, GeneratedColumn | ConditioningColumn)
+    if is_quick or dtype.hasobject or 0 in shape:
         return column
-    return CachedColumn(column)
+    return CachedBuckets(column) if column.bucketing() else CachedColumn(column)
+
+
+def caches_of(column: Column, rows: Rows) -> Iterator[tuple["CachedColumn", Rows]]:
+    """The caches behind these sorted rows of a column that `cached` gave, each with its rows."""
+    if isinstance(column, PyramidColumn):
+        for level in column.levels:
+            yield from caches_of(level, rows)
+    elif isinstance(column, CachedBuckets):
+        yield from ((column.shelf(number), slots) for number, slots in column.shelves.split(rows))
+    elif isinstance(column, CachedColumn):
+        yield column, rows
 
 
 def bytes_to_fill(column: Column, rows: int) -> int:
     """At most how much room it takes to read this many rows of the column."""
     if isinstance(column, PyramidColumn):
         return sum(bytes_to_fill(level, rows) for level in column.levels)
+    if isinstance(column, CachedBuckets):
+        shelves = list(map(column.shelf, column.shelves.members))
+        at_most = rows * max(shelf.row_size for shelf in shelves)
+        return min(sum(bytes_to_fill(shelf, rows) for shelf in shelves), at_most)
     if not isinstance(column, CachedColumn):
         return 0
     absent = len(column) - column.store.count_stored()
@@ -48,8 +68,9 @@ def bytes_to_fill(column: Column, rows: int) -> int:
 class CachedColumn(Column):
     """Where the cache cannot be written, it warns and goes on from the source."""
 
-    def __init__(self, inner: Column) -> None:
+    def __init__(self, inner: Column, key: str | None = None) -> None:
         self.field, self.kind = inner.field, inner.kind
+        self._key = key
         self.inner = inner
         self.row_size = math.prod(self.field.shape) * self.field.dtype.itemsize
 
@@ -57,14 +78,11 @@ class CachedColumn(Column):
         return len(self.inner)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.inner,)
+        return type(self), (self.inner, self._key)
 
     @functools.cached_property
     def store(self) -> RowStore:
-        decoders = __version__, PIL.__version__, simplejpeg.__version__
-        layout = self.field.shape, self.field.dtype.str
-        key = digest(self.fingerprint(), self.stamp(), self.kind, layout, decoders)
-        return RowStore(key, len(self), self.row_size)
+        return RowStore(f"rows/{self._key or _key_of(self.inner)}", len(self), self.row_size)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         array = self.in_memory(rows)
@@ -94,24 +112,57 @@ class CachedColumn(Column):
         return self.inner.stamp()
 
     def _fill_some(self, store: RowStore, missing: Rows) -> None:
-        together = self.inner.rows_per_chunk
-        chunks = np.unique(missing // together)[: max(_PIECE // (together * self.row_size), 1)]
-        rows = (chunks[:, None] * together + np.arange(together)).ravel()
-        rows = rows[rows < len(self)]
         try:
-            values = self._prepare(rows)
-        except BadRowError:
-            if together == 1:
-                raise
-            rows = np.intersect1d(rows, missing)  # the bad row may be a mere neighbour
-            values = self._prepare(rows)
-        try:
-            store.put(rows, values.reshape(len(rows), -1).view(np.uint8))
-        except OSError as error:
+            fill_some(self.inner, store, missing)
+        except CannotStoreError as error:
             store.writable = False
-            warnings.warn(f"{unwritable(error)} Going on without adding to it.", stacklevel=1)
+            warnings.warn(f"{error} Going on without adding to it.", stacklevel=1)
 
-    def _prepare(self, rows: Rows) -> NDArray[Any]:
-        values = np.empty((len(rows), *self.field.shape), self.field.dtype)
-        self.inner.read_into(rows, values)
-        return values
+
+class CachedBuckets(ShelvedColumn):
+    """A cache for each bucket."""
+
+    def __init__(self, source: Column) -> None:
+        super().__init__(source)
+        key, self._caches = _key_of(source), {}
+        for number, rows in self.shelves.members.items():
+            inner = SelectedColumn(source.sized_like(int(rows[0])), Selection(len(rows), (rows,)))
+            self._caches[number] = CachedColumn(inner, digest(key, inner.field.shape, rows))
+
+    def shelf(self, number: int) -> CachedColumn:
+        return self._caches[number]
+
+
+class CannotStoreError(DataError):
+    """The rows were prepared, but the cache folder did not take them."""
+
+
+def fill_some(source: Column, store: RowStore, missing: Rows) -> None:
+    """Stores the first of these sorted rows, and any neighbours that are unpacked with them."""
+    together, row_size = source.rows_per_chunk, store.rows.shape[1]
+    chunks = np.unique(missing // together)[: max(_PIECE // (together * row_size), 1)]
+    rows = (chunks[:, None] * together + np.arange(together)).ravel()
+    rows = rows[rows < len(source)]
+    try:
+        values = read_rows(source, rows)
+    except BadRowError:
+        if together == 1:
+            raise
+        rows = np.intersect1d(rows, missing)  # the bad row may be a mere neighbour
+        values = read_rows(source, rows)
+    try:
+        store.put(rows, values.reshape(len(rows), -1).view(np.uint8))
+    except OSError as error:
+        raise CannotStoreError(str(unwritable(error))) from error
+
+
+def read_rows(column: Column, rows: Rows) -> NDArray[Any]:
+    values = np.empty((len(rows), *column.field.shape), column.field.dtype)
+    column.read_into(rows, values)
+    return values
+
+
+def _key_of(column: Column) -> str:
+    decoders = __version__, PIL.__version__, simplejpeg.__version__
+    layout = column.field.shape, column.field.dtype.str
+    return digest(column.fingerprint(), column.stamp(), column.kind, layout, decoders)

@@ -218,8 +218,8 @@ def mnist(cache_folder):
     folder = cache_folder / "datasets" / "mnist"
     digits = np.zeros((3000, 28, 28), np.uint8)
     digits[:, 10:18, 10:18] = 200 + np.arange(3000)[:, None, None] % 50
-    for stem in "train", "t10k":
-        write_idx(folder, stem, digits, np.zeros(len(digits)))
+    for stem, rows in ("train", 3000), ("t10k", 500):
+        write_idx(folder, stem, digits[:rows], np.zeros(rows))
 
 
 @pytest.mark.parametrize(

@@ -295,6 +295,16 @@ def test_celeba_is_cropped_and_not_resized(tmp_path):
         pf.recipe("progan/celeba", tmp_path).at(0)
 
 
+@pytest.mark.parametrize(
+    "folder", ["", "CelebA/Img/img_align_celeba_png", "celeba/img_align_celeba"]
+)
+def test_celeba_is_found_as_the_catalogue_finds_it(tmp_path, folder):
+    face = random_pixels(218, 178, 3)
+    save_picture(tmp_path / folder / "000001.png", face)
+    found = pf.recipe("progan/celeba", tmp_path).dataset[0]["image"]
+    np.testing.assert_array_equal(found, face[57:185, 25:153])
+
+
 def test_each_recipe_finds_its_own_pyramid_in_a_shared_folder(tmp_path, write):
     stems = {"mnist": "mnist", "mnist-rgb": "mnistrgb", "cifar10": "cifar10-32"}
     levels = {"mnist": levels_of(32, 1), "mnist-rgb": levels_of(32)}
@@ -347,6 +357,8 @@ def test_faulty_digits(tmp_path):
         ({"split": "test"}, ValueError, "split must be one of 'train', not 'test'"),
         ({"lod": 6}, ValueError, "out of range"),
         ({"resolution": 64}, ValueError, "64 is not a level"),
+        ({"mode": "grey"}, ValueError, "mode must be one of"),
+        ({"mode": "RGB"}, ValueError, "mode= converts only encoded pictures"),
         ({"limit": 0}, ValueError, "limit must be at least 1"),
         ({"max_labels": "all"}, TypeError, "max_labels must be a whole number"),
         ({"mirror": True, "transforms": pf.Normalize()}, TypeError, "must be a list"),

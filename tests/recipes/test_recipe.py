@@ -63,3 +63,17 @@ def test_a_root_is_a_local_path(call, name):
         call(name, ["a", "b"])
     with pytest.raises(ValueError, match="not a URL.*pf.open"):
         call(name, "memory://data")
+
+
+@pytest.mark.parametrize(("call", "name"), [(pf.recipe, "wae/gmm"), (pf.load, "shapes")])
+def test_a_split_in_place_of_the_root_does_not_give_the_training_rows(call, name):
+    with pytest.raises(ValueError, match="Write split='test', or './test'"):
+        call(name, "test")
+    assert len(call(name, "./test")) == len(call(name))
+
+
+def test_selected_rows_are_not_dropped_as_a_short_batch(tmp_path):
+    pictures, _ = write_cifar10(tmp_path, rows=1001)
+    [batch] = pf.recipe("vdvae/cifar10", tmp_path, select=[3, 1])
+    rows = np.random.RandomState(11172018).permutation(5005)[[5003, 5001]]
+    np.testing.assert_array_equal(np.rint(batch["target"] * 127.5 + 127.5), pictures[rows])

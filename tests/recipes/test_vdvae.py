@@ -181,3 +181,16 @@ def test_wrong_files_and_arguments(tmp_path):
         Image.new("RGB", (side, side)).save(tmp_path / f"ffhq1024/train/{side}.png")
     with pytest.raises(pf.DataError, match="differ in size"):
         pf.recipe("vdvae/ffhq1024", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "side", "rows", "message"),
+    [
+        ("imagenet32", "imagenet32-valid.npy", 32, 50_000, "has 49,999.*Chrabaszcz's edition"),
+        ("ffhq256", "ffhq-256.npy", 256, 69_999, "69,999 rows .* has 70,000"),
+    ],
+)
+def test_a_copy_of_nearly_the_right_size_gets_a_warning(tmp_path, name, file, side, rows, message):
+    sparse(tmp_path / file, rows, side, [])
+    with pytest.warns(UserWarning, match=message):
+        pf.recipe(f"vdvae/{name}", tmp_path, "test")

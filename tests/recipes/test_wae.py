@@ -71,6 +71,23 @@ def test_the_real_zalando():
     np.testing.assert_array_equal(first, pictures[[21971, 16953, 48447, 42344, 4376]])
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_two_mnists_are_told_apart(tmp_path):
+    firsts = {"MNIST": ("5041921314", "7210414959"), "FashionMNIST": ("9003027255", "9211614657")}
+    for folder, labels in firsts.items():
+        for stem, first in zip(("train", "t10k"), labels, strict=True):
+            write_idx(
+                tmp_path / folder / "raw", stem, random_pixels(10, 28, 28), [*map(int, first)]
+            )
+    assert pf.recipe("wae/mnist", tmp_path, held_out=1).dataset.classes[9] == "9"
+    assert pf.recipe("wae/zalando", tmp_path, held_out=1).dataset.classes[9] == "Ankle boot"
+    with pytest.warns(UserWarning, match="is mnist, but the recipe is meant for fashion-mnist"):
+        pf.recipe("wae/zalando", tmp_path / "MNIST/raw", held_out=1)
+    with pytest.warns(UserWarning, match="is fashion-mnist, but the recipe is meant for mnist"):
+        loader = pf.recipe("progan/mnist", tmp_path / "FashionMNIST/raw")
+    assert loader.dataset.classes[9] == "Ankle boot"
+
+
 def test_the_orders_are_the_recorded_ones():
     assert wae._numpy_order(70_000)[:5].tolist() == [21971, 16953, 48447, 42344, 4376]
     assert wae._numpy_order(60_000)[:5].tolist() == [29561, 26640, 24498, 24594, 24249]
@@ -90,6 +107,7 @@ def test_dsprites(tmp_path):
     pictures, _ = write_dsprites(tmp_path / "dsprites.npz", 30)
     np.savez_compressed(tmp_path / "dsprites.npz", imgs=pictures)
     assert_splits("dsprites", tmp_path, pictures * 255, None, 4, False, held_out=4)
+    (tmp_path / "dsprites.npz").rename(tmp_path / "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz")
     with pytest.raises(pf.DataError, match="30 rows, too few to hold out 10,000.*held_out="):
         pf.recipe("wae/dsprites", tmp_path)
 
@@ -104,6 +122,11 @@ def test_grassli(tmp_path, dtype):
     np.save(tmp_path / "grassli.npy", pictures / 255)
     with pytest.raises(pf.DataError, match="reach only 1"):
         pf.recipe("wae/grassli", tmp_path)
+    stray = pictures.astype(dtype.replace("uint8", "int16"))
+    stray[7, 5, 5] = 256
+    np.save(tmp_path / "grassli.npy", stray)
+    with pytest.raises(pf.DataError, match="from 0 to 255, but row 7 has 256"):
+        everything("grassli", tmp_path, held_out=0)
     np.save(tmp_path / "grassli.npy", pictures[:, :32])
     with pytest.raises(pf.DataError, match=r"are \(32, 64, 3\)"):
         pf.recipe("wae/grassli", tmp_path)

@@ -7,7 +7,7 @@ from typing import Any
 from pixfeed._arguments import check_options, keyword_options, one_of
 from pixfeed._catalog import generated, known
 from pixfeed._dataset import Dataset
-from pixfeed._formats.splits import standard_split
+from pixfeed._formats.splits import split_named, standard_split
 
 # Each is called as (root, split, *, its own options).
 _DATASETS = known.DATASETS | generated.DATASETS
@@ -28,6 +28,11 @@ def load(
         split: "train", "valid" or "test".
         **options: The dataset's own, such as `rows` and `seed` for a generated one.
     """
+    if name in ("imagenet32", "imagenet64"):
+        raise ValueError(
+            f"{name} is two datasets, whose likelihoods cannot be compared. Load '{name}-oord' "
+            f"(unlabelled PNGs, which VDVAE uses) or '{name}-chrabaszcz' (labelled batches)."
+        )
     build = _DATASETS[one_of("name", name, _DATASETS)]
     check_options(name, options, keyword_options(build))
     return build(local_root(root), standard_split(split), **options)
@@ -41,4 +46,9 @@ def local_root(root: object) -> Path | None:
         raise TypeError(f"root must be a path, not a {type(root).__name__}. {remedy}")
     if "://" in str(root):
         raise ValueError(f"root must be a local path, not a URL. {remedy}")
+    if isinstance(root, str) and split_named(root):  # the training rows would pass for that split
+        raise ValueError(
+            f"The second argument is the root, but {root!r} names a split. Write split={root!r}, "
+            f"or './{root}' for a folder of that name."
+        )
     return Path(root).expanduser()

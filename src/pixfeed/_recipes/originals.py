@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._catalog.known.card import checked_size
-from pixfeed._catalog.known.cifar import find_cifar10
+from pixfeed._catalog.known import cifar
+from pixfeed._catalog.known import mnist as digits
+from pixfeed._catalog.known.card import checked_size, counted
 from pixfeed._columns.column import Column
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError, SplitNeededError
 from pixfeed._formats.open import open as open_source
 
+_IDX_FOLDERS = {
+    "mnist": ("", "mnist/", "MNIST/raw/"),
+    "fashion-mnist": ("", "fashion-mnist/", "FashionMNIST/raw/"),
+}
 _CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
 _CIFAR_REMEDY = f"Download and unpack https://www.cs.toronto.edu/~kriz/{_CIFAR_ARCHIVE}."
 
@@ -48,7 +54,7 @@ def open_split(source: Path, split: str, **options: Any) -> Dataset:
 
 def cifar10(root: Path, split: str, **options: Any) -> Dataset:
     """The official "train" or "test" rows of CIFAR-10."""
-    files = [root] if root.name == _CIFAR_ARCHIVE else find_cifar10(root, split)
+    files = [root] if root.name == _CIFAR_ARCHIVE else cifar.find_cifar10(root, split)
     if not files:
         raise DataError(
             f"{root / 'cifar-10-batches-py'} is missing, or has no {split} batch. {_CIFAR_REMEDY}"
@@ -56,25 +62,31 @@ def cifar10(root: Path, split: str, **options: Any) -> Dataset:
     if files[0].stem == "data_batch_1" and len(files) < 5:  # it would open, with other splits
         lacking = files[0].with_stem(f"data_batch_{len(files) + 1}")
         raise DataError(f"{lacking} is missing. {_CIFAR_REMEDY}")
-    return checked_size(open_source(files, split, **options), 32)
+    return counted(checked_size(open_source(files, split, **options), 32), cifar.ROWS[split])
 
 
 def mnist(
-    root: Path,
-    stem: str,
-    remedy: str,
-    folders: Sequence[str] = ("",),
-    fields: Sequence[str] | None = None,
+    root: Path, split: str, remedy: str, name: str = "mnist", fields: Sequence[str] | None = None
 ) -> Dataset:
-    """The "train" or "t10k" IDX files of MNIST, or of any set that borrows their names."""
+    """The IDX files of MNIST or Fashion-MNIST, or of any set that borrows their names."""
+    stem, folders = "t10k" if split == "test" else split, _IDX_FOLDERS[name]
 
     def names(kind: str) -> list[str]:
         return [f"{stem}-{kind}-ubyte{suffix}" for suffix in (".gz", "")]
 
-    pictures = find(root, [f + name for f in folders for name in names("images-idx3")], remedy)
+    pictures = find(root, [f + file for f in folders for file in names("images-idx3")], remedy)
     if fields is None:
         find(pictures.parent, names("labels-idx1"), remedy)
-    return checked_size(open_source(pictures, fields=fields), 28, 1)
+    data = counted(checked_size(open_source(pictures, fields=fields), 28, 1), digits.ROWS[split])
+    if "label" not in data.fields or (found := digits.recognised(data, split)) is None:
+        return data
+    if found.card.name != name:  # the originals read either, and some runs rely on that
+        warnings.warn(
+            f"{pictures} is {found.card.name}, but the recipe is meant for {name}: their files "
+            "have the same names. Check the root.",
+            stacklevel=2,
+        )
+    return Dataset(data._columns, data._origin, found.classes)
 
 
 def all_labels(data: Dataset) -> NDArray[Any]:

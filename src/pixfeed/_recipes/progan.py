@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, whole_number
-from pixfeed._catalog.known.card import checked_size
+from pixfeed._catalog.known import celeba
+from pixfeed._catalog.known.card import checked_size, counted
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.channels import ChannelsColumn
 from pixfeed._columns.column import Column
@@ -19,6 +20,7 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import Source
 from pixfeed._formats.open import open as open_source
+from pixfeed._images.decoding import CHANNELS
 from pixfeed._plans.progressive import Progressive
 from pixfeed._recipes import originals
 from pixfeed._storage.chunks import open_hdf5
@@ -38,7 +40,7 @@ def _recipe(
     mirror: bool = False,
     max_labels: int | None = None,
     labels: Source | None = None,
-    mode: Literal["RGB", "L"] = "RGB",
+    mode: Literal["RGB", "L"] | None = None,
     lod: float | Callable[[int], float] | None = None,
     start: int | None = None,
     hold: int | None = None,
@@ -71,7 +73,13 @@ def _recipe(
 
     root = originals.given_root(root, "a pyramid, or of the pictures to make one from")
     own_labels = labels is None and max_labels != 0
-    data = read(root, split, fields=None if own_labels else ["image"], mode=mode)
+    decoded = one_of("mode", "RGB" if mode is None else mode, CHANNELS)
+    data = read(root, split, fields=None if own_labels else ["image"], mode=decoded)
+    if mode is not None and (channels := data.fields["image"].shape[-1]) != CHANNELS[mode]:
+        raise ValueError(
+            f"mode= converts only encoded pictures, but {data._origin.source} holds arrays of "
+            f"{channels} channel(s). Leave it out."
+        )
     if labels is not None:
         data = open_source({"image": data, "label": labels})
     vectors = _label_vectors(data, max_labels)
@@ -104,9 +112,10 @@ def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
 
 def _mnist(root: Path, **options: Any) -> Dataset:
     remedy = f"Download it from {_MNIST_URL}/."
-    digits = originals.mnist(root, "train", remedy, ("", "mnist/", "MNIST/raw/"), options["fields"])
+    digits = originals.mnist(root, "train", remedy, fields=options["fields"])
     columns = digits._columns | {"image": PaddedColumn(digits._columns["image"], 2)}
-    return Dataset(columns, digits._origin, list("0123456789") if "label" in columns else None)
+    classes = (digits.classes or list("0123456789")) if "label" in columns else None
+    return Dataset(columns, digits._origin, classes)
 
 
 def _mnist_rgb(root: Path, **options: Any) -> Dataset:
@@ -122,11 +131,10 @@ def _cifar10(root: Path, **options: Any) -> Dataset:
 def _celeba(root: Path, **options: Any) -> Dataset:
     names = "img_align_celeba_png", "img_align_celeba", "img_align_celeba.zip"
     remedy = "Get the aligned pictures from mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
-    if root.name not in names and not any(root.glob("000001.*")):
-        places = [f"{folder}{name}" for name in names for folder in ("", "Img/", "celeba/")]
-        root = originals.find(root, places, remedy)
+    if root.name not in names:
+        root = celeba.find_pictures(root, prefer_png=True) or originals.find(root, names, remedy)
     faces = open_source(root, fields=["image"], mode=options["mode"], plain_convert=True)
-    return faces.resize(128, "celeba-progan")
+    return counted(faces, celeba.PICTURES).resize(128, "celeba-progan")
 
 
 class _Preset(NamedTuple):

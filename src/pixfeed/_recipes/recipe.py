@@ -53,7 +53,7 @@ def recipe(
     data, defaults = build(local_root(root), split, **chosen)
     defaults = {"shuffle": split == "train", "limit": None, "cache": False} | defaults
     if (rows := options.pop("select", None)) is not None:
-        defaults |= {"shuffle": False, "limit": None}
+        defaults |= {"shuffle": False, "limit": None, "last": "keep"}
     arguments = defaults | options
     data = _first_rows(data, arguments.pop("limit"), split)
     data = data if rows is None else data.select(rows)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed._arguments import one_of
-from pixfeed._catalog.known.card import checked_size
+from pixfeed._catalog.known import imagenet
+from pixfeed._catalog.known.card import checked_size, counted
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open as open_source
@@ -51,18 +52,21 @@ def _cifar10(root: Path, split: str, side: int) -> Dataset:
 
 
 def _imagenet(root: Path, split: str, side: int) -> Dataset:
-    name = f"imagenet{side}-{'valid' if split == 'test' else 'train'}.npy"
+    part = "valid" if split == "test" else "train"
     remedy = (
         f"Make it with setup_imagenet.sh of github.com/openai/vdvae, from train_{side}x{side}.tar "
         f"and valid_{side}x{side}.tar of image-net.org."
     )
-    data = _pictures(root, name, side, remedy)
+    data = _pictures(root, f"imagenet{side}-{part}.npy", side, remedy)
+    if len(data) == imagenet.ROWS["chrabaszcz"][part]:
+        remedy = f"That is the size of Chrabaszcz's edition, not of van den Oord's. {remedy}"
+    counted(data, imagenet.ROWS["oord"][part], remedy)
     return data if split == "test" else _part(data, split, slice(-5000, None), seed=42)
 
 
 def _ffhq256(root: Path, split: str, side: int) -> Dataset:
     data = _pictures(root, "ffhq-256.npy", side, f"Download {_FFHQ_256}/ffhq-256.npy.")
-    return _part(data, split, slice(-7000, None), seed=5)
+    return _part(counted(data, 70_000), split, slice(-7000, None), seed=5)
 
 
 def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
@@ -70,7 +74,8 @@ def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
         "Get images1024x1024 from github.com/NVlabs/ffhq-dataset, and put 00000.png to 64999.png "
         "in ffhq1024/train and the rest in ffhq1024/valid."
     )
-    return _pictures(root, f"ffhq1024/{'train' if split == 'train' else 'valid'}", side, remedy)
+    part, rows = ("train", 65_000) if split == "train" else ("valid", 5_000)
+    return counted(_pictures(root, f"ffhq1024/{part}", side, remedy), rows, remedy)
 
 
 def _pictures(root: Path, name: str, side: int, remedy: str) -> Dataset:

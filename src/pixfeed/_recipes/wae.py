@@ -14,12 +14,12 @@ from pixfeed._arguments import flag, one_of, whole_number
 from pixfeed._catalog.generated import mixtures
 from pixfeed._catalog.generated.perturbed import perturbed_digits
 from pixfeed._catalog.generated.stacked import stacked_digits
-from pixfeed._catalog.known import celeba
-from pixfeed._catalog.known.card import checked_size
-from pixfeed._catalog.known.dsprites import read_sprites
+from pixfeed._catalog.known import celeba, dsprites
+from pixfeed._catalog.known.card import checked_size, counted
 from pixfeed._catalog.known.numbered import open_numbered
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.concatenated import concatenated
+from pixfeed._columns.narrowed import NarrowedColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._digest import spread
 from pixfeed._errors import DataError
@@ -36,9 +36,9 @@ _CROPS = {"closecrop": "celeba-close", "resizecrop": "celeba-resize"}
 
 
 def _mnist(
-    root: Path | None, split: str, *, symmetric: bool = False, held_out: int = 10_000
+    name: str, root: Path | None, split: str, *, symmetric: bool = False, held_out: int = 10_000
 ) -> _Recipe:
-    return _scaled(_part(_joined(*_idx(root)), split, held_out), symmetric)
+    return _scaled(_part(_joined(*_idx(root, name)), split, held_out), symmetric)
 
 
 def _mnist_mod(
@@ -75,8 +75,9 @@ def _dsprites(
     root: Path | None, split: str, *, symmetric: bool = False, held_out: int = 10_000
 ) -> _Recipe:
     remedy = "Save the .npz file of github.com/deepmind/dsprites-dataset under that name."
-    path = originals.find(originals.given_root(root, "dSprites"), ["dsprites.npz"], remedy)
-    return _scaled(_part(read_sprites(path, ["image"]), split, held_out), symmetric)
+    path = originals.find(originals.given_root(root, "dSprites"), dsprites.FILE_NAMES[::-1], remedy)
+    data = counted(dsprites.read_sprites(path, ["image"]), dsprites.SPRITES)
+    return _scaled(_part(data, split, held_out), symmetric)
 
 
 def _cifar10(
@@ -107,7 +108,7 @@ def _celeba(
             "be numbered from 1 with no gap."
         )
     data = Dataset(data._columns | {"file_number": ArrayColumn(numbers)}, data._origin)
-    data = data.select(numbers.argsort()).resize(64, _CROPS[crop])
+    data = counted(data, celeba.PICTURES).select(numbers.argsort()).resize(64, _CROPS[crop])
     return _scaled(_part(data, split, held_out, _python2_order), symmetric)
 
 
@@ -121,6 +122,10 @@ def _grassli(
         raise DataError(f"The pictures of {path} are {shape}. Give an array of (N, 64, 64, 3).")
     if data[spread(len(data), 64)]["image"].max() <= 1:
         raise DataError(f"The pixels of {path} reach only 1. Scale them to run from 0 to 255.")
+    if (dtype := data.fields["image"].dtype) != np.uint8:
+        kept, remedy = np.float32 if dtype.kind == "f" else dtype, "Scale the pixels to that range."
+        image = NarrowedColumn(data._columns["image"], kept, 255, str(path), remedy)
+        data = Dataset({"image": image}, data._origin)
     return _scaled(_part(data, split, held_out), symmetric)
 
 
@@ -159,11 +164,11 @@ def _scaled(data: Dataset, symmetric: bool) -> _Recipe:
     return data, {"batch_size": _BATCH_SIZE, "transforms": [scale]}
 
 
-def _idx(root: Path | None) -> tuple[Dataset, Dataset]:
-    """The official train and test rows of whichever MNIST lies directly under `root`."""
+def _idx(root: Path | None, name: str = "mnist") -> list[Dataset]:
+    """The official train and test rows."""
     folder = originals.given_root(root, "the four IDX files")
     remedy = "Put the four IDX files, plain or gzipped, directly under root."
-    return originals.mnist(folder, "train", remedy), originals.mnist(folder, "t10k", remedy)
+    return [originals.mnist(folder, split, remedy, name) for split in _SPLITS]
 
 
 def _joined(*parts: Dataset) -> Dataset:
@@ -207,8 +212,8 @@ def _part(
 
 
 RECIPES = {
-    "mnist": _mnist,
-    "zalando": _mnist,
+    "mnist": functools.partial(_mnist, "mnist"),
+    "zalando": functools.partial(_mnist, "fashion-mnist"),
     "mnist_mod": _mnist_mod,
     "mnist3": _mnist3,
     "dsprites": _dsprites,

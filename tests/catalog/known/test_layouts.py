@@ -194,6 +194,10 @@ def test_ffhq_is_split_by_file_number(tmp_path, layout):
     for split, rows in ("train", slice(2)), ("valid", slice(2, 4)), ("all", slice(4)):
         data = pf.load("ffhq", folder if layout == "root" else tmp_path, split)
         assert_same(data[:], {"image": pictures[rows]})
+    if layout == "root":
+        assert len(pf.load("ffhq", folder, size=128)) == 2
+        with pytest.raises(pf.DataError, match="needs the folder images1024x1024"):
+            pf.load("ffhq", folder, size=1024)
 
 
 def test_ffhq_sizes_and_strays(tmp_path):
@@ -229,9 +233,21 @@ def test_every_dataset_says_what_it_lacks(tmp_path, cache_folder, name):
 def test_senseless_arguments(tmp_path):
     with pytest.raises(ValueError, match="Did you mean 'cifar10'"):
         pf.load("CIFAR-10")
-    with pytest.raises(ValueError, match="imagenet32-oord.*imagenet32-chrabaszcz"):
+    with pytest.raises(ValueError, match="two datasets.*imagenet32-oord.*imagenet32-chrabaszcz"):
         pf.load("imagenet32")
     with pytest.raises(TypeError, match="download must be True or False"):
         pf.load("mnist", download="no")
     with pytest.raises(pf.DataError, match="is a file. Give its folder"):
         pf.load("mnist", write(tmp_path / "mnist.npz", b""))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_copy_that_could_pass_for_the_whole_gets_a_warning(tmp_path):
+    def load(rows):
+        write_idx(tmp_path / str(rows), "t10k", np.zeros((rows, 28, 28), np.uint8), [0] * rows)
+        return len(pf.load("mnist", tmp_path / str(rows), "test"))
+
+    assert [load(2500), load(10_000)] == [2500, 10_000]
+    for rows in 2501, 9999, 10_001:
+        with pytest.warns(UserWarning, match=f"gives {rows:,} rows .* has 10,000"):
+            assert load(rows) == rows

@@ -1,5 +1,6 @@
 """What is known about a dataset beyond its files."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ _SIZE_REMEDY = "Check the root, or read these files with pf.open."
 
 class Card(NamedTuple):
     name: str
-    splits: tuple[str, ...]
+    splits: Mapping[str, int]  # with their published numbers of rows
     license: str
     citation: str
 
@@ -29,15 +30,30 @@ class Card(NamedTuple):
     def describe(
         self,
         data: Dataset,
+        split: str,
         classes: Sequence[str] | None = None,
         columns: Mapping[str, Column] | None = None,
     ) -> Dataset:
         """`data` with this license and citation, and with any classes or columns that are given."""
+        counted(data, self.splits[split])
         columns = columns or data._columns
         names = data.classes if classes is None else list(classes)
         checked_labels(columns.get("label"), names, 0, data._origin.source)
         origin = data._origin._replace(license=self.license, citation=self.citation)
         return Dataset(columns, origin, names, data._selection)
+
+
+def counted(
+    data: Dataset, published: int, remedy: str = "Check that the copy is whole."
+) -> Dataset:
+    """Warns of a copy that could pass for the published one. A small sample is taken as meant."""
+    if published // 4 < len(data) != published:
+        warnings.warn(
+            f"{data._origin.source} gives {len(data):,} rows where the published data has "
+            f"{published:,}, so results are not comparable with others'. {remedy}",
+            stacklevel=2,
+        )
+    return data
 
 
 def checked_size(

@@ -18,10 +18,12 @@ from pixfeed._progress import progress
 from pixfeed._storage.files import File
 from pixfeed._storage.index import Index, stored_index
 
+PICTURES = 202_599
+
 _ADDRESS = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 _CARD = Card(
     "celeba",
-    ("train", "valid", "test", "all"),
+    {"train": 162_770, "valid": 19_867, "test": 19_962, "all": PICTURES},
     f"non-commercial research only; see {_ADDRESS}",
     "Liu, Luo, Wang and Tang (2015), Deep Learning Face Attributes in the Wild",
 )
@@ -45,20 +47,22 @@ def celeba(root: Path | None, split: str) -> Dataset:
     columns, names, chosen = dict(data._columns), None, np.ones(len(data), bool)
     if partition and split != "all":
         parts, _ = _look_up(partition, 1, _PARTS, data, numbers)
-        chosen = parts[:, 0] == _CARD.splits.index(split)
+        chosen = parts[:, 0] == list(_CARD.splits).index(split)
     if attributes := _find_list(home, "Anno", "list_attr_celeba"):
         present, names = _look_up(attributes, 40, _PRESENCE, data, numbers)
         columns["label"] = ArrayColumn(present.astype(np.float32))
-    return select_split(_CARD.describe(data, names, columns), numbers, chosen, split)
+    return _CARD.describe(select_split(data, numbers, chosen, split), split, names, columns)
 
 
-def find_pictures(root: Path | None) -> Path | None:
+def find_pictures(root: Path | None, prefer_png: bool = False) -> Path | None:
     """The folder or the zip of the aligned faces."""
     home = Home(_CARD.name, root, _FOLDERS)
+    if prefer_png and (found := home.first("img_align_celeba_png/", "Img/img_align_celeba_png/")):
+        return found
     places = (f"{folder}img_align_celeba{end}" for end in ("/", ".zip") for folder in ("", "Img/"))
     if found := home.first(*places):
         return found
-    loose = home.first("000001.jpg")
+    loose = home.first("000001.png" if prefer_png else "000001.jpg", "000001.jpg")
     return loose and loose.parent
 
 

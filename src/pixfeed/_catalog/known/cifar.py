@@ -14,6 +14,7 @@ from pixfeed._formats.open import open
 _BASE = "https://www.cs.toronto.edu/~kriz/"
 _LICENSE = f"see {_BASE}"
 _CITATION = "Krizhevsky (2009), Learning Multiple Layers of Features from Tiny Images"
+ROWS = {"train": 50_000, "test": 10_000}
 CIFAR10_CLASSES = (
     "airplane",
     "automobile",
@@ -38,7 +39,7 @@ class _Edition(NamedTuple):
 
 
 _TEN = _Edition(
-    Card("cifar10", ("train", "test"), _LICENSE, _CITATION),
+    Card("cifar10", ROWS, _LICENSE, _CITATION),
     "cifar-10",
     {"train": "data_batch_[0-9]", "test": "test_batch"},
     "cifar-10-batches-py",
@@ -51,7 +52,7 @@ _TEN = _Edition(
     ),
 )
 _HUNDRED = _Edition(
-    Card("cifar100", ("train", "test"), _LICENSE, _CITATION),
+    Card("cifar100", ROWS, _LICENSE, _CITATION),
     "cifar-100",
     {"train": "train", "test": "test"},
     "cifar-100-python",
@@ -67,7 +68,7 @@ _HUNDRED = _Edition(
 
 def cifar10(root: Path | None, split: str, *, download: bool = True) -> Dataset:
     data = open(_files(_TEN, root, split, flag("download", download)), split)
-    return _TEN.card.describe(data, data.classes or CIFAR10_CLASSES)
+    return _TEN.card.describe(data, split, data.classes or CIFAR10_CLASSES)
 
 
 def cifar100(
@@ -75,7 +76,7 @@ def cifar100(
 ) -> Dataset:
     label = "coarse_labels" if flag("coarse", coarse) else "fine_labels"
     files = _files(_HUNDRED, root, split, flag("download", download))
-    return _HUNDRED.card.describe(open(files, split, label=label))
+    return _HUNDRED.card.describe(open(files, split, label=label), split)
 
 
 def find_cifar10(root: Path, split: str) -> list[Path]:

@@ -14,15 +14,18 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open
 
+SPRITES = 737_280
+FILE_NAMES = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz", "dsprites.npz"
+
 _CARD = Card(
     "dsprites",
-    ("train",),
+    {"train": SPRITES},
     "Apache-2.0 (that of its repository)",
     "Matthey, Higgins, Hassabis and Lerchner (2017), dSprites: Disentanglement testing Sprites "
     "dataset",
 )
 _REMOTE = Remote(
-    "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz",
+    FILE_NAMES[0],
     ("https://github.com/deepmind/dsprites-dataset/raw/master/",),
     "md5:7da33b31b13a06f4b04a70402ce90c2e",
 )
@@ -33,13 +36,13 @@ def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset
     _CARD.check_split(split)
     allowed = flag("download", download)
     home = Home(_CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master"))
-    path = home.first(_REMOTE.name, "dsprites.npz") or home.download([_REMOTE], allowed)[0]
+    path = home.first(*FILE_NAMES) or home.download([_REMOTE], allowed)[0]
     data = read_sprites(path, ["image", "latents_classes", "latents_values"])
     if data.fields["latents_classes"].shape != (6,):
         raise DataError(f"'latents_classes' in {path} lacks the six factors. Download it again.")
     factors = data._read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
     shapes = ArrayColumn(factors[:, 1].astype(np.int64))
-    return _CARD.describe(data, _SHAPES, data._columns | {"label": shapes})
+    return _CARD.describe(data, split, _SHAPES, data._columns | {"label": shapes})
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:

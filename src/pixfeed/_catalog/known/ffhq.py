@@ -11,7 +11,7 @@ from pixfeed._dataset import Dataset
 _ADDRESS = "https://github.com/NVlabs/ffhq-dataset"
 _CARD = Card(
     "ffhq",
-    ("train", "valid", "all"),
+    {"train": 60_000, "valid": 10_000, "all": 70_000},
     "CC BY-NC-SA 4.0, and each picture's own; not to be used for face recognition",
     "Karras, Laine and Aila (2019), A Style-Based Generator Architecture for Generative "
     "Adversarial Networks",
@@ -27,11 +27,13 @@ def ffhq(root: Path | None, split: str, *, size: int | None = None) -> Dataset:
     home = Home(_CARD.name, root, ("FFHQ", "ffhq-dataset"))
     stems = [stem for side, stem in _EDITIONS.items() if size in (None, side)]
     path = next(filter(None, (home.first(f"{stem}/", f"{stem}.zip") for stem in stems)), None)
-    if path is None and size is None:  # the folder of pictures itself, flat or by thousands
+    if path is None and (size is None or home.root.name in stems):
+        # The folder of pictures itself, flat or by thousands.
         first = home.first("00000.png", "00000/")
         path = first and first.parent
     if path is None:
         raise home.lacks(f"the folder {' or '.join(stems)}", _ADDRESS)
     data, numbers = open_numbered(path)
     start, stop = _NUMBERS[split]
-    return select_split(_CARD.describe(data), numbers, (start <= numbers) & (numbers < stop), split)
+    chosen = (start <= numbers) & (numbers < stop)
+    return _CARD.describe(select_split(data, numbers, chosen, split), split)

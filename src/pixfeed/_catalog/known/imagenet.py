@@ -18,9 +18,13 @@ from pixfeed._storage.compressed import BLOCK, damaged, store_expansion
 from pixfeed._storage.files import File
 from pixfeed._storage.listing import natural
 
+ROWS = {
+    "oord": {"train": 1_281_149, "valid": 49_999},
+    "chrabaszcz": {"train": 1_281_167, "valid": 50_000},
+}
+
 _ADDRESS = "https://image-net.org"
 _LICENSE = f"ImageNet's terms; see {_ADDRESS}"
-_SPLITS = "train", "valid"
 _CITATIONS = {
     "oord": "van den Oord, Kalchbrenner and Kavukcuoglu (2016), Pixel Recurrent Neural Networks",
     "chrabaszcz": "Chrabaszcz, Loshchilov and Hutter (2017), A Downsampled Variant of ImageNet as "
@@ -35,7 +39,7 @@ def oord(side: int, root: Path | None, split: str) -> Dataset:
     if not (paths := _oord_files(side, root, split)):
         _refuse_other(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
         raise _home("oord", side, root).lacks(f"{split}_{side}x{side}.tar", _ADDRESS)
-    return card.describe(checked_size(open(paths, fields=["image"]), side))
+    return card.describe(checked_size(open(paths, fields=["image"]), side), split)
 
 
 def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
@@ -61,11 +65,11 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
                 "missing batch, or remove the second copy."
             )
     data = open(batches, fields=["image", "label"], label_offset=-1)
-    return card.describe(checked_size(data, side), _classes(home))
+    return card.describe(checked_size(data, side), split, _classes(home))
 
 
 def _card(edition: str, side: int, split: str) -> Card:
-    card = Card(f"imagenet{side}-{edition}", _SPLITS, _LICENSE, _CITATIONS[edition])
+    card = Card(f"imagenet{side}-{edition}", ROWS[edition], _LICENSE, _CITATIONS[edition])
     card.check_split(split)
     return card
 

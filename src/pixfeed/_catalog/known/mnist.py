@@ -12,6 +12,8 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
 from pixfeed._formats.open import open
 
+ROWS = {"train": 60_000, "test": 10_000}
+
 _STEMS = {"train": "train", "test": "t10k"}
 
 
@@ -28,7 +30,7 @@ class _Edition(NamedTuple):
 _MNIST = _Edition(
     Card(
         "mnist",
-        ("train", "test"),
+        ROWS,
         "CC BY-SA 3.0, according to Keras",
         "LeCun, Cortes and Burges (2010), MNIST handwritten digit database",
     ),
@@ -62,7 +64,7 @@ _MNIST = _Edition(
 _FASHION = _Edition(
     Card(
         "fashion-mnist",
-        ("train", "test"),
+        ROWS,
         "MIT",
         "Xiao, Rasul and Vollgraf (2017), Fashion-MNIST: a Novel Image Dataset for Benchmarking "
         "Machine Learning Algorithms",
@@ -104,12 +106,18 @@ def fashion_mnist(root: Path | None, split: str, *, download: bool = True) -> Da
     return _load(_FASHION, _MNIST, root, split, flag("download", download))
 
 
+def recognised(data: Dataset, split: str) -> _Edition | None:
+    """The dataset whose split starts with the same labels."""
+    first = "".join(map(str, data[:10]["label"]))
+    return next((each for each in (_MNIST, _FASHION) if each.first_labels[split] == first), None)
+
+
 def _load(own: _Edition, other: _Edition, root: Path | None, split: str, download: bool) -> Dataset:
     own.card.check_split(split)
     home, mistaken = Home(own.card.name, root, own.folders), None
     for data in _copies(home, own, split):
-        if "".join(map(str, data[:10]["label"])) != other.first_labels[split]:
-            return own.card.describe(data, own.classes)
+        if recognised(data, split) is not other:
+            return own.card.describe(data, split, own.classes)
         mistaken = data._origin.source
     if mistaken:
         raise DataError(
@@ -121,7 +129,7 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
         for name, (size, checksum) in own.files.items()
         if name.startswith(_STEMS[split])
     ]
-    return own.card.describe(open(home.download(remotes, download)[0]), own.classes)
+    return own.card.describe(open(home.download(remotes, download)[0]), split, own.classes)
 
 
 def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:

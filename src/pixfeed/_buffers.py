@@ -15,23 +15,29 @@ _WORTH_POOLING = 1 << 16  # bytes; below this, malloc reuses memory by itself
 _CACHE_LINE, _HUGE_PAGE = 64, 1 << 21
 
 
+def ordinary_memory(size: int) -> memoryview:
+    """Aligned at least as JAX and TensorFlow need it in order to share it."""
+    # Whole huge pages, which NumPy asks Linux for, make writing a batch a tenth faster.
+    alignment = _HUGE_PAGE if 2 * size >= _HUGE_PAGE else _CACHE_LINE
+    raw = np.empty(size + -size % alignment + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
+    return raw.data[start : start + size]
+
+
 class _Buffer:
     __slots__ = ("lease", "memory")
 
-    def __init__(self, size: int) -> None:
-        # Whole huge pages, which NumPy asks Linux for, make writing a batch a tenth faster.
-        alignment = _HUGE_PAGE if 2 * size >= _HUGE_PAGE else _CACHE_LINE
-        raw = np.empty(size + -size % alignment + alignment, np.uint8)
-        start = -raw.ctypes.data % alignment
-        self.memory = raw.data[start : start + size]
+    def __init__(self, memory: memoryview) -> None:
+        self.memory = memory
         self.lease: Callable[[], object] = lambda: None
 
 
 class BufferPool:
     """Lends out arrays, and reuses the memory of one only when no view of it is left."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, memory: Callable[[int], memoryview] = ordinary_memory) -> None:
         self._limit = limit
+        self._memory = memory
         self._buffers: list[_Buffer] = []
         self._lock = threading.Lock()
 
@@ -53,5 +59,5 @@ class BufferPool:
                 return buffer
         if len(self._buffers) >= self._limit:
             del self._buffers[0]  # it now lives only as long as its lease
-        self._buffers.append(_Buffer(size))
+        self._buffers.append(_Buffer(self._memory(size)))
         return self._buffers[-1]

@@ -37,6 +37,16 @@ def ranks_on_this_machine() -> int:
     return _from_environment("LOCAL_WORLD_SIZE", low=1) or 1
 
 
+def refuse_repeating_workers() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data and (worker := data.get_worker_info()) and worker.num_workers > 1:
+        raise ValueError(
+            f"This Loader runs in each of a DataLoader's {worker.num_workers} workers, so they "
+            "would all give the same batches. Loop over the Loader itself: it has threads of its "
+            "own. Or give it a rank= and world_size= that count the workers."
+        )
+
+
 def _job() -> tuple[int, int] | None:
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():

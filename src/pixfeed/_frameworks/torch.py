@@ -4,30 +4,101 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from pixfeed._frameworks.handoff import Handoff, is_bfloat16, is_numeric, shareable
 
 
-class ToTorch:
-    """Wraps arrays of numbers as tensors that share their memory; the rest stays as it is."""
+def to_torch(device: Any) -> Handoff:
+    if device is None:
+        return ToTorch(None)
+    try:
+        device = torch.device(device)
+        if device.type != "cuda":
+            return ToTorch(torch.empty(0, device=device).device)
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+        raise ValueError(f"PyTorch cannot use device={device!r}: {error}") from error
+    if (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise ValueError(
+            f"PyTorch cannot use device={str(device)!r}: it finds {found} GPU(s). Choose another "
+            "device, or leave it out."
+        )
+    return ToCuda(device)
 
-    def __init__(self, device: Any) -> None:
-        try:
-            # Resolved here, because "cuda" means the current device of the thread that asks.
-            self._device = None if device is None else torch.empty(0, device=device).device
-        except (RuntimeError, TypeError, AssertionError) as error:
-            raise ValueError(f"PyTorch cannot use device={device!r}: {error}") from error
+
+class ToTorch(Handoff):
+    """Tensors that share the arrays' memory, or plain copies of them on a device."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        self._device = device
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._tensor(value) for name, value in batch.items()}
+        tensors = _tensors(batch)
+        if self._device is not None:
+            tensors = {name: tensor.to(self._device) for name, tensor in tensors.items()}
+        return batch | tensors
 
-    def _tensor(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value
-        if value.dtype.type.__name__ == "bfloat16":  # from_numpy does not know ml_dtypes
-            return self._tensor(value.view(np.int16)).view(torch.bfloat16)
-        if value.dtype.kind not in "biufc":
-            return value
-        # A user's transform may return a view that torch cannot share.
-        if not (value.flags.carray and value.dtype.isnative) or min(value.strides, default=0) < 0:
-            value = np.array(value, value.dtype.newbyteorder("="), order="C")
-        tensor = torch.from_numpy(value)
-        return tensor if self._device is None else tensor.to(self._device)
+
+class ToCuda(Handoff):
+    """Batches are made in pinned memory, and copied on a side stream by the thread that made them.
+
+    That thread waits for its copies. So a buffer cannot be reused while one still reads it, and
+    the consumer's stream has nothing to wait for.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream: torch.cuda.Stream | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None}
+
+    def attach(self) -> None:
+        # Not before now, since a job may choose its device late; and not on the loader's threads,
+        # since each thread has its own current device.
+        if self._device.index is None:
+            self._device = torch.device("cuda", torch.cuda.current_device())
+        if self._stream is None:
+            self._stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+
+    def memory(self, size: int) -> memoryview:
+        with torch.cuda.device(self._device):  # or else every rank would get a context on GPU 0
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy().data
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            # `pin_memory` copies only what is not pinned yet: small fields, and a user's arrays.
+            pinned = {name: tensor.pin_memory() for name, tensor in _tensors(batch).items()}
+            try:
+                return batch | self._copies(pinned)
+            finally:
+                copied = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+                copied.record(self._stream)
+                copied.synchronize()  # sleeps, without the GIL
+
+    def receive(self, batch: dict[str, Any]) -> None:
+        """Keeps the side stream from reusing a freed tensor that the consumer's work yet reads."""
+        stream = torch.cuda.current_stream(self._device)
+        for value in batch.values():
+            if isinstance(value, torch.Tensor) and value.is_cuda:
+                value.record_stream(stream)
+
+    def _copies(self, pinned: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        copies: dict[str, torch.Tensor] = {}
+        sent: dict[object, torch.Tensor] = {}  # `target` may be the very memory of `noise`
+        for name, tensor in pinned.items():
+            key = tensor.data_ptr(), tensor.shape, tensor.dtype
+            if key not in sent:
+                sent[key] = tensor.to(self._device, non_blocking=True)
+            copies[name] = sent[key]
+        return copies
+
+
+def _tensors(batch: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: _tensor(value) for name, value in batch.items() if is_numeric(value)}
+
+
+def _tensor(values: NDArray[Any]) -> torch.Tensor:
+    if is_bfloat16(values):  # from_numpy does not know ml_dtypes
+        return _tensor(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(shareable(values))

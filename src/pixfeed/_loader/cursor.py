@@ -3,16 +3,20 @@
 import functools
 import itertools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from pixfeed._buffers import BufferPool
+from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.assembly import Assembler, Made
 from pixfeed._loader.prefetch import Prefetcher, StoppedError
 from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
+
+MAX_POSITION = 2**62 - 1
 
 _BUFFERS_PER_BATCH = 8
 
@@ -20,12 +24,15 @@ _BUFFERS_PER_BATCH = 8
 class Cursor:
     """Delivers the batch at the position, and keeps those after it under way."""
 
-    def __init__(self, assembler: Assembler, threads: int, prefetch: int) -> None:
+    def __init__(self, assembler: Assembler, handoff: Handoff, threads: int, prefetch: int) -> None:
         self.position = 0
         self.placed = True  # the next pass starts at the position, even within an epoch
+        self.asked_epoch: int | None = None  # the next pass runs it anew, if it was abandoned
+        self.waited = 0.0  # seconds spent in `deliver`
         self.passes = 0  # how many have started; only the latest may go on
         self.lock = threading.RLock()  # threads that share an iterator take turns
         self._assembler = assembler
+        self._handoff = handoff
         self._threads = threads
         self._prefetch = prefetch
         self._prefetcher: Prefetcher[Step, Made] | None = None
@@ -37,8 +44,12 @@ class Cursor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.RLock())
 
+    def place(self, position: int) -> None:
+        self.position, self.placed = position, True
+
     def deliver(self, stepper: Stepper, step: Step, *, foreseeable: bool = True) -> Batch:
         """Work ahead is wasted unless the steps after this one are `foreseeable`."""
+        asked = time.perf_counter()
         try:
             if self._threads and self._prefetch and foreseeable:
                 made = self._prefetcher_at(stepper, step).take()
@@ -46,10 +57,13 @@ class Cursor:
                 self.rest()
                 made = self._assembler.make(stepper, np.empty, step)
             batch = self._assembler.release(made)
+            if self._handoff.receive:
+                self._handoff.receive(batch)
         except BaseException:  # the position stays, so asking again tries this batch again
             self.rest()
             raise
         self.position = step.following
+        self.waited += time.perf_counter() - asked
         return batch
 
     def rest(self, *, wait: bool = False) -> None:
@@ -63,7 +77,7 @@ class Cursor:
         same_steps = self._prefetched_by is stepper or self._prefetched_by == stepper
         if prefetcher is None or not (same_steps and prefetcher.is_at(step)):
             self.rest()
-            pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2))
+            pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2), self._handoff.memory)
             make = functools.partial(self._assembler.make, stepper, pool.empty)
             steps = itertools.chain([step], stepper.steps(step.following))
             prefetcher = Prefetcher(make, steps, self._threads, self._prefetch)
@@ -92,7 +106,8 @@ class Pass:
                 raise StopIteration from None
 
     def __del__(self) -> None:
-        if self._number == self._cursor.passes:
+        # Lightning and Keras take an epoch's last batch and never ask for more.
+        if self._number == self._cursor.passes and self._cursor.position != self._end:
             self._cursor.rest()
 
     def _next(self) -> Batch:
@@ -113,8 +128,10 @@ class Pass:
         cursor = self._cursor
         self._stepper = stepper = self._find_stepper()
         if not (cursor.placed or stepper.endless):
-            cursor.position += -cursor.position % stepper.order.length  # past an abandoned epoch
-        cursor.placed = True
+            epoch, offset = divmod(cursor.position, stepper.order.length)
+            skips = offset > 0 and epoch != cursor.asked_epoch  # past an abandoned epoch
+            cursor.position = (epoch + skips) * stepper.order.length
+        cursor.placed, cursor.asked_epoch = True, None
         cursor.passes += 1
         self._number = cursor.passes
         return stepper

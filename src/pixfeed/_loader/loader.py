@@ -2,18 +2,21 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, seed_number, whole_number
 from pixfeed._dataset import Dataset
+from pixfeed._extras import needs
 from pixfeed._frameworks import ranks
-from pixfeed._frameworks.handoff import handoff
+from pixfeed._frameworks.choice import handoff_to
 from pixfeed._loader import state
 from pixfeed._loader.assembly import Assembler
-from pixfeed._loader.cursor import Cursor, Pass
+from pixfeed._loader.cursor import MAX_POSITION, Cursor, Pass
+from pixfeed._loader.sampler import Sampler
+from pixfeed._loader.share import Share
 from pixfeed._loader.substitution import Substitutes
 from pixfeed._plans.order import Order
 from pixfeed._plans.progressive import Levels, Progressive
@@ -23,8 +26,8 @@ from pixfeed._random.keys import derive_key
 from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
 
-_MAX_POSITION = 2**62 - 1
-_MAX_BATCH_SIZE = 2**31
+Names = str | Sequence[str] | Mapping[str, str]
+
 _MAX_DEFAULT_THREADS = 8
 
 
@@ -40,7 +43,7 @@ class Loader:
 
     Args:
         data: The dataset.
-        batch_size: Samples a batch on each rank.
+        batch_size: Samples a batch on each rank; with a JAX sharding, in the whole sharded array.
         transforms: Callables `(batch, rng) -> batch`, run in turn on background threads.
         seed: Decides the order and all draws. Give every rank the same one.
         shuffle: If False and not `endless`, every epoch also repeats the first one's draws.
@@ -48,8 +51,8 @@ class Loader:
         last: What becomes of an epoch's last rows: "keep" makes a short batch, "drop" leaves them
             out, "pad" fills the batch with repeated rows, which are True in `padding`.
         plan: A `pf.Progressive`, to change the resolution and batch size along the run.
-        to: "numpy" or "torch".
-        device: Where torch tensors go.
+        to: "numpy", "torch", "jax" or "tensorflow". Captions stay lists of str.
+        device: A torch or JAX device, or a JAX sharding. Batches are copied there ahead of time.
         channels_first: Lay out pictures and masks as (..., C, H, W). The default is for torch only.
         rank: By default that of the torch or JAX job, or else `RANK`, looked up at each use.
         world_size: Likewise, or else `WORLD_SIZE`.
@@ -73,7 +76,7 @@ class Loader:
         endless: bool = False,
         last: Literal["keep", "drop", "pad"] = "keep",
         plan: Progressive | None = None,
-        to: Literal["numpy", "torch"] = "numpy",
+        to: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
         device: Any = None,
         channels_first: bool | None = None,
         rank: int | None = None,
@@ -93,17 +96,19 @@ class Loader:
             raise TypeError(f"plan must be a pf.Progressive, not {plan!r}.")
         self._data = data
         self._seed = seed_number(seed)
+        self._to, self._handoff = to, handoff_to(to, device)
+        self._share = share = Share(rank, world_size, self._handoff.shards)
+        if plan and plan.batch_sizes:
+            sizes = plan.batch_sizes.items()
+            per_shard = {key: share.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes}
+            plan = dataclasses.replace(plan, batch_sizes=per_shard)
         self._steps = Stepper(
             Order(len(data), self._seed, flag("shuffle", shuffle)),
-            whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE),
+            share.per_shard("batch_size", batch_size),
             one_of("last", last, ("keep", "drop", "pad")),
             flag("endless", endless),
             levels=None if plan is None else Levels(plan, data),
         )
-        self._rank = None if rank is None else whole_number("rank", rank)
-        self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
-        if self._rank is not None and self._world_size is not None:
-            ranks.find_rank(self._rank, self._world_size)
 
         self._substitutes = None
         if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
@@ -111,7 +116,7 @@ class Loader:
         elif max_bad_rows is not None:
             raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
-        self._handoff = handoff(to, device)
+        self._planar = planar
         chain = Chain(transforms, self._seed, planar)
         for name in data._columns.keys() & {"index", "padding", *(["lod"] if plan else [])}:
             raise ValueError(
@@ -124,7 +129,7 @@ class Loader:
             "threads", _default_threads() if threads is None else threads, 0, 1024
         )
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
-        self._cursor = Cursor(self._assembler, threads, prefetch)
+        self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch)
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
         self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
 
@@ -140,8 +145,7 @@ class Loader:
 
     @position.setter
     def position(self, position: int) -> None:
-        self._cursor.position = whole_number("position", position, 0, _MAX_POSITION)
-        self._cursor.placed = True
+        self._cursor.place(whole_number("position", position, 0, MAX_POSITION))
         self._label_draws = 0, 0
 
     @property
@@ -152,18 +156,43 @@ class Loader:
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         length = len(self._data)
-        self.position = whole_number("epoch", epoch, 0, _MAX_POSITION // length) * length
+        self.position = whole_number("epoch", epoch, 0, MAX_POSITION // length) * length
 
     @property
     def bad_rows(self) -> dict[int, str]:
         """The rows that this loader has substituted so far, and what is wrong with each."""
         return dict(self._substitutes.reported) if self._substitutes else {}
 
+    @property
+    def waited(self) -> float:
+        """How many seconds its loops and `next_batch` have waited for batches, in all.
+
+        >>> loader = pf.Loader(data, 8)
+        >>> before = loader.waited
+        >>> batches = list(loader)
+        >>> before, loader.waited > 0
+        (0.0, True)
+        """
+        return self._cursor.waited
+
+    @property
+    def sampler(self) -> Sampler:
+        """For Lightning and other trainers that call `sampler.set_epoch`. Your loop need not.
+
+        >>> loader = pf.Loader(data, 8)
+        >>> loader.sampler.set_epoch(3)
+        >>> loader.position
+        300
+        """
+        return Sampler(self._cursor, self._any_stepper)
+
     def __len__(self) -> int:
         """The batches of a whole epoch; of the current one, if the batch size changes."""
-        return self._stepper(rank=0).steps_in(self.epoch)
+        return self._any_stepper().steps_in(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
+        if not self._share.rank_is_given:
+            ranks.refuse_repeating_workers()
         return Pass(self._cursor, self._stepper)
 
     def at(self, position: int) -> Batch:
@@ -174,13 +203,15 @@ class Loader:
         array([10, 11, 12, 13])
         """
         stepper = self._stepper()
-        step = stepper.step(whole_number("position", position, 0, _MAX_POSITION))
+        step = stepper.step(whole_number("position", position, 0, MAX_POSITION))
         if step is None:
             raise ValueError(
                 f'No batch starts at position {position}: last="drop" leaves out the rest of that '
                 "epoch. Give an earlier position."
             )
-        return self._assembler.release(self._assembler.make(stepper, np.empty, step))
+        return self._received(
+            self._assembler.release(self._assembler.make(stepper, np.empty, step))
+        )
 
     def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
         """The batch at `position`, at any size and level. It never runs out of epochs.
@@ -192,7 +223,7 @@ class Loader:
         ((64, 8, 8, 3), 64)
         """
         if batch_size is not None:
-            batch_size = whole_number("batch_size", batch_size, 1, _MAX_BATCH_SIZE)
+            batch_size = self._share.per_shard("batch_size", batch_size)
         if lod is not None:
             if self._steps.levels is None:
                 raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
@@ -216,13 +247,34 @@ class Loader:
         """
         if "label" not in self._data._columns:
             raise ValueError("The dataset has no field 'label' to draw from.")
-        count = whole_number("count", count, 1, _MAX_BATCH_SIZE)
+        count = self._share.per_shard("count", count)
         calls = self._label_calls()
         self._label_draws = self.position, calls + 1
         key = derive_key(self._seed, f"labels at {self.position}", calls)
-        numbers = self._stepper().rank * count + np.arange(count, dtype=np.int64)
-        rows = Rng(key, numbers, {}).integers(len(self._data))
-        return self._handoff(self._data._read(rows, ["label"]))["label"]
+        numbers = np.add.outer(np.array(self._share.own(), np.int64) * count, np.arange(count))
+        rows = Rng(key, numbers.ravel(), {}).integers(len(self._data))
+        self._handoff.attach()
+        return self._received(self._handoff(self._data._read(rows, ["label"])))["label"]
+
+    def tf_dataset(
+        self, inputs: Names | None = None, target: Names | None = None, weight: Names | None = None
+    ) -> Any:
+        """The batches as a `tf.data.Dataset`, each loop over which is a loop over this loader.
+
+        Its elements are `(inputs, target, weight)` as `keras.Model.fit` takes them, as far as those
+        are given. Each is a field's name, or a list or dict of names. `inputs` is by default the
+        whole batch.
+
+        >>> loader = pf.Loader(data, 10, transforms=[pf.Normalize(), pf.Diffuse()])
+        >>> (noisy, t), target = loader.tf_dataset(["noisy", "t"], "target").element_spec
+        >>> noisy.shape, t.dtype
+        (TensorShape([None, 32, 32, 3]), tf.int64)
+        """
+        if self._to not in ("numpy", "tensorflow"):
+            raise ValueError(f'tf_dataset needs to="tensorflow", not to="{self._to}".')
+        with needs("tensorflow", "tf_dataset"):
+            from pixfeed._loader.tf_data import tf_dataset
+        return tf_dataset(self, self._stepper, self._planar, inputs, target, weight)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the delivered samples. It is the same on every rank.
@@ -252,9 +304,10 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
+        batch_size = self._steps.batch_size * self._handoff.shards.total
         return (
             f"Loader of {len(self._data):,} {self._steps.order.name} rows in batches of "
-            f"{self._steps.batch_size}, at position {self.position:,} (epoch {self.epoch})"
+            f"{batch_size}, at position {self.position:,} (epoch {self.epoch})"
         )
 
     def _label_calls(self) -> int:
@@ -265,13 +318,18 @@ class Loader:
         data = self._data
         return state.Run(data.fingerprint, len(data), self._seed, self._steps.order.name)
 
-    def _stepper(self, rank: int | None = None, **fixed: Any) -> Stepper:
-        """The steps of this process. Its rank is looked up anew, since a job may start late."""
-        world_size = ranks.find_world_size(self._world_size)
-        rank = ranks.find_rank(self._rank, world_size) if rank is None else rank
-        stepper = dataclasses.replace(self._steps, rank=rank, world_size=world_size, **fixed)
-        stepper.check()
-        return stepper
+    def _stepper(self, **fixed: Any) -> Stepper:
+        """The steps of this process, for the thread that is about to take them."""
+        self._handoff.attach()
+        return self._share.stepper(self._steps, **fixed)
+
+    def _any_stepper(self) -> Stepper:
+        return self._share.any_stepper(self._steps)
+
+    def _received(self, batch: Batch) -> Batch:
+        if self._handoff.receive:
+            self._handoff.receive(batch)
+        return batch
 
 
 def _default_threads() -> int:

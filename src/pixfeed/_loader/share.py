@@ -1,0 +1,77 @@
+"""Which part of each global batch is this process's."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pixfeed._arguments import whole_number
+from pixfeed._frameworks import ranks
+from pixfeed._frameworks.handoff import Shards
+from pixfeed._plans.steps import Samples, Step, Stepper
+
+_MAX_BATCH_SIZE = 2**31
+
+
+class Share:
+    """A Stepper knows only ranks, so each shard of a sharded batch counts as a rank of its own."""
+
+    def __init__(self, rank: int | None, world_size: int | None, shards: Shards) -> None:
+        self._rank = None if rank is None else whole_number("rank", rank)
+        self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
+        self._shards = shards
+        if shards.spans_processes:
+            if rank is not None or world_size is not None:
+                raise ValueError(
+                    "The sharding spans several processes, so it decides their slices. Leave out "
+                    "rank= and world_size=."
+                )
+            self._rank, self._world_size = 0, 1
+        elif self._rank is not None and self._world_size is not None:
+            ranks.find_rank(self._rank, self._world_size)
+
+    @property
+    def rank_is_given(self) -> bool:
+        return self._rank is not None
+
+    def per_shard(self, name: str, size: object) -> int:
+        """The size of a delivered batch, as the Stepper counts it."""
+        each, rest = divmod(whole_number(name, size, 1, _MAX_BATCH_SIZE), self._shards.total)
+        if rest:
+            raise ValueError(
+                f"{name} is {size}, which the sharding's {self._shards.total} shards cannot share. "
+                f"Give a multiple of {self._shards.total}."
+            )
+        return each
+
+    def own(self) -> list[int]:
+        """The Stepper's ranks that this process reads. Looked up anew: a job may start late."""
+        rank = ranks.find_rank(self._rank, ranks.find_world_size(self._world_size))
+        return [rank * self._shards.total + shard for shard in self._shards.own]
+
+    def any_stepper(self, steps: Stepper, **fixed: Any) -> Stepper:
+        """For counting steps, which needs no rank."""
+        world_size = ranks.find_world_size(self._world_size) * self._shards.total
+        stepper = dataclasses.replace(steps, world_size=world_size, **fixed)
+        stepper.check()
+        return stepper
+
+    def stepper(self, steps: Stepper, **fixed: Any) -> Stepper:
+        own = self.own()
+        stepper = self.any_stepper(steps, rank=own[0], **fixed)
+        if len(own) == 1:
+            return stepper
+        fields = {f.name: getattr(stepper, f.name) for f in dataclasses.fields(stepper) if f.init}
+        return _SeveralRanks(**fields, own=tuple(own))
+
+
+@dataclass(frozen=True)
+class _SeveralRanks(Stepper):
+    own: tuple[int, ...] = ()
+
+    def samples(self, step: Step) -> Samples:
+        slices = [Stepper.samples(dataclasses.replace(self, rank=r), step) for r in self.own]
+        samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
+        samples.positions.flags.writeable = False
+        return samples

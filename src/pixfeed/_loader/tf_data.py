@@ -1,0 +1,132 @@
+"""A loader's batches as a `tf.data.Dataset`. Importing this imports TensorFlow."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from pixfeed._frameworks.handoff import PIXEL_AXES
+from pixfeed._frameworks.tensorflow import to_tensor
+from pixfeed._plans.steps import Stepper
+from pixfeed._transforms.base import Batch
+
+if TYPE_CHECKING:
+    from pixfeed._loader.loader import Loader
+
+
+def tf_dataset(
+    loader: "Loader", find_stepper: Callable[[], Stepper], planar: bool, *parts: Any
+) -> Any:
+    """`parts` are the inputs, target and weight: each None, a field's name or a nest of names."""
+    stepper = find_stepper()
+    example = loader.at(loader.epoch * stepper.order.length)
+    names = _structure(example, *parts)
+    pixel_axes = ((-2, -1) if planar else (-3, -2)) if _sizes_vary(loader, stepper) else ()
+    spec = tf.nest.map_structure(
+        lambda name: _spec(_tensor(example, name), _rows_vary(stepper), pixel_axes), names
+    )
+    steps = None if stepper.endless or _has_batch_sizes(stepper) else len(loader)
+
+    elements = _Elements(loader, names, steps, find_stepper)
+    dataset = tf.data.Dataset.from_generator(elements.generate, output_signature=spec)
+    if stepper.endless:
+        dataset = dataset.repeat()  # which says that it is infinite
+    elif steps is not None:
+        # Unless Keras is told the length, it cuts every epoch to that of the first. A resumed epoch
+        # is short, which `assert_cardinality` would refuse. `repeat` can end, at an empty pass.
+        dataset = dataset.repeat().take(steps)
+
+    options = tf.data.Options()
+    # With either of these, the position would run ahead of training.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    if stepper.world_size > 1:
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return dataset.with_options(options)
+
+
+class _Elements:
+    """Under `repeat`, a pass that has run out is followed by an empty one."""
+
+    def __init__(
+        self, loader: "Loader", names: Any, steps: int | None, find_stepper: Callable[[], Stepper]
+    ) -> None:
+        self._loader = loader
+        self._names = names
+        self._find_stepper = find_stepper
+        self._stepper = find_stepper()
+        self._repeated = self._stepper.endless or steps is not None
+        self._ran_out = False
+
+    def generate(self) -> Iterator[Any]:
+        if self._find_stepper().world_size != self._stepper.world_size:
+            raise ValueError(
+                "The world size has changed. Call tf_dataset once the job has started."
+            )
+        ran_out, self._ran_out = self._ran_out, False
+        batch = None
+        for batch in () if ran_out else self._loader:
+            yield self._element(batch)
+        self._ran_out = self._repeated and batch is not None
+
+    def _element(self, batch: Batch) -> Any:
+        return tf.nest.map_structure(lambda name: _tensor(batch, name), self._names)
+
+
+def _structure(example: Batch, inputs: Any, target: Any, weight: Any) -> Any:
+    if weight is not None and target is None:
+        raise ValueError("weight= needs a target. Give tf_dataset one.")
+    inputs = {name: name for name in example} if inputs is None else inputs
+    parts = tuple(_nest(part, example) for part in (inputs, target, weight) if part is not None)
+    # Keras would take a bare tuple of inputs for (inputs, target).
+    return parts if len(parts) > 1 or isinstance(parts[0], tuple) else parts[0]
+
+
+def _nest(names: Any, example: Batch) -> Any:
+    if isinstance(names, Mapping) and names:
+        return {key: _nest(value, example) for key, value in names.items()}
+    if isinstance(names, list | tuple) and names:
+        return tuple(_nest(value, example) for value in names)
+    if not (isinstance(names, str) and names in example):
+        raise ValueError(
+            f"tf_dataset takes names of fields, not {names!r}. A batch has {', '.join(example)}."
+        )
+    return names
+
+
+def _tensor(batch: Batch, name: str) -> Any:
+    value = batch[name]
+    try:
+        return value if tf.is_tensor(value) else to_tensor(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The field {name!r} cannot be a tensor. Give tf_dataset the names of those you need."
+        ) from error
+
+
+def _spec(example: Any, rows_vary: bool, varying_pixel_axes: tuple[int, ...]) -> Any:
+    shape = example.shape.as_list()
+    for axis in varying_pixel_axes if len(shape) >= PIXEL_AXES else ():
+        shape[axis] = None
+    if shape and rows_vary:
+        shape[0] = None
+    return tf.TensorSpec(shape, example.dtype)
+
+
+def _has_batch_sizes(stepper: Stepper) -> bool:
+    return bool(stepper.levels and stepper.levels.batch_sizes)
+
+
+def _has_buckets(loader: "Loader") -> bool:
+    return any(None in field.shape for field in loader.dataset.fields.values())
+
+
+def _rows_vary(stepper: Stepper) -> bool:
+    """Even a batch size that divides the epoch ends it short, after a resume with another size."""
+    return (stepper.last == "keep" and not stepper.endless) or _has_batch_sizes(stepper)
+
+
+def _sizes_vary(loader: "Loader", stepper: Stepper) -> bool:
+    plan = stepper.levels.plan if stepper.levels else None
+    grows = plan is not None and not plan.full_size and (callable(plan.lod) or plan._has_schedule)
+    return grows or _has_buckets(loader)

@@ -248,6 +248,13 @@ def test_with_no_root_a_stand_in_is_announced(
 
 
 @pytest.mark.filterwarnings("ignore:No root")
+@pytest.mark.parametrize("digits", [20, 500])
+def test_a_medium_stand_in_has_that_many_digits(mnist, digits):
+    data = pf.recipe(f"nem/flying_mnist_medium_{digits}_2").dataset
+    assert_same(data[:9], pf.load("flying-mnist", digits=digits)[:9])
+
+
+@pytest.mark.filterwarnings("ignore:No root")
 def test_a_stand_in_takes_the_same_options():
     batch = flying(None, fields=["groups"], select=[9, 2], frames=3, stride=2).at(0)
     assert batch.keys() == {"groups", "index", "padding"}

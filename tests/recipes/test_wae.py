@@ -166,6 +166,14 @@ def test_celeba(tmp_path, crop):
         assert_scaled(batch["image"], np.stack([prepared(n) for n in expected]), True)
 
 
+@pytest.mark.parametrize(("name", "own"), [("wae/celebA", {"held_out": 1}), ("progan/celeba", {})])
+def test_celeba_without_its_last_files_gets_a_warning(tmp_path, monkeypatch, name, own):
+    monkeypatch.setattr(wae.celeba, "PICTURES", 4)
+    write_faces(tmp_path, 3)
+    with pytest.warns(UserWarning, match="gives 3 rows where the published data has 4"):
+        pf.recipe(name, tmp_path, **own)
+
+
 def test_celeba_holds_out_20000(tmp_path):
     write_faces(tmp_path, 1)
     for number in range(2, 20_003):

@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.continuous import EDMNoise as EDMNoise
     from pixfeed._transforms.continuous import FlowMatch as FlowMatch
     from pixfeed._transforms.corrupt import Corrupt as Corrupt
+    from pixfeed._transforms.crop import RandomCrop as RandomCrop
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
     from pixfeed._transforms.flip import Flip as Flip
     from pixfeed._transforms.frames import Frames as Frames
@@ -58,6 +59,7 @@ else:
         "Normalize": "_transforms.normalize",
         "OneHot": "_transforms.labels",
         "Progressive": "_plans.progressive",
+        "RandomCrop": "_transforms.crop",
         "Rng": "_random.draws",
         "Schedule": "_transforms.schedules",
         "grid_labels": "_transforms.labels",

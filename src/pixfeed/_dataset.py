@@ -154,8 +154,9 @@ class Dataset:
         Args:
             size: A side, (height, width), `pf.Buckets`, or a list of the buckets' sizes.
             crop: "center" (the largest central box of that aspect), "cover" (resize to cover the
-                size, then keep the centre), "stretch" (no crop), a box (left, top, right, bottom),
-                or a published one: "wide", "adm", "celeba-close", "celeba-resize", "celeba-progan".
+                size, then keep the centre), "random" (the same, but the Loader's `pf.RandomCrop()`
+                chooses what to keep), "stretch" (no crop), a box (left, top, right, bottom), or a
+                published one: "wide", "adm", "celeba-close", "celeba-resize", "celeba-progan".
                 The default is "center", but "cover" with buckets or `conditioning`.
             filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
             conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with

@@ -14,7 +14,7 @@ from pixfeed._columns.sizes import by_size, sizes_of
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._images.buckets import Buckets
-from pixfeed._images.resizing import PILLOW, Resizing
+from pixfeed._images.resizing import PILLOW, Resizing, resize_into
 
 
 class Sorting:
@@ -71,13 +71,12 @@ class BucketedColumn(Column):
     """Its height and width are None until `sized_like` holds it to one bucket."""
 
     def __init__(self, source: Column, sorting: Sorting, resizing: Resizing) -> None:
-        ResizedColumn(source, resizing)  # refuses what cannot be resized
         *frames, _, _, channels = source.field.shape
         self.field = Field((*frames, None, None, channels), source.field.dtype)
         self.kind = source.kind
         self._source = source
         self._sorting = sorting
-        self._resizing = resizing  # each bucket puts its own size in
+        self._resizing = ResizedColumn(source, resizing).resizing  # but for its size
         self._model: int | None = None  # the row whose bucket this column is held to
 
     def __len__(self) -> int:
@@ -105,8 +104,16 @@ class BucketedColumn(Column):
         ResizedColumn(self._source, resizing).read_into(rows, out)
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        for i, row in enumerate(rows.tolist()):
-            yield from Column.each(self.sized_like(row), rows[i : i + 1])
+        self._sorting.check(rows)
+        sizes, of_row = self._sorting.bucketing
+        for size, whole in zip(sizes[of_row[rows]].tolist(), self._source.each(rows), strict=True):
+            *frames, height, width, channels = whole.shape
+            out = np.empty((*frames, *size, channels), self.field.dtype)
+            geometry = self._resizing._replace(size=tuple(size)).geometry((height, width))
+            pictures, places = (a.reshape(-1, *a.shape[-3:]) for a in (whole, out))
+            resize_into(pictures, geometry, self._resizing.filter, places)
+            out.flags.writeable = False
+            yield out
 
     def fingerprint(self) -> str:
         steps = self._resizing.crop, self._resizing.filter

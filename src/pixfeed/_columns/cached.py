@@ -16,9 +16,11 @@ from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Rows
 from pixfeed._columns.conditioning import ConditioningColumn
 from pixfeed._columns.generated import GeneratedColumn
+from pixfeed._columns.packed import PackedColumn, UnpackedColumn
 from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._columns.selected import SelectedColumn
 from pixfeed._columns.shelved import ShelvedColumn
+from pixfeed._columns.uncut import UncutColumn
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._selection import Selection
@@ -32,6 +34,11 @@ def cached(column: Column) -> Column:
     """The column behind a cache, unless it is as quick without one."""
     if isinstance(column, PyramidColumn):
         return PyramidColumn([cached(level) for level in column.levels])
+    if (whole := column.uncut()) is not None:
+        if isinstance(whole, UnpackedColumn):
+            return column
+        packed = PackedColumn(whole)
+        return UncutColumn(column, UnpackedColumn(packed, CachedBuckets(packed)))
     shape, dtype = column.field
     is_stored = isinstance(column, ArrayColumn | CachedColumn | ShelvedColumn)
     is_quick = is_stored or isinstance(column, GeneratedColumn | ConditioningColumn)
@@ -45,6 +52,8 @@ def caches_of(column: Column, rows: Rows) -> Iterator[tuple["CachedColumn", Rows
     if isinstance(column, PyramidColumn):
         for level in column.levels:
             yield from caches_of(level, rows)
+    elif isinstance(whole := column.uncut(), UnpackedColumn):
+        yield from caches_of(whole.cache, rows)
     elif isinstance(column, CachedBuckets):
         yield from ((column.shelf(number), slots) for number, slots in column.shelves.split(rows))
     elif isinstance(column, CachedColumn):
@@ -55,6 +64,8 @@ def bytes_to_fill(column: Column, rows: int) -> int:
     """At most how much room it takes to read this many rows of the column."""
     if isinstance(column, PyramidColumn):
         return sum(bytes_to_fill(level, rows) for level in column.levels)
+    if isinstance(whole := column.uncut(), UnpackedColumn):
+        return bytes_to_fill(whole.cache, rows)
     if isinstance(column, CachedBuckets):
         shelves = list(map(column.shelf, column.shelves.members))
         at_most = rows * max(shelf.row_size for shelf in shelves)

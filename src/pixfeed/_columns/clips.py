@@ -70,6 +70,10 @@ class ClipColumn(Column):
         frames = self._inner.bucketing()
         return frames and frames.take(self._cuts.nth_frames(0)(np.arange(len(self))))
 
+    def uncut(self) -> Column | None:
+        whole = self._inner.uncut()
+        return None if whole is None else ClipColumn(whole, self._cuts)
+
     def fingerprint(self) -> str:
         order, starts, length = self._cuts
         return digest(self._inner.fingerprint(), order.fingerprint(), starts.fingerprint(), length)

@@ -72,7 +72,7 @@ class Column(ABC):
         return None
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        """These rows one by one, each at its own size, to be read before the next is asked for."""
+        """These rows one by one, each at its own size. The next may overwrite a writeable one."""
         out = np.empty((1, *self.field.shape), self.field.dtype)
         for i in range(len(rows)):
             self.read_into(rows[i : i + 1], out)
@@ -92,6 +92,10 @@ class Column(ABC):
         The sides of such a column are None. `sized_like` gives a column that reads the rows of
         one bucket, under the same numbers, and has no bucketing itself.
         """
+        return None
+
+    def uncut(self) -> "Column | None":
+        """The pictures before their crop, if that is left to RandomCrop: see `UncutColumn`."""
         return None
 
     def survey(self, rows: Rows) -> NDArray[np.int64]:

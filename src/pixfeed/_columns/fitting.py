@@ -7,11 +7,12 @@ from pixfeed._columns.bucketed import BucketedColumn, Sorting
 from pixfeed._columns.column import Column
 from pixfeed._columns.conditioning import FIELDS, ConditioningColumn
 from pixfeed._columns.resized import ResizedColumn
+from pixfeed._columns.uncut import Covering, UncutColumn
 from pixfeed._images.buckets import Buckets, as_buckets
 from pixfeed._images.resizing import Resizing
 
-_BUCKET_CROPS = ("cover", "center", "stretch", "adm")
-_CONDITIONED_CROPS = ("cover", "stretch")
+_BUCKET_CROPS = ("cover", "random", "center", "stretch", "adm")
+_CONDITIONED_CROPS = ("cover", "random", "stretch")
 
 
 def fitted(
@@ -27,11 +28,12 @@ def fitted(
         _check_crop(
             crop, _CONDITIONED_CROPS, "The corner lies in the resized picture, so with conditioning"
         )
-    _check_names(columns, conditioning)
+    _check_columns(columns, conditioning)
     resizing = Resizing.of(buckets.sizes[0] if buckets else size, crop, filter)
     pixels = {name: column for name, column in columns.items() if column.kind != "plain"}
     lead = min(pixels, key=lambda name: (name != "image", pixels[name].kind != "picture", name))
     sorting = Sorting(pixels[lead], buckets or Buckets([resizing.size]))
+    covering = Covering(pixels[lead], buckets or Buckets([resizing.size]))
     result = dict(columns)
     for name, column in pixels.items():
         result[name] = (
@@ -39,6 +41,11 @@ def fitted(
             if buckets
             else ResizedColumn(column, resizing)
         )
+        if (
+            resizing.crop == "random"
+        ):  # all fields take the lead's size, so that one window suits them
+            whole = BucketedColumn(column, covering, resizing._replace(crop="stretch"))
+            result[name] = UncutColumn(result[name], whole)
     if conditioning:
         result |= {name: ConditioningColumn(name, sorting, crop == "stretch") for name in FIELDS}
     return result
@@ -51,7 +58,11 @@ def _check_crop(crop: Any, allowed: tuple[str, ...], reason: str) -> None:
         )
 
 
-def _check_names(columns: Mapping[str, Column], conditioning: bool) -> None:
+def _check_columns(columns: Mapping[str, Column], conditioning: bool) -> None:
+    if any(column.uncut() is not None for column in columns.values()):
+        raise ValueError(
+            'Another resize would undo crop="random". Resize the original dataset once.'
+        )
     taken = [name for name in FIELDS if name in columns]
     if len(taken) == len(FIELDS):
         raise ValueError(

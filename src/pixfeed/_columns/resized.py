@@ -27,8 +27,8 @@ class ResizedColumn(Column):
         self.kind = source.kind
         self.rows_per_chunk = source.rows_per_chunk
         self._source = source
-        self._resizing = resizing._replace(filter="nearest") if self.kind == "mask" else resizing
-        self._resizing.check_dtype(self.field.dtype)
+        self.resizing = resizing._replace(filter="nearest") if self.kind == "mask" else resizing
+        self.resizing.check_dtype(self.field.dtype)
         if None not in (height, width):
             try:
                 resizing.geometry((height, width))
@@ -44,7 +44,7 @@ class ResizedColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         if not out.size:
             return
-        resizing, done = self._resizing, 0
+        resizing, done = self.resizing, 0
         frames = out.reshape(-1, *out.shape[-3:])
         for group in self._groups(rows):
             height, width, channels = group.shape[-3:]
@@ -59,7 +59,7 @@ class ResizedColumn(Column):
             done += len(pictures)
 
     def fingerprint(self) -> str:
-        return digest(self._source.fingerprint(), self._resizing)
+        return digest(self._source.fingerprint(), self.resizing)
 
     def stamp(self) -> str:
         return digest(self._source.stamp(), PILLOW)  # whose order of passes is followed

@@ -54,7 +54,8 @@ def central(outer: Size, inner: Size) -> Box:
 
 def covering(pictures: NDArray[np.int64], targets: NDArray[np.int64]) -> NDArray[np.int64]:
     """What the crop "cover" resizes each (height, width) to."""
-    return np.maximum(targets, pictures * targets[:, ::-1] // np.maximum(pictures[:, ::-1], 1))
+    in_proportion = pictures * targets[:, ::-1] // np.maximum(pictures[:, ::-1], 1)
+    return np.asarray(np.maximum(targets, in_proportion))
 
 
 def _stretch(picture: Size, target: Size) -> Geometry:
@@ -97,6 +98,7 @@ def _cover(picture: Size, target: Size) -> Geometry:
 CROPS: dict[str, Callable[[Size, Size], Geometry]] = {
     "center": _center,
     "cover": _cover,
+    "random": _cover,  # until RandomCrop moves it
     "stretch": _stretch,
     "wide": _wide,
     "adm": _adm,

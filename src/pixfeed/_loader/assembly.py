@@ -73,6 +73,9 @@ class Assembler:
             if column.kind != "plain" and (whole := column.in_memory(rows)) is not None:
                 draft.fields[name] = Pending(whole, rows)
                 continue
+            if column.kind != "plain" and (uncut := column.uncut()) is not None:
+                draft.fields[name] = Pending.to_be_cut(uncut.each(rows), column.field)
+                continue
             values = allocate((len(rows), *column.field.shape), column.field.dtype)
             column.read_into(rows, values)
             if column.kind != "plain":

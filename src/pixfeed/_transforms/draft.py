@@ -25,6 +25,16 @@ class Draft:
     def pixel_fields(self) -> list[str]:
         return [name for name, value in self.fields.items() if isinstance(value, Pending)]
 
+    def unnamed_masks(self) -> list[str]:
+        """What a user's transform has added with a value for each pixel, but no channel axis."""
+        return [
+            name
+            for name, value in self.fields.items()
+            if name not in self.kinds
+            and isinstance(value, np.ndarray)
+            and any(value.shape == self.fields[n].shape[:-1] for n in self.pixel_fields())
+        ]
+
     def array(self, name: str, asker: str) -> NDArray[Any]:
         """A field's values, computed now. Pixels have their channels last."""
         if name not in self.fields:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from pixfeed._arguments import real_number
 from pixfeed._random.draws import Rng
+from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 
@@ -29,11 +28,10 @@ class Flip(BuiltIn):
         if not names:
             raise ValueError("Flip found no picture or mask in the batch. Leave it out.")
         chosen = rng.uniform() < float(self.p)
-        # A user's transform may have added a value for each pixel, without a channel axis.
-        for name in [name for name in draft.fields if name not in draft.kinds]:
-            value, grids = draft.fields[name], (draft.fields[n].source.shape[:-1] for n in names)
-            if isinstance(value, np.ndarray) and value.shape in grids:
-                draft.fields[name] = flipped = value.copy()
-                flipped[chosen] = value[chosen][..., ::-1]
+        for name in draft.unnamed_masks():
+            value = draft.fields[name]
+            draft.fields[name] = flipped = value.copy()
+            flipped[chosen] = value[chosen][..., ::-1]
+        conditioning.mirror(draft, chosen)
         for name in names:
             draft.fields[name] = draft.fields[name].mirrored(chosen)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pixfeed._arguments import flag, whole_number
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
+from pixfeed._transforms.conditioning import is_per_sample
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending, channels_first
 
@@ -92,6 +93,7 @@ class Frames(BuiltIn):
 
     def _plain_fields(self, draft: Draft, length: int | None) -> list[str]:
         fitting = [name for name, v in draft.fields.items() if _has_rows_of(v, draft.count, length)]
+        fitting = [name for name in fitting if not is_per_sample(draft, name)]
         if self.per_frame is None:
             return [n for n in fitting if n != "label" or draft.array(n, "").dtype.kind != "f"]
         for name in set(self.per_frame) - {*fitting, *draft.pixel_fields()}:

@@ -1,16 +1,31 @@
 """Pixels that are yet to be gathered, mirrored and scaled, so that one pass can do it all."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._buffers import Allocate
+from pixfeed._columns.column import Field
+from pixfeed._images.crops import Size
 from pixfeed._kernels.levels import enlarge
 from pixfeed._kernels.pixels import Scale, copy_pixels
 from pixfeed._kernels.streaming import take_rows
+from pixfeed._transforms.windows import copy_windows, view_windows
 
 FLOAT32 = np.dtype(np.float32)
+_NOT_CUT = (
+    'resize(crop="random") leaves the cropping to the Loader. Put pf.RandomCrop() first in its '
+    'transforms, or keep the centre with crop="cover".'
+)
+
+
+class Uncut(NamedTuple):
+    """Pictures of differing sizes. Until they are cropped, `blank` stands in as their source."""
+
+    pictures: list[NDArray[Any]]
+    blank: NDArray[Any]
 
 
 class Pending(NamedTuple):
@@ -22,6 +37,20 @@ class Pending(NamedTuple):
     scale: Scale | None = None
     fade: float = 0.0  # how far each pixel goes toward the mean of its 2x2 block
     zoom: int = 1
+    uncut: Uncut | None = None
+
+    @classmethod
+    def to_be_cut(cls, pictures: Iterable[NDArray[Any]], field: Field) -> "Pending":
+        """For what `Column.each` gives, if RandomCrop is to make rows of `field` from it."""
+        kept = [picture.copy() if picture.flags.writeable else picture for picture in pictures]
+        blank = np.broadcast_to(np.zeros((), field.dtype), (len(kept), *field.shape))
+        return cls(blank, uncut=Uncut(kept, blank))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        count, *frames, height, width, channels = self.source.shape
+        count = count if self.rows is None else len(self.rows)
+        return (count, *frames, height * self.zoom, width * self.zoom, channels)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -29,6 +58,30 @@ class Pending(NamedTuple):
 
     def mirrored(self, where: NDArray[np.bool_]) -> "Pending":
         return self._replace(mirror=where if self.mirror is None else self.mirror ^ where)
+
+    def sides(self) -> NDArray[np.int64]:
+        """The height and width of each sample."""
+        if self.uncut:
+            return np.array([picture.shape[-3:-1] for picture in self.uncut.pictures], np.int64)
+        shape = self.shape
+        return np.full((shape[0], 2), shape[-3:-1], np.int64)
+
+    def cropped(self, corners: NDArray[np.int64], size: Size, allocate: Allocate) -> "Pending":
+        """The windows at these (top, left), which must lie inside the pixels as they now are."""
+        if (self.fade or self.zoom > 1) and not self.uncut:  # both are tied to the whole's grid
+            return Pending(self.compute(allocate, False)).cropped(corners, size, allocate)
+        if self.mirror is not None:
+            corners, room = corners.copy(), self.sides()[:, 1] - size[1]
+            corners[:, 1] = np.where(self.mirror, room - corners[:, 1], corners[:, 1])
+        if self.uncut:
+            if self.source is not self.uncut.blank:
+                raise ValueError(_NOT_CUT)
+            out = allocate((*self.source.shape[:-3], *size, self.shape[-1]), self.source.dtype)
+            copy_windows(self.uncut.pictures, corners, out)
+            return self._replace(source=out, uncut=None)
+        rows = np.arange(len(self.source), dtype=np.int64) if self.rows is None else self.rows
+        source, rows = view_windows(self.source, rows, corners, size)
+        return self._replace(source=source, rows=rows)
 
     def compute(self, allocate: Allocate, planar: bool) -> NDArray[Any]:
         """The pixels, channels last. If `planar`, their memory is laid out channels first."""
@@ -42,7 +95,9 @@ class Pending(NamedTuple):
         return out
 
     def _at_working_size(self, allocate: Allocate, planar: bool) -> NDArray[Any]:
-        source, rows, mirror, scale, fade, _ = self
+        source, rows, mirror, scale, fade, _, uncut = self
+        if uncut:
+            raise ValueError(_NOT_CUT)
         stored = channels_first(source) if planar else source
         if mirror is None and scale is None and not fade and stored.flags.c_contiguous:
             if rows is None:

@@ -17,10 +17,12 @@ if _typing.TYPE_CHECKING:
     from pixfeed._columns.column import Field as Field
     from pixfeed._dataset import Dataset as Dataset
     from pixfeed._errors import DataError as DataError
+    from pixfeed._formats.concat import concat as concat
     from pixfeed._formats.open import open as open
     from pixfeed._images.buckets import Buckets as Buckets
     from pixfeed._loader.loader import Loader as Loader
     from pixfeed._plans.progressive import Progressive as Progressive
+    from pixfeed._plans.weighted import Weighted as Weighted
     from pixfeed._random.draws import Rng as Rng
     from pixfeed._recipes.recipe import recipe as recipe
     from pixfeed._sheets.picture import picture as picture
@@ -62,6 +64,8 @@ else:
         "RandomCrop": "_transforms.crop",
         "Rng": "_random.draws",
         "Schedule": "_transforms.schedules",
+        "Weighted": "_plans.weighted",
+        "concat": "_formats.concat",
         "grid_labels": "_transforms.labels",
         "load": "_catalog.load",
         "mode_centers": "_catalog.generated.mixtures",

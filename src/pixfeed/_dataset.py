@@ -34,6 +34,7 @@ class Origin(NamedTuple):
     names: Strings | None = None  # each row's path within the source, where rows are files
     license: str | None = None
     citation: str | None = None
+    parts: Rows | None = None  # the row at which each part of a `pf.concat` ends
 
 
 class Dataset:
@@ -194,7 +195,7 @@ class Dataset:
         origin = self._origin
         sequences = Sequences(self._columns, self._selection, origin.names, by, origin.source)
         cuts = sequences.cut(length, step, flag("drop_short", drop_short))
-        origin = origin._replace(names=sequences.names(cuts))
+        origin = origin._replace(names=sequences.names(cuts), parts=None)
         return Dataset(sequences.columns(cuts), origin, self._classes)
 
     def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":

@@ -23,14 +23,13 @@ class ConcatenatedColumn(Column):
         return int(self._starts[-1])
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        numbers = self._starts.searchsorted(rows, "right") - 1
-        within = rows - self._starts[numbers]
-        for number, places in grouped(numbers):
-            if places[-1] - places[0] < len(places):
-                self._shards[number].read_into(within[places], out[places[0] : places[-1] + 1])
+        for number, places, within in self._split(rows):
+            shard = self._reader(number, within)
+            if places[-1] - places[0] < len(places) and shard.field.dtype == out.dtype:
+                shard.read_into(within, out[places[0] : places[-1] + 1])
             else:
-                values = np.empty((len(places), *out.shape[1:]), out.dtype)
-                self._shards[number].read_into(within[places], values)
+                values = np.empty((len(places), *out.shape[1:]), shard.field.dtype)
+                shard.read_into(within, values)
                 out[places] = values
 
     def lower_levels(self) -> Sequence[Column]:
@@ -43,6 +42,15 @@ class ConcatenatedColumn(Column):
 
     def stamp(self) -> str:
         return digest(*(shard.stamp() for shard in self._shards))
+
+    def _split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
+        """Each shard that has any of these rows, their places in `rows`, and its own numbers."""
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        within = rows - self._starts[numbers]
+        return ((number, places, within[places]) for number, places in grouped(numbers))
+
+    def _reader(self, number: int, within: Rows) -> Column:
+        return self._shards[number]
 
 
 def concatenated(shards: Sequence[Column]) -> Column:

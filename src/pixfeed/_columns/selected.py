@@ -1,12 +1,13 @@
 """Another column's rows, in another order."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.column import Bucketing, Column, Rows
 from pixfeed._digest import digest
 from pixfeed._selection import Selection
 
@@ -37,11 +38,30 @@ class SelectedColumn(Column):
     def sized_like(self, row: int) -> Column:
         return SelectedColumn(self._inner.sized_like(self._inner_row(row)), self._selection)
 
+    def bucketing(self) -> Bucketing | None:
+        return self._bucketing
+
+    def uncut(self) -> Column | None:
+        inner = self._inner.uncut()
+        return None if inner is None else SelectedColumn(inner, self._selection)
+
+    def survey(self, rows: Rows) -> NDArray[np.int64]:
+        return self._inner.survey(self._selection(rows))
+
     def fingerprint(self) -> str:
         return digest(self._inner.fingerprint(), self._selection.fingerprint())
 
     def stamp(self) -> str:
         return self._inner.stamp()
 
+    @functools.cached_property
+    def _bucketing(self) -> Bucketing | None:
+        inner = self._inner.bucketing()
+        return inner and inner.take(self._selection(np.arange(len(self), dtype=np.int64)))
+
     def _inner_row(self, row: int) -> int:
         return int(self._selection(np.array([row], np.int64))[0])
+
+
+def selected(column: Column, selection: Selection) -> Column:
+    return SelectedColumn(column, selection) if selection.steps else column

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from pixfeed._columns.column import Column
-from pixfeed._columns.selected import SelectedColumn
+from pixfeed._columns.selected import selected
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.samples import has_picture_suffix
-from pixfeed._selection import Selection
 from pixfeed._storage.packed import Strings
 
 
@@ -22,7 +21,7 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     columns: dict[str, Column] = {}
     for field, part in parts.items():
         selection = part._selection.select(orders[field]) if field in orders else part._selection
-        columns[field] = _in_order(_column_for(field, part), selection)
+        columns[field] = selected(_column_for(field, part), selection)
 
     lead = next(iter(paths or parts))
     for field, column in columns.items():
@@ -49,10 +48,6 @@ def _column_for(field: str, part: Dataset) -> Column:
         f"{part._origin.source} has no field {field!r}, only {', '.join(columns)}. Give another "
         "source for it, or use one of those names."
     )
-
-
-def _in_order(column: Column, selection: Selection) -> Column:
-    return SelectedColumn(column, selection) if selection.steps else column
 
 
 def _paths(part: Dataset) -> list[str] | None:

@@ -8,6 +8,7 @@ from pixfeed._dataset import Dataset
 from pixfeed._errors import BadRowError
 from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.substitution import Faults, Substitutes
+from pixfeed._plans.lots import Lots
 from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
@@ -50,8 +51,11 @@ class Assembler:
 
     def _make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
         samples, levels, lod = stepper.samples(step), stepper.levels, step.lod or 0.0
-        columns = levels.columns(lod) if levels else self._data._sized_columns
-        read = functools.partial(self._read, columns, allocate)
+        if stepper.lots:
+            read = functools.partial(self._read_lot, stepper.lots, allocate)
+        else:
+            columns = levels.columns(lod) if levels else self._data._sized_columns
+            read = functools.partial(self._read, columns, allocate)
         draft, faults = (
             self._substitutes.read(samples.rows, read)
             if self._substitutes
@@ -65,6 +69,9 @@ class Assembler:
                 draft.fields[name] = draft.fields[name]._replace(fade=fade, zoom=zoom)
             draft.fields["lod"] = lod
         return self._handoff(self._chain(draft, samples.positions)), faults
+
+    def _read_lot(self, lots: Lots, allocate: Allocate, index: Rows) -> Draft:
+        return self._read(lots.columns_like(int(index[0])), allocate, index)
 
     def _read(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> Draft:
         rows = self._data._selection(index)

@@ -18,8 +18,8 @@ from pixfeed._loader.cursor import MAX_POSITION, Cursor, Pass
 from pixfeed._loader.sampler import Sampler
 from pixfeed._loader.share import Share
 from pixfeed._loader.substitution import Substitutes
-from pixfeed._plans.order import Order
-from pixfeed._plans.progressive import Levels, Progressive
+from pixfeed._plans.plan import Plan, plan_steps
+from pixfeed._plans.progressive import Progressive
 from pixfeed._plans.steps import Stepper
 from pixfeed._random.draws import Rng
 from pixfeed._random.keys import derive_key
@@ -50,7 +50,8 @@ class Loader:
         endless: Never stop, and fill batches across the ends of epochs.
         last: What becomes of an epoch's last rows: "keep" makes a short batch, "drop" leaves them
             out, "pad" fills the batch with repeated rows, which are True in `padding`.
-        plan: A `pf.Progressive`, to change the resolution and batch size along the run.
+        plan: A `pf.Progressive`, to change the resolution and batch size along the run; or a
+            `pf.Weighted`, to mix datasets, repeat rows or balance classes.
         to: "numpy", "torch", "jax" or "tensorflow". Captions stay lists of str.
         device: A torch or JAX device, or a JAX sharding. Batches are copied there ahead of time.
         channels_first: Lay out pictures and masks as (..., C, H, W). The default is for torch only.
@@ -75,7 +76,7 @@ class Loader:
         shuffle: bool = True,
         endless: bool = False,
         last: Literal["keep", "drop", "pad"] = "keep",
-        plan: Progressive | None = None,
+        plan: Plan | None = None,
         to: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
         device: Any = None,
         channels_first: bool | None = None,
@@ -92,33 +93,36 @@ class Loader:
             )
         if not len(data):
             raise ValueError("The dataset has no rows. Select at least one.")
-        if not isinstance(plan, Progressive | None):
-            raise TypeError(f"plan must be a pf.Progressive, not {plan!r}.")
         self._data = data
         self._seed = seed_number(seed)
         self._to, self._handoff = to, handoff_to(to, device)
         self._share = share = Share(rank, world_size, self._handoff.shards)
-        if plan and plan.batch_sizes:
+        if isinstance(plan, Progressive) and plan.batch_sizes:
             sizes = plan.batch_sizes.items()
             per_shard = {key: share.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes}
             plan = dataclasses.replace(plan, batch_sizes=per_shard)
-        self._steps = Stepper(
-            Order(len(data), self._seed, flag("shuffle", shuffle)),
+        self._steps = plan_steps(
+            data,
+            plan,
+            self._seed,
+            flag("shuffle", shuffle),
             share.per_shard("batch_size", batch_size),
             one_of("last", last, ("keep", "drop", "pad")),
             flag("endless", endless),
-            levels=None if plan is None else Levels(plan, data),
         )
 
         self._substitutes = None
         if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
-            self._substitutes = Substitutes(len(data), self._seed, max_bad_rows)
+            self._substitutes = Substitutes(
+                len(data), self._seed, max_bad_rows, self._steps.stand_ins
+            )
         elif max_bad_rows is not None:
             raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
         self._planar = planar
         chain = Chain(transforms, self._seed, planar)
-        for name in data._columns.keys() & {"index", "padding", *(["lod"] if plan else [])}:
+        added = {"index", "padding", *(["lod"] if self._steps.levels else [])}
+        for name in data._columns.keys() & added:
             raise ValueError(
                 f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
                 "out with fields= in pf.open."
@@ -132,6 +136,7 @@ class Loader:
         self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch)
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
         self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
+        self._loaded: Mapping[str, Any] | None = None  # the state that gave the position
 
     @property
     def dataset(self) -> Dataset:
@@ -140,22 +145,22 @@ class Loader:
 
     @property
     def position(self) -> int:
-        """Where the next batch starts: epoch * len(dataset) + offset, over all ranks. Settable."""
+        """Where the next batch starts: epoch * its length + offset, over all ranks. Settable."""
         return self._cursor.position
 
     @position.setter
     def position(self, position: int) -> None:
         self._cursor.place(whole_number("position", position, 0, MAX_POSITION))
-        self._label_draws = 0, 0
+        self._label_draws, self._loaded = (0, 0), None
 
     @property
     def epoch(self) -> int:
         """The epoch that `position` lies in. Setting it moves to that epoch's start."""
-        return self.position // len(self._data)
+        return self.position // self._steps.order.length
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        length = len(self._data)
+        length = self._steps.order.length
         self.position = whole_number("epoch", epoch, 0, MAX_POSITION // length) * length
 
     @property
@@ -236,7 +241,7 @@ class Loader:
             return self._cursor.deliver(stepper, step, foreseeable=repeated)
 
     def random_labels(self, count: int) -> Any:
-        """The labels of `count` rows drawn uniformly, for generated images. The loader stays put.
+        """The labels of `count` rows drawn at random, for generated images. The loader stays put.
 
         They are as stored: no transform runs on them. They depend on the seed, the position, the
         rank and the number of calls at that position.
@@ -252,7 +257,7 @@ class Loader:
         self._label_draws = self.position, calls + 1
         key = derive_key(self._seed, f"labels at {self.position}", calls)
         numbers = np.add.outer(np.array(self._share.own(), np.int64) * count, np.arange(count))
-        rows = Rng(key, numbers.ravel(), {}).integers(len(self._data))
+        rows = self._steps.order.draw(Rng(key, numbers.ravel(), {}))
         self._handoff.attach()
         return self._received(self._handoff(self._data._read(rows, ["label"])))["label"]
 
@@ -285,12 +290,17 @@ class Loader:
         >>> resumed.position
         8
         """
-        return state.save(self._run(), self.position, self._label_calls())
+        return state.save(self._run(), self._saved_steps(), self.position, self._label_calls())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Goes on from a saved state, with any batch size, thread count and world size."""
-        self.position, label_calls = state.restore(self._run(), state_dict)
-        self._label_draws = self.position, label_calls
+        """Goes on from a saved state, with any batch size, thread count and world size.
+
+        Within an epoch, rows in buckets need the same global batch size.
+        """
+        position, label_calls = state.restore(self._run(), state_dict)
+        state.check_batching(state_dict, self._saved_steps())
+        self.position = position
+        self._label_draws, self._loaded = (position, label_calls), dict(state_dict)
 
     def close(self) -> None:
         """Ends the current iterator and stops the threads. A new loop would start them again."""
@@ -321,7 +331,14 @@ class Loader:
     def _stepper(self, **fixed: Any) -> Stepper:
         """The steps of this process, for the thread that is about to take them."""
         self._handoff.attach()
-        return self._share.stepper(self._steps, **fixed)
+        stepper = self._share.stepper(self._steps, **fixed)
+        if self._loaded and self._loaded["position"] == self.position:
+            state.check_batching(self._loaded, stepper)  # the world may have grown since
+        return stepper
+
+    def _saved_steps(self) -> Stepper:
+        """Only with buckets does a state depend on the world size."""
+        return self._any_stepper() if self._steps.lots else self._steps
 
     def _any_stepper(self) -> Stepper:
         return self._share.any_stepper(self._steps)

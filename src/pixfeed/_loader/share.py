@@ -1,15 +1,12 @@
 """Which part of each global batch is this process's."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from pixfeed._arguments import whole_number
 from pixfeed._frameworks import ranks
 from pixfeed._frameworks.handoff import Shards
-from pixfeed._plans.steps import Samples, Step, Stepper
+from pixfeed._plans.steps import Stepper
 
 _MAX_BATCH_SIZE = 2**31
 
@@ -58,20 +55,4 @@ class Share:
         return stepper
 
     def stepper(self, steps: Stepper, **fixed: Any) -> Stepper:
-        own = self.own()
-        stepper = self.any_stepper(steps, rank=own[0], **fixed)
-        if len(own) == 1:
-            return stepper
-        fields = {f.name: getattr(stepper, f.name) for f in dataclasses.fields(stepper) if f.init}
-        return _SeveralRanks(**fields, own=tuple(own))
-
-
-@dataclass(frozen=True)
-class _SeveralRanks(Stepper):
-    own: tuple[int, ...] = ()
-
-    def samples(self, step: Step) -> Samples:
-        slices = [Stepper.samples(dataclasses.replace(self, rank=r), step) for r in self.own]
-        samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
-        samples.positions.flags.writeable = False
-        return samples
+        return self.any_stepper(steps, ranks=tuple(self.own()), **fixed)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pixfeed._errors import DataError
+from pixfeed._plans.steps import Stepper
 
 _VERSION = 1
 
@@ -18,8 +19,30 @@ class Run(NamedTuple):
     order: str
 
 
-def save(run: Run, position: int, label_calls: int) -> dict[str, Any]:
-    return {"version": _VERSION, **run._asdict(), "position": position, "label_calls": label_calls}
+def save(run: Run, steps: Stepper, position: int, label_calls: int) -> dict[str, Any]:
+    state = _common(run, position, label_calls)
+    if batching := steps.batching():
+        state["global_batch"], state["last"] = batching
+    return state
+
+
+def check_batching(state: Mapping[str, Any], steps: Stepper) -> None:
+    """With buckets, a position means other rows for another global batch, but between epochs."""
+    if not (batching := steps.batching()) or not state["position"]:
+        return
+    saved = state.get("global_batch"), state.get("last")
+    carries = "endless" in (saved[1], batching[1])
+    if saved != batching and (carries or state["position"] % steps.order.length):
+        there, here = (
+            f"global batch {size} and "
+            + ("endless=True" if last == "endless" else f"last={last!r}")
+            for size, last in (saved, (batching[0], batching[1]))
+        )
+        raise DataError(
+            f"This state is from a run that batched its buckets otherwise: {there} there, {here} "
+            f"here (batch_size {steps.batch_size} x world_size {steps.world_size}). Keep those "
+            "as they were, and load once the job has its ranks; or set loader.epoch instead."
+        )
 
 
 def restore(run: Run, state: object) -> tuple[int, int]:
@@ -32,7 +55,7 @@ def restore(run: Run, state: object) -> tuple[int, int]:
             f"This state has format version {version}, but this pixfeed reads only up to version "
             f"{_VERSION}. Upgrade pixfeed."
         )
-    for key, example in save(run, 0, 0).items():
+    for key, example in _common(run, 0, 0).items():
         value = state.get(key)
         is_count = isinstance(value, numbers.Integral) and int(value) >= 0
         if not (isinstance(value, str) if isinstance(example, str) else is_count):
@@ -51,3 +74,7 @@ def restore(run: Run, state: object) -> tuple[int, int]:
             "then, or set loader.position to go on regardless."
         )
     return int(state["position"]), int(state["label_calls"])
+
+
+def _common(run: Run, position: int, label_calls: int) -> dict[str, Any]:
+    return {"version": _VERSION, **run._asdict(), "position": position, "label_calls": label_calls}

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -16,25 +16,27 @@ from pixfeed._random.permutation import Permutation
 
 Result = TypeVar("Result")
 Faults = dict[int, str]  # what is wrong, by row
+StandIns = Callable[[int], Iterable[Rows | None]]  # sets of rows, best first; None is all
 
 
 class Substitutes:
-    """Each bad row has an order of all rows to itself, and takes the first good one in it."""
+    """Each bad row has an order of its stand-ins to itself, and takes the first good one in it."""
 
-    def __init__(self, length: int, seed: int, limit: int | None) -> None:
+    def __init__(self, length: int, seed: int, limit: int | None, stand_ins: StandIns) -> None:
         usual = min(max(100, length // 100), length // 2)
         self.reported: Faults = {}
         self._limit = usual if limit is None else whole_number("max_bad_rows", limit)
-        self._orders = Permutation(derive_key(seed, "substitutes"), length)
+        self._length = length
+        self._key = derive_key(seed, "substitutes")
+        self._stand_ins = stand_ins
         self._known: Faults = {}  # ahead of `reported`; it only saves work
 
     def read(self, rows: Rows, read: Callable[[Rows], Result]) -> tuple[Result, Faults]:
         """`read(rows)` with the bad rows replaced, and what was wrong with those."""
         faults: Faults = {}
-        mended = [
-            self._first_good(row, read, faults) if row in self._known else row
-            for row in rows.tolist()
-        ]
+        mended = self._without_known(rows.tolist(), read, faults)
+        if faults:  # the search may have found that a whole bucket is bad, and left it
+            mended = self._without_known(mended, read, faults)
         with contextlib.suppress(BadRowError):
             return read(np.array(mended, np.int64)), faults
         faults.clear()
@@ -50,6 +52,11 @@ class Substitutes:
                 self.reported[row] = fault
                 warnings.warn(f"Row {row} is replaced by another. {fault}", stacklevel=6)
 
+    def _without_known(
+        self, rows: list[int], read: Callable[[Rows], object], faults: Faults
+    ) -> list[int]:
+        return [self._first_good(row, read, faults) if row in self._known else row for row in rows]
+
     def _first_good(self, row: int, read: Callable[[Rows], object], faults: Faults) -> int:
         for candidate in itertools.chain([row], self._candidates(row)):
             if candidate not in self._known:
@@ -64,12 +71,15 @@ class Substitutes:
         raise self._too_many(faults)
 
     def _candidates(self, row: int) -> Iterator[int]:
-        for place in range(self._orders.size):
-            yield int(self._orders(np.array([place], np.int64), row)[0])
+        for rows in self._stand_ins(row):
+            orders = Permutation(self._key, self._length if rows is None else len(rows))
+            for turn in range(orders.size):
+                place = int(orders(np.array([turn], np.int64), row)[0])
+                yield place if rows is None else int(rows[place])
 
     def _too_many(self, faults: Faults) -> DataError:
         return DataError(
-            f"Too many rows are bad: {len(faults):,} so far of {self._orders.size:,}, and "
+            f"Too many rows are bad: {len(faults):,} so far of {self._length:,}, and "
             f"max_bad_rows is {self._limit:,}. Mend the data, or raise max_bad_rows=. The latest: "
             f"{next(reversed(faults.values()))}"
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._plans.lots import Lots
 from pixfeed._plans.order import Order
 from pixfeed._plans.progressive import Levels
 
@@ -22,6 +23,8 @@ class Step(NamedTuple):
     size: int  # its samples on each rank, with padding
     following: int  # where the next step starts
     lod: float | None
+    lot: int = 0  # with buckets: which one it is from
+    first: int = 0  # and where it starts in that one's order
 
 
 class Samples(NamedTuple):
@@ -39,10 +42,18 @@ class Stepper:
     last: str
     endless: bool
     levels: Levels | None
-    rank: int = 0
+    lots: Lots | None = None
+    ranks: tuple[int, ...] = (0,)  # whose slices this process reads
     world_size: int = 1
     fixed_size: int | None = None  # these two override the plan
     fixed_lod: float | None = None
+
+    def batching(self) -> tuple[int, str] | None:
+        """The global batch size and how epochs end, if the rows at a position depend on them."""
+        return None
+
+    def stand_ins(self, row: int) -> Iterator[NDArray[np.int64] | None]:
+        return self.order.stand_ins(row)
 
     def check(self) -> None:
         planned = self.levels.batch_sizes.values() if self.levels else ()
@@ -90,17 +101,25 @@ class Stepper:
                 start = step.following
 
     def samples(self, step: Step) -> Samples:
-        first = self.rank * step.size
+        if len(self.ranks) == 1:
+            return self._slice(step, self.ranks[0])
+        slices = [self._slice(step, rank) for rank in self.ranks]
+        samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
+        samples.positions.flags.writeable = False
+        return samples
+
+    def _slice(self, step: Step, rank: int) -> Samples:
+        first = rank * step.size
         real = min(max(step.real - first, 0), step.size)
-        rows = self.order.rows(step.start + first, real)
         repeats_draws = not (self.order.shuffled or self.endless)
         drawn_from = step.start % self.order.length if repeats_draws else step.start
+        rows = self.order.rows(drawn_from + first, real)
         positions = np.arange(drawn_from + first, drawn_from + first + step.size, dtype=np.int64)
         padding = np.zeros(step.size, bool)
         if real < step.size:
             # Padding repeats the epoch's first rows, with draws that no other sample has.
             numbers = np.arange(first + real, first + step.size) - step.real
-            epoch_start = step.start - step.start % self.order.length
+            epoch_start = drawn_from - drawn_from % self.order.length
             repeated = self.order.rows(epoch_start, min(int(numbers[-1]) + 1, self.order.length))
             rows = np.concatenate([rows, repeated[numbers % len(repeated)]])
             epoch = drawn_from // self.order.length

@@ -96,6 +96,17 @@ def test_frames_may_come_before_or_after(run):
     assert_same(run(clips, *steps[::-1]), expected)
 
 
+def test_a_fade_is_made_before_the_crop():
+    data = pf.open(random_pixels(8, 16, 16, 3))
+    plan = pf.Progressive(start=8, hold=8, fade=16)
+    whole, cropped = (
+        pf.Loader(data, 8, plan=plan, endless=True, transforms=[*first, pf.RandomCrop(5)]).at(16)
+        for first in ([unfused], [])
+    )
+    assert 0 < cropped["lod"] < 1
+    assert_same(whole, cropped)
+
+
 def test_every_place_is_as_likely_whatever_the_batch_size():
     places = np.broadcast_to(np.arange(20, dtype=np.uint8).reshape(4, 5, 1), (2400, 4, 5, 1))
     small, large = (

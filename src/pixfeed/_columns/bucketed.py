@@ -35,6 +35,8 @@ class Sorting:
         Bad rows join the fullest bucket, where others can stand in for them.
         """
         targets, good = self._chosen.copy(), self._chosen[:, 0] > 0
+        if good.all():
+            return targets
         spare = self._buckets.sizes[0]
         if good.any():
             counts = np.bincount(self.originals.of_row, minlength=len(good))

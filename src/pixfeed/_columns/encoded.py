@@ -19,6 +19,7 @@ from pixfeed._images.decoding import CHANNELS, BadPictureError, Decoding
 from pixfeed._storage.members import Members, NamedMembers
 
 _PROBED_MASKS = 8
+_WHOLE_AT_ONCE = 16  # files in memory while their sizes are read
 _HEADS = 1 << 12, 1 << 17  # bytes that hold most JPEG headers, and those with a thumbnail
 
 
@@ -57,20 +58,16 @@ class EncodedColumn(Column):
         return sizes
 
     def survey(self, rows: Rows) -> NDArray[np.int64]:
-        sizes, left = np.zeros((len(rows), 2), np.int64), np.arange(len(rows))
         try:
-            if isinstance(self._members, NamedMembers):
-                for length in _HEADS:  # other formats may keep their orientation at the end
-                    heads = self._members.heads(rows[left], length)
-                    jpegs = [i for i, head in enumerate(heads) if head.startswith(jpeg.SIGNATURE)]
-                    sizes[left[jpegs]] = self._stated_sizes(memoryview(heads[i]) for i in jpegs)
-                    if not len(left := left[jpegs][sizes[left[jpegs], 0] == 0]):
-                        break
-            if len(left := np.flatnonzero(sizes[:, 0] == 0)):
-                sizes[left] = self._stated_sizes(self._members.read(rows[left]))
-        except BadRowError:
-            if len(rows) > 1:
-                return np.concatenate([self.survey(half) for half in np.array_split(rows, 2)])
+            sizes = self._sizes_in_heads(rows)
+            left = np.flatnonzero(sizes[:, 0] == 0)
+            for start in range(0, len(left), _WHOLE_AT_ONCE):
+                some = left[start : start + _WHOLE_AT_ONCE]
+                sizes[some] = self._stated_sizes(self._members.read(rows[some]))
+        except BadRowError:  # the archive is damaged at one of them
+            if len(rows) == 1:
+                return np.zeros((1, 2), np.int64)
+            return np.concatenate([self.survey(half) for half in np.array_split(rows, 2)])
         return sizes
 
     def sized_like(self, row: int) -> Column:
@@ -113,6 +110,18 @@ class EncodedColumn(Column):
         if self._decoding.mode == "ids":
             self._check_mask(int(row), pixels)
         return pixels
+
+    def _sizes_in_heads(self, rows: Rows) -> NDArray[np.int64]:
+        """Of JPEGs only, since other formats may keep their orientation at the end."""
+        sizes, left = np.zeros((len(rows), 2), np.int64), np.arange(len(rows))
+        for length in _HEADS:
+            if len(left) and isinstance(self._members, NamedMembers):
+                heads = self._members.heads(rows[left], length)
+                jpegs = [i for i, head in enumerate(heads) if head.startswith(jpeg.SIGNATURE)]
+                left = left[jpegs]
+                sizes[left] = self._stated_sizes(memoryview(heads[i]) for i in jpegs)
+                left = left[sizes[left, 0] == 0]
+        return sizes
 
     def _stated_sizes(self, files: Iterable[memoryview]) -> NDArray[np.int64]:
         sizes = []

@@ -11,7 +11,7 @@ from pixfeed._digest import digest
 from pixfeed._progress import progress
 from pixfeed._storage.index import Index, stored_index
 
-_BATCH = 64  # rows, which may have to be read whole
+_BATCH = 256  # rows
 _THREADS = min(8, os.cpu_count() or 1)  # they wait for storage, and check PNGs without the GIL
 
 

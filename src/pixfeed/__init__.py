@@ -28,6 +28,8 @@ if _typing.TYPE_CHECKING:
     from pixfeed._sheets.picture import picture as picture
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
+    from pixfeed._transforms.captions import ChooseCaption as ChooseCaption
+    from pixfeed._transforms.captions import DropCaption as DropCaption
     from pixfeed._transforms.cast import Cast as Cast
     from pixfeed._transforms.continuous import EDMNoise as EDMNoise
     from pixfeed._transforms.continuous import FlowMatch as FlowMatch
@@ -46,11 +48,13 @@ else:
         "BitDepth": "_transforms.bits",
         "Buckets": "_images.buckets",
         "Cast": "_transforms.cast",
+        "ChooseCaption": "_transforms.captions",
         "Corrupt": "_transforms.corrupt",
         "DataError": "_errors",
         "Dataset": "_dataset",
         "Dequantize": "_transforms.bits",
         "Diffuse": "_transforms.diffuse",
+        "DropCaption": "_transforms.captions",
         "DropLabel": "_transforms.labels",
         "EDMNoise": "_transforms.continuous",
         "Field": "_columns.column",

@@ -1,6 +1,7 @@
 """Rows of text, such as captions."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,26 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._digest import digest
 from pixfeed._storage.packed import Strings
+
+BETWEEN = b"\xff"  # parts the stored captions of a row; no UTF-8 has this byte
+_BETWEEN = BETWEEN.decode("utf-8", "surrogateescape")
+
+
+class Several(str):
+    """The captions of one row, a line each. It knows where they part, for ChooseCaption."""
+
+    choices: list[str]
+
+    @classmethod
+    def of(cls, stored: str) -> Self:
+        text = cls(stored.replace(_BETWEEN, "\n"))
+        text.choices = stored.split(_BETWEEN)
+        return text
+
+
+def several(captions: Iterable[str]) -> str:
+    """The captions of one row, as a TextColumn stores them."""
+    return _BETWEEN.join(captions)
 
 
 class TextColumn(Column):
@@ -21,10 +42,11 @@ class TextColumn(Column):
         return len(self._strings)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        out[:] = [self._strings[row] for row in rows.tolist()]
+        texts = map(self._strings.__getitem__, rows.tolist())
+        out[:] = np.array([Several.of(t) if _BETWEEN in t else t for t in texts], object)
 
     def fingerprint(self) -> str:
-        return digest(self._strings.buffer, self._strings.bounds)
+        return digest(self._strings.buffer.tobytes().replace(BETWEEN, b"\n"), self._strings.bounds)
 
     def stamp(self) -> str:
-        return ""  # the fingerprint covers every byte
+        return ""  # the fingerprint covers all of the text

@@ -91,5 +91,5 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
 
 def _stem(path: str) -> str:
     """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
-    has_suffix = has_picture_suffix(path) or path.lower().endswith((".txt", ".cls"))
+    has_suffix = has_picture_suffix(path) or path.lower().endswith((".txt", ".caption", ".cls"))
     return posixpath.splitext(path)[0] if has_suffix else path

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pixfeed._arguments import flag, one_of, whole_number
 from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.text import TextColumn
+from pixfeed._columns.text import TextColumn, several
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays import memory
@@ -152,6 +152,8 @@ def _as_values(field: str, source: object) -> object:
     paths = _as_paths(source)
     if paths and field != "caption" and (field != "label" or len(set(paths)) == len(paths)):
         return source
+    if field == "caption" and any(isinstance(value, list | tuple) for value in source):
+        return np.fromiter(source, object)  # a row may have several
     try:
         has_text = field == "caption" or any(isinstance(value, str) for value in source)
         return np.array(source, object if has_text else None)
@@ -160,6 +162,8 @@ def _as_values(field: str, source: object) -> object:
 
 
 def _as_text(field: str, row: int, value: object) -> str:
+    if field == "caption" and isinstance(value, list | tuple):
+        return several(_as_text(field, row, each) for each in value)
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
     if isinstance(value, str) or (field == "label" and isinstance(value, int | np.integer)):

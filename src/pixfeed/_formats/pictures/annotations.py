@@ -6,6 +6,7 @@ from typing import Any
 
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.pictures import captions
 from pixfeed._formats.pictures.finder import FILE_COLUMNS, Finder
 from pixfeed._formats.pictures.labels import parse_label
 from pixfeed._formats.pictures.samples import Samples, stem
@@ -19,7 +20,14 @@ from pixfeed._formats.pictures.table import (
 )
 from pixfeed._formats.pictures.text import decode_text
 
-COLUMNS = {"label": ("label", "labels", "class"), "caption": ("text", "caption")}
+COLUMNS: dict[str, tuple[str, ...]] = {
+    "label": ("label", "labels", "class"),
+    "caption": ("text", "caption", "captions"),
+}
+_MEANINGS: dict[str, Callable[[Any], object]] = {
+    "label": parse_label,
+    "caption": captions.stored_caption,
+}
 _TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
 
 
@@ -99,10 +107,17 @@ def _read_tables(
                 continue
             source = sources.setdefault(name, Source(""))
             source.lack = f"is not in {'any table' if source.values else table.name}. Add it"
+            files, spelled = table.column(*FILE_COLUMNS) or [], dict[int, Any]()
             for entry, row in rows:
                 cell = cells[entry]
+                if row not in source.values:
+                    spelled[row] = files[entry]
                 first = source.values.setdefault(row, cell)
-                if first is not cell and parse_label(first) != parse_label(cell):
+                if first is cell:
+                    continue
+                if name == "caption" and spelled.get(row) == files[entry]:
+                    source.values[row] = captions.together(first, cell)
+                elif _MEANINGS[name](first) != _MEANINGS[name](cell):
                     raise DataError(
                         f"{samples.name(row)} has two {name}s, {first!r} and, in "
                         f"{table.place(entry)}, {cell!r}. Remove one."
@@ -116,7 +131,7 @@ def _read_sidecars(
     samples: Samples, columns: dict[str, tuple[str, ...]], request: Request, found: Annotations
 ) -> list[str]:
     """Adds what the files beside the pictures say, and returns the keys of those in JSON."""
-    by_suffix: dict[str, dict[str, int]] = {"cls": {}, "txt": {}, "json": {}}
+    by_suffix: dict[str, dict[str, int]] = {s: {} for s in ("cls", *captions.SUFFIXES, "json")}
     for file in samples.others:
         key, _, suffix = samples.paths[file].rpartition(".")
         if file not in found.used and suffix.lower() in by_suffix:
@@ -141,9 +156,10 @@ def _read_sidecars(
                 for name, spellings in columns.items():
                     if keys := [key for key in map(plain, spellings) if key in values]:
                         sources[name].values[row] = values[keys[0]]
-            elif suffix == "txt" or request.label in (None, "label", "cls"):
-                name = "caption" if suffix == "txt" else "label"
-                sources[name].values[row] = decode_text(data, where)
+            elif suffix in captions.SUFFIXES:
+                sources["caption"].values[row] = captions.read_lines(data, where)
+            elif request.label in (None, "label", "cls"):
+                sources["label"].values[row] = decode_text(data, where)
         for name, source in sources.items():
             if source.values:
                 found.sources[name].append(source)

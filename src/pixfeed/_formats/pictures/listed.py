@@ -6,6 +6,7 @@ from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.annotations import COLUMNS
+from pixfeed._formats.pictures.captions import read_lines, stored_caption, together
 from pixfeed._formats.pictures.finder import FILE_COLUMNS, are_remarks
 from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
 from pixfeed._formats.pictures.table import read_json_lines, read_table
@@ -20,15 +21,19 @@ def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
     names = list(files.names)
     if len(files) == 1 and names[0].lower().endswith((".csv", ".tsv", ".jsonl")):
         names, cells = _from_table(files[0], field, request)
-    elif len(files) > 1 and all(name.lower().endswith((".txt", ".cls")) for name in names):
+    elif len(files) > 1 and all(
+        name.lower().endswith((".txt", ".caption", ".cls")) for name in names
+    ):
         contents = WholeFiles(files).each(range(len(files)))
-        cells = [decode_text(data, name) for data, name in zip(contents, names, strict=True)]
+        read = decode_text if field == "label" else read_lines
+        cells = [read(data, name) for data, name in zip(contents, names, strict=True)]
     else:
         return None
+    if field == "caption":
+        names, cells = _by_picture(names, cells)
     origin = Origin(request.source, names=Strings.of(names))
     if field != "label":
-        texts = (tidy("" if cell is None else str(cell)) for cell in cells)
-        return Dataset({field: TextColumn(Strings.of(texts))}, origin)
+        return Dataset({field: TextColumn(Strings.of(map(stored_caption, cells)))}, origin)
     labels: list[Label] = []
     for name, cell in zip(names, cells, strict=True):
         if (label := parse_label(cell)) is None:
@@ -36,6 +41,13 @@ def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
         labels.append(label)
     numbers, classes = number_labels(labels, lambda row: f"{names[row]} in {request.source}")
     return Dataset({field: ArrayColumn(numbers)}, origin, classes)
+
+
+def _by_picture(names: list[str], cells: list[object]) -> tuple[list[str], list[object]]:
+    captions: dict[str, object] = {}
+    for name, cell in zip(names, cells, strict=True):
+        captions[name] = together(captions[name], cell) if name in captions else cell
+    return list(captions), list(captions.values())
 
 
 def _from_table(file: File, field: str, request: Request) -> tuple[list[str], list[object]]:

@@ -19,7 +19,7 @@ _SUFFIXES += (".avif", ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm",
 _SIGNATURE = re.compile(
     rb"(?s)\x89PNG|\xff\xd8\xff|RIFF....WEBP|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|GIF8[79]a"
 )
-_SIDECARS = (".txt", ".cls", ".json")
+_SIDECARS = (".txt", ".caption", ".cls", ".json")
 _TAG = re.compile(r"[A-Za-z][A-Za-z_.-]*\d?")
 _MOST_FIELDS = 8
 

@@ -1,6 +1,5 @@
 """Works out the splits, rows, labels and captions of named files, whatever holds them."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,11 +13,11 @@ from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.annotations import Annotations, read_annotations
+from pixfeed._formats.pictures.captions import stored_caption
 from pixfeed._formats.pictures.classes import buried_splits, name_classes, take_splits
 from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
 from pixfeed._formats.pictures.samples import Samples
-from pixfeed._formats.pictures.text import tidy
 from pixfeed._storage.packed import Strings
 
 _OR_LEAVE = ', or leave the field out, as in fields=["image"].'
@@ -64,7 +63,7 @@ def survey(samples: Samples, request: Request, outer: Sequence[str | None] = ())
     notes = read_annotations(samples, request)
     for split in splits.values():
         if (texts := _stated("caption", split, samples, notes)) is not None:
-            split.captions = Strings.of(map(_caption, texts))
+            split.captions = Strings.of(map(stored_caption, texts))
     if request.label not in (None, "label"):
         classes = {}  # folders are no stand-in for the column that was asked for
     names = _label(list(splits.values()), samples, notes, classes)
@@ -114,12 +113,6 @@ def _stated(name: str, split: Split, samples: Samples, notes: Annotations) -> li
             )
             break
     return None
-
-
-def _caption(cell: Any) -> str:
-    if cell is None:
-        return ""
-    return tidy(cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False))
 
 
 def _label(

@@ -7,7 +7,7 @@ from pixfeed._formats.format import Request
 
 IMAGE_KEYS = ("image", "image_raw", "image/encoded", "img", "img_raw")
 LABEL_KEYS = ("label", "image/class/label", "labels", "fine_label")
-CAPTION_KEYS = ("caption", "text", "image/caption", "txt")
+CAPTION_KEYS = ("caption", "text", "image/caption", "txt", "captions")
 
 
 def name_fields(

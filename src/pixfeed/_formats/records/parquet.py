@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column
 from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._columns.text import TextColumn
+from pixfeed._columns.text import BETWEEN, TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
@@ -40,7 +40,7 @@ def read(files: FileSet, request: Request) -> Dataset:
         request,
         images=pictures if len(pictures) == 1 else (),
         labels=list(classes) if len(classes) == 1 else (),
-        texts=[key for key, kind in types.items() if _is_text(kind)],
+        texts=[key for key, kind in types.items() if _is_text(kind) or _is_texts(kind)],
     )
     if "image" in keys and keys["image"] not in pictures:
         raise DataError(
@@ -48,6 +48,7 @@ def read(files: FileSet, request: Request) -> Dataset:
             f"pictures. Give image= a column that does: {', '.join(map(repr, pictures)) or 'none'}."
         )
     plain = [key for key in keys.values() if key not in pictures and _is_simple(types[key])]
+    plain += [key for field, key in keys.items() if field == "caption" and _is_texts(types[key])]
     table, counts = _read_columns(files, plain)
     if not sum(counts):
         raise DataError(f"{request.source} has no rows. Give files that are not empty.")
@@ -72,6 +73,8 @@ def read(files: FileSet, request: Request) -> Dataset:
             columns[field] = ArrayColumn(labels)
         elif values is not None and _is_text(values.type):
             columns[field] = TextColumn(_text(values))
+        elif values is not None and _is_texts(values.type):
+            columns[field] = TextColumn(_several_texts(values))
         elif values is not None and (numbers := _numbers(values)) is not None:
             columns[field] = _number_column(numbers, field, request)
         elif is_required(field, request):
@@ -128,6 +131,10 @@ def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def _is_texts(kind: Any) -> bool:
+    return _is_list(kind) and _is_text(kind.value_type)
+
+
 def _is_simple(kind: Any) -> bool:
     if _is_text(kind):
         return True
@@ -154,6 +161,8 @@ def _read_columns(files: FileSet, keys: list[str]) -> tuple[Any, list[int]]:
             counts.append(parquet.metadata.num_rows)
             columns = {key: table.column(key) for key in keys}
             wide = {k: c.cast(pa.large_string()) for k, c in columns.items() if _is_text(c.type)}
+            lists = pa.large_list(pa.large_string())
+            wide |= {k: c.cast(lists) for k, c in columns.items() if _is_texts(c.type)}
             tables.append(pa.table(columns | wide))
     try:
         return pa.concat_tables(tables, promote_options="permissive"), counts
@@ -166,6 +175,14 @@ def _read_columns(files: FileSet, keys: list[str]) -> tuple[Any, list[int]]:
 def _text(values: Any) -> Strings:
     spans = binary_spans(values)
     return Strings(spans.buffer, np.concatenate([[0], spans.stops]))
+
+
+def _several_texts(values: Any) -> Strings:
+    pa = arrow()
+    lists = values.cast(pa.large_list(pa.large_binary()))
+    # A null among a row's captions would make all of them null.
+    lists = pa.LargeListArray.from_arrays(lists.offsets, lists.values.fill_null(b""))
+    return _text(pa.compute.binary_join(lists, pa.scalar(BETWEEN, pa.large_binary())))
 
 
 def _all_text(files: FileSet, key: str) -> Iterator[str]:

@@ -1,0 +1,35 @@
+"""Captions as files state them: one, or several for a picture."""
+
+import json
+from typing import Any
+
+from pixfeed._columns.text import several
+from pixfeed._formats.pictures.text import decode_text, tidy
+
+SUFFIXES = ("txt", "caption")
+
+
+class Lines(str):
+    """A text file's content. Only there does a line break start another caption."""
+
+
+def read_lines(data: bytes, name: str) -> Lines:
+    return Lines(decode_text(data, name))
+
+
+def together(first: Any, second: Any) -> list[Any]:
+    """The captions of two rows of a table that are for the same picture, each once."""
+    captions = list(first) if isinstance(first, list) else [first]
+    more = second if isinstance(second, list) else [second]
+    return captions + [each for each in more if each not in captions]
+
+
+def stored_caption(cell: Any) -> str:
+    """A cell or a file, as a TextColumn stores it."""
+    if isinstance(cell, Lines):
+        return several(tidy(cell).split("\n"))
+    if isinstance(cell, list) and all(isinstance(each, str | None) for each in cell):
+        return several(filter(None, map(stored_caption, cell)))
+    if cell is None:
+        return ""
+    return tidy(cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False))

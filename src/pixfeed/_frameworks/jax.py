@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 from numpy.typing import NDArray
 
 from pixfeed._frameworks.handoff import PIXEL_AXES, Handoff, Shards, is_numeric, shareable
@@ -46,8 +46,8 @@ class ToSharding(ToJax):
 
     def __init__(self, sharding: NamedSharding) -> None:
         self._by_pixels = sharding
-        self._by_rows = sharding.update(spec=tuple(sharding.spec)[:1])
-        self._whole = sharding.update(spec=())
+        self._by_rows = _with_spec(sharding, *tuple(sharding.spec)[:1])
+        self._whole = _with_spec(sharding)
         length = sharding.mesh.size  # any way to cut the rows divides it
         [size] = self._by_rows.shard_shape((length,))
         held = self._by_rows.addressable_devices_indices_map((length,)).values()
@@ -71,6 +71,11 @@ class ToSharding(ToJax):
                 )
             shape = (size * self.shards.total, *values.shape[1:])
         return jax.make_array_from_process_local_data(sharding, values, shape)  # type: ignore[no-untyped-call]
+
+
+def _with_spec(sharding: NamedSharding, *axes: Any) -> NamedSharding:
+    spec = PartitionSpec(*axes)  # type: ignore[no-untyped-call]
+    return NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
 
 
 def _narrowed(name: str, values: NDArray[Any]) -> NDArray[Any]:

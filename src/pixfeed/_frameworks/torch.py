@@ -66,15 +66,18 @@ class ToCuda(Handoff):
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy().data
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        tensors = _tensors(batch)
+        distinct = {_identity(tensor): tensor for tensor in tensors.values()}
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             # `pin_memory` copies only what is not pinned yet: small fields, and a user's arrays.
-            pinned = {name: tensor.pin_memory() for name, tensor in _tensors(batch).items()}
+            pinned = {key: tensor.pin_memory() for key, tensor in distinct.items()}
             try:
-                return batch | self._copies(pinned)
+                sent = {key: t.to(self._device, non_blocking=True) for key, t in pinned.items()}
             finally:
                 copied = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
                 copied.record(self._stream)
                 copied.synchronize()  # sleeps, without the GIL
+        return batch | {name: sent[_identity(tensor)] for name, tensor in tensors.items()}
 
     def receive(self, batch: dict[str, Any]) -> None:
         """Keeps the side stream from reusing a freed tensor that the consumer's work yet reads."""
@@ -83,15 +86,10 @@ class ToCuda(Handoff):
             if isinstance(value, torch.Tensor) and value.is_cuda:
                 value.record_stream(stream)
 
-    def _copies(self, pinned: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        copies: dict[str, torch.Tensor] = {}
-        sent: dict[object, torch.Tensor] = {}  # `target` may be the very memory of `noise`
-        for name, tensor in pinned.items():
-            key = tensor.data_ptr(), tensor.shape, tensor.dtype
-            if key not in sent:
-                sent[key] = tensor.to(self._device, non_blocking=True)
-            copies[name] = sent[key]
-        return copies
+
+def _identity(tensor: torch.Tensor) -> object:
+    """`target` may be the very memory of `noise`, which need not be sent twice."""
+    return tensor.data_ptr(), tensor.shape, tensor.dtype
 
 
 def _tensors(batch: dict[str, Any]) -> dict[str, torch.Tensor]:

@@ -66,6 +66,8 @@ class Loader:
             100 or 1% of the rows, whichever is more, but at most half of them.
     """
 
+    batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+
     def __init__(
         self,
         data: Dataset,

@@ -1,0 +1,65 @@
+"""Fits on 2 ranks under Lightning's own launcher, and again from two of the checkpoints."""
+
+import functools
+import os
+import sys
+
+import lightning
+import torch
+from common import make_loader, note
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, see):
+        super().__init__()
+        self.layer, self.see = torch.nn.Linear(3, 3), see
+
+    def training_step(self, batch):
+        self.see("train", self.global_rank, batch)
+        return torch.nn.functional.mse_loss(self.layer(batch["noisy"]), batch["target"])
+
+    def validation_step(self, batch):
+        self.see("sanity" if self.trainer.sanity_checking else "valid", self.global_rank, batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def fit(see, train, valid=None, checkpoint=None, **options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    options = {"max_epochs": 3, "enable_checkpointing": "callbacks" in options} | quiet | options
+    trainer = lightning.Trainer(accelerator="cpu", **options)
+    trainer.fit(Model(see), train, valid, ckpt_path=checkpoint)
+
+
+def checkpoints(folder, **when):
+    return ModelCheckpoint(folder, "{step}", save_top_k=-1, **when)
+
+
+def main(folder):
+    # A store in a file opens no port. The rank is still Lightning's to find.
+    start = functools.partial(
+        torch.distributed.init_process_group, init_method=f"file://{folder}/s"
+    )
+    torch.distributed.init_process_group = start
+    saving = [
+        checkpoints(f"{folder}/within", every_n_train_steps=6),
+        checkpoints(f"{folder}/end", save_on_train_epoch_end=True),
+    ]
+    for name, options in {
+        "whole": {"callbacks": saving},
+        "within": {"checkpoint": f"{folder}/within/step=6.ckpt"},
+        "end": {"checkpoint": f"{folder}/end/step=4.ckpt"},
+    }.items():
+        train, valid = make_loader(3, to="torch"), make_loader(3, to="torch", shuffle=False)
+        assert "RANK" not in os.environ
+
+        def see(stage, rank, batch, name=name):
+            note(folder, f"{name}-{stage}", rank, batch)
+
+        fit(see, train, valid, strategy="ddp", devices=2, **options)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, real_number, seed_number, whole_number
-from pixfeed._columns.cached import bytes_to_fill, cached
+from pixfeed._columns.cached import bytes_to_fill, cached, describe_caches
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.fitting import fitted
 from pixfeed._columns.sequences import Sequences
@@ -35,6 +35,7 @@ class Origin(NamedTuple):
     license: str | None = None
     citation: str | None = None
     parts: Rows | None = None  # the row at which each part of a `pf.concat` ends
+    format: str | None = None
 
 
 class Dataset:
@@ -218,6 +219,7 @@ class Dataset:
             return self
         columns = {name: cached(self._settled(name, "cache")) for name in self._columns}
         check_room(sum(bytes_to_fill(c, len(self)) for c in columns.values()), self._origin.source)
+        describe_caches(columns, self._origin.source)
         if fill is not None:
             fill_caches(columns.values(), self._selection, fill, self._origin.source)
         return Dataset(columns, self._origin, self._classes, self._selection, caches=True)

@@ -23,3 +23,7 @@ class BadRowError(DataError):
 
 class SplitNeededError(DataError):
     """The source has several splits, and none was chosen."""
+
+    def __init__(self, message: str, splits: tuple[str | None, ...] = ()) -> None:
+        super().__init__(message)
+        self.splits = splits  # None stands for data outside them

@@ -15,5 +15,6 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
 
     terminal = console.Console(stderr=True)
     with progress.Progress(console=terminal, transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(markup.escape(description), total=total)
+        shown = "".join(each if each.isprintable() else "?" for each in description)  # names files
+        task = bars.add_task(markup.escape(shown), total=total)
         yield lambda amount: bars.advance(task, amount)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pixfeed._cli.source import Source
+from pixfeed._cli.terminal import say
 from pixfeed._progress import progress
 
 if TYPE_CHECKING:
@@ -31,9 +33,12 @@ def demo(
         "pixfeed-demo.png"
     ),
 ) -> None:
-    """Stream diffusion batches, print their rate, and write a picture of clean and noised samples.
+    """Stream diffusion batches, and draw clean and noised samples.
 
-    Example: pixfeed demo ~/data/mnist --split train
+    \b
+    Examples:
+      pixfeed demo
+      pixfeed demo ~/data/mnist --split train
     """
     from pixfeed._cli.drawing import draw_examples, noise_sheet
     from pixfeed._formats.open import open as open_dataset
@@ -46,15 +51,15 @@ def demo(
         if path is None:
             path = stack.enter_context(tempfile.TemporaryDirectory(prefix="pixfeed-demo-"))
             draw_examples(Path(path))
-        data = open_dataset(path, split, axes=axes)
-        print(data)
+        data = Source([path], split, axes=axes).open().data
+        say(*repr(data).split("\n"))
         loader = stack.enter_context(_diffusion_loader(open_dataset({"image": data})))
         with progress("Preparing kernels (they are compiled only once)"):
             first = next(iter(loader))
         noise_sheet(first).save(out, "PNG")
         images, elapsed = _stream(loader, seconds)
     print(f"{images / elapsed:,.0f} images/s, flipped, scaled and noised, over {elapsed:.1f} s")
-    print(f"Wrote clean and noised samples to {out}")
+    say(f"Wrote clean and noised samples to {out}")
 
 
 def _diffusion_loader(data: "Dataset") -> "Loader":

@@ -10,12 +10,21 @@ from typing import Annotated
 import typer
 
 from pixfeed import __version__
+from pixfeed._cli import cache
+from pixfeed._cli.bench import bench
+from pixfeed._cli.check import check
 from pixfeed._cli.demo import demo
+from pixfeed._cli.download import download
+from pixfeed._cli.info import info
+from pixfeed._cli.list import list_names
 from pixfeed._cli.remedies import with_flags
+from pixfeed._cli.stats import stats
 from pixfeed._cli.terminal import complain
 from pixfeed._errors import DataError
 
 _BAD_DATA, _BAD_USAGE, _CLOSED_PIPE = 1, 2, 141
+_DATA_ERRORS = DataError, OSError, ModuleNotFoundError, MemoryError
+_USAGE_ERRORS = ValueError, TypeError, IndexError
 
 app = typer.Typer(
     add_completion=False,
@@ -24,8 +33,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo,):
+for command in info, check, stats, bench, download, demo:
     app.command()(command)
+app.command("list")(list_names)
+app.add_typer(cache.app, name="cache")
 
 
 @app.callback(invoke_without_command=True)
@@ -46,12 +57,11 @@ def run(arguments: Sequence[str]) -> int:
             app(list(arguments), prog_name="pixfeed")
         except SystemExit as end:
             return _CLOSED_PIPE if isinstance(end.__context__, BrokenPipeError) else _code(end)
-        except (DataError, OSError, ModuleNotFoundError, MemoryError) as error:
-            complain("Error", with_flags(str(error) or "Out of memory."))
-            return _BAD_DATA
-        except (ValueError, TypeError, IndexError) as error:
-            complain("Error", with_flags(str(error)))
-            return _BAD_USAGE
+        except (*_DATA_ERRORS, *_USAGE_ERRORS) as error:
+            if sys.flags.dev_mode:
+                raise
+            complain("Error", with_flags(str(error) or type(error).__name__))
+            return _BAD_DATA if isinstance(error, _DATA_ERRORS) else _BAD_USAGE
     return 0
 
 

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import pixfeed
 from pixfeed._cli.terminal import without_credentials
 
 
 class Call(NamedTuple):
+    """A call that can be both made and spelled. Among its arguments, one stands for `pf.name()`."""
+
     name: str
     arguments: Sequence[Any]
     options: dict[str, Any]
+
+    def on(self, owner: object) -> Any:
+        arguments = (it.on(pixfeed) if isinstance(it, Call) else it for it in self.arguments)
+        return getattr(owner, self.name)(*arguments, **self.options)
 
 
 def python_line(variable: str, calls: Sequence[Call]) -> str:
@@ -25,6 +32,8 @@ def _call(call: Call) -> str:
 
 
 def _literal(value: object) -> str:
+    if isinstance(value, Call):
+        return f"pf.{_call(value)}"
     if isinstance(value, str):
         text = repr(without_credentials(value))
         return text if '"' in text else f'"{text[1:-1]}"'

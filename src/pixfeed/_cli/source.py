@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pixfeed._loader.loader import Loader
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
 
 
@@ -60,10 +61,17 @@ class Source:
         list[str] | None,
         _flag("NAME=VALUE", "Any other option, such as rows=1000. Repeatable.", "--set"),
     ] = None
+    storage: Annotated[
+        list[str] | None,
+        _flag("NAME=VALUE", "For a URL's file system, such as anon=true. Repeatable.", "--storage"),
+    ] = None
     limit: Annotated[int | None, _flag("N", "Keep at most the first N rows.")] = None
     resize: Annotated[str | None, _flag("SIZE", "A side, or HEIGHT,WIDTH.")] = None
+    buckets: Annotated[
+        str | None, _flag("SIDE[,STEP]", "Resize into aspect buckets of SIDE x SIDE pixels.")
+    ] = None
     crop: Annotated[
-        str | None, _flag("CROP", "center, stretch, a published crop, or LEFT,TOP,RIGHT,BOTTOM.")
+        str | None, _flag("CROP", "center, cover, stretch, adm, ..., or LEFT,TOP,RIGHT,BOTTOM.")
     ] = None
     filter: Annotated[str | None, _flag("NAME", "lanczos, bicubic, bilinear, box, nearest.")] = None
     clips: Annotated[str | None, _flag("LENGTH[,STEP]", "Make clips of each folder's frames.")] = (
@@ -91,30 +99,33 @@ class Source:
         """The prepared data. `loader_options` are for a recipe's Loader, and yield to --set."""
         import pixfeed
 
-        first, steps = self._first_call(), self._steps()
+        settings = {name: _value(text) for name, text in _assignments("--set", self.settings)}
+        steps = self._steps(settings)
+        first = self._first_call(settings)
         if self.function == "recipe":
             if steps:
                 raise ValueError(
-                    f"{self.words[0]} prepares its own pictures, so leave --{steps[0].name} out. "
-                    "Change the recipe's options with --set."
+                    f"{self.words[0]} prepares its own pictures, so it takes no --resize, "
+                    "--buckets or --clips. Change the recipe's options with --set."
                 )
             options: dict[str, Any] = {"rank": 0, "world_size": 1} | loader_options | first.options
             loader = pixfeed.recipe(*first.arguments, **options)
             return Opened(loader.dataset, loader, python_line("loader", [first]))
         try:
-            data = getattr(pixfeed, first.name)(*first.arguments, **first.options)
+            data = first.on(pixfeed)
         except DataError as error:
             raise self._with_nearest_name(error) from None
         if self.limit is not None:
             steps.append(Call("select", [slice(self.limit)], {}))
         for step in steps:
-            data = getattr(data, step.name)(*step.arguments, **step.options)
+            data = step.on(data)
         return Opened(data, None, python_line("data", [first, *steps]))
 
-    def with_split(self, split: str) -> "Source":
-        return dataclasses.replace(self, split=split)
+    def with_settings(self, **settings: object) -> "Source":
+        added = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
+        return dataclasses.replace(self, settings=[*(self.settings or ()), *added])
 
-    def _first_call(self) -> Call:
+    def _first_call(self, settings: dict[str, Any]) -> Call:
         import pixfeed
 
         if self.limit is not None and self.limit < 1:
@@ -123,7 +134,11 @@ class Source:
         options = {name: its for name, its in flags.items() if its is not None and its is not False}
         for name in options.keys() & {"fields", "masks"}:
             options[name] = [each.strip() for each in options[name].split(",") if each.strip()]
-        settings = {name: _value(text) for name, text in assignments("--set", self.settings)}
+        if self.storage:  # a key stays text, even if it looks like a number
+            options["storage_options"] = {
+                name: text if name in _SECRETS else _value(text)
+                for name, text in _assignments("--storage", self.storage)
+            }
         if self.function == "open":
             if self.root is not None:
                 raise ValueError("--root is for the names of `pixfeed list`. A path needs none.")
@@ -146,22 +161,40 @@ class Source:
             raise ValueError(f"{by_field[''][0]} has no field. Write it as FIELD=PATH.")
         return {field or "image": its if its[1:] else its[0] for field, its in by_field.items()}
 
-    def _steps(self) -> list[Call]:
+    def _steps(self, settings: dict[str, Any]) -> list[Call]:
+        """The calls on the dataset. They take their own options out of `settings`."""
+
+        def take(*names: str) -> dict[str, Any]:
+            return {name: settings.pop(name) for name in names if name in settings}
+
         steps = []
-        options: dict[str, Any] = {}
+        options = take("conditioning") if self.resize or self.buckets else {}
         if self.crop is not None:
             is_box = "," in self.crop
             box = "LEFT,TOP,RIGHT,BOTTOM"
             options["crop"] = _numbers("--crop", self.crop, box, 4, 4) if is_box else self.crop
         if self.filter is not None:
             options["filter"] = self.filter
-        if self.resize is not None:
+        if self.buckets is not None:
+            if self.resize is not None:
+                raise ValueError("Give either --resize or --buckets.")
+            side, *step = _numbers("--buckets", self.buckets, "SIDE[,STEP]", 1, 2)
+            buckets = {"area": side * side} | ({"step": step[0]} if step else {})
+            steps.append(
+                Call(
+                    "resize",
+                    [Call("Buckets", [], buckets | take("max_aspect", "upscale"))],
+                    options,
+                )
+            )
+        elif self.resize is not None:
             size = _numbers("--resize", self.resize, "a side or HEIGHT,WIDTH", 1, 2)
             steps.append(Call("resize", [size if size[1:] else size[0]], options))
         elif options:
             raise ValueError(f"--{next(iter(options))} needs a size. Add one, as in --resize 64.")
         if self.clips is not None:
-            steps.append(Call("clips", _numbers("--clips", self.clips, "LENGTH[,STEP]", 1, 2), {}))
+            numbers = _numbers("--clips", self.clips, "LENGTH[,STEP]", 1, 2)
+            steps.append(Call("clips", numbers, take("by", "drop_short")))
         return steps
 
     def _with_nearest_name(self, error: DataError) -> DataError:
@@ -195,7 +228,7 @@ def takes_source(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
+def _assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:
     pairs = [_ASSIGNMENT.fullmatch(text.strip()) for text in texts or ()]
     if None in pairs:  # the text is not repeated, since it may be a secret
         raise ValueError(f"{flag} takes NAME=VALUE, where NAME is a name as in Python.")

@@ -5,10 +5,11 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+Report = dict[str, Any]  # as --json prints it; the text is made from the same
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 # Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
@@ -54,6 +55,14 @@ def table(rows: Iterable[Sequence[object]], align: str = "", indent: int = 0) ->
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def in_units(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.2f} TB"
 
 
 def _width(text: str) -> int:

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from pixfeed._columns.uncut import UncutColumn
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._selection import Selection
-from pixfeed._storage.cache_folder import unwritable
+from pixfeed._storage.cache_folder import note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
 _PIECE = 1 << 24  # bytes prepared at a time
@@ -58,6 +58,15 @@ def caches_of(column: Column, rows: Rows) -> Iterator[tuple["CachedColumn", Rows
         yield from ((column.shelf(number), slots) for number, slots in column.shelves.split(rows))
     elif isinstance(column, CachedColumn):
         yield column, rows
+
+
+def describe_caches(columns: Mapping[str, Column], source: str) -> None:
+    """Tells `pixfeed cache list` what the caches of these columns are for."""
+    for name, column in columns.items():
+        is_shelved = column.bucketing() or column.uncut()
+        rows = np.arange(len(column) if is_shelved else 0, dtype=np.int64)
+        for cache, _ in caches_of(column, rows):
+            note_use(cache.store.path, source, f"{name} {cache.field.dtype} {cache.field.shape}")
 
 
 def bytes_to_fill(column: Column, rows: int) -> int:

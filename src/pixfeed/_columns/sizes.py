@@ -21,7 +21,9 @@ def sizes_of(column: Column) -> Bucketing:
     if None not in sides:
         return Bucketing(np.array([sides], np.int64), np.broadcast_to(np.uint8(0), len(column)))
     key = digest("sizes", column.fingerprint(), column.stamp())
-    return column.bucketing() or Bucketing(**stored_index(key, lambda: _scan(column)))
+    return column.bucketing() or Bucketing(
+        **stored_index(key, lambda: _scan(column), column.name(0))
+    )
 
 
 def by_size(sizes: NDArray[np.int64]) -> Bucketing:

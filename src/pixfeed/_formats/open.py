@@ -108,7 +108,8 @@ def _read(source: object, request: Request) -> Dataset:
     its_format, chosen = choose_format(files, request)
     data = its_format.read(chosen, request)
     ignored = data._origin.ignored + clutter + len(files) - len(chosen)
-    return Dataset(data._columns, data._origin._replace(ignored=ignored), data._classes)
+    origin = data._origin._replace(ignored=ignored, format=its_format.NAME)
+    return Dataset(data._columns, origin, data._classes)
 
 
 def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Dataset]:

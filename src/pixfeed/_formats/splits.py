@@ -37,14 +37,17 @@ def choose_split(found: Collection[str | None], request: Request) -> str | None:
     """Which of the splits in a source is meant. None stands for rows that belong to no split."""
     names = ", ".join(sorted({repr(split) for split in found if split is not None}))
     if request.split is None:
-        if len(set(found)) == 1:
+        if len(splits := tuple(set(found))) == 1:
             return next(iter(found))
         if None in found:
             raise SplitNeededError(
                 f"{request.source} has data in splits ({names}) and data outside them. Choose "
-                "with split=, or give the path of the part that you want."
+                "with split=, or give the path of the part that you want.",
+                splits,
             )
-        raise SplitNeededError(f"{request.source} has the splits {names}. Choose one with split=.")
+        raise SplitNeededError(
+            f"{request.source} has the splits {names}. Choose one with split=.", splits
+        )
     if request.split in found:
         return request.split
     remedy = f"It has {names}." if names else "It has none, so leave split= out."

@@ -1,5 +1,7 @@
 """The folder for all that pixfeed derives from data. Anything in it can be made again."""
 
+import contextlib
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +11,8 @@ import filelock
 import platformdirs
 
 from pixfeed._errors import DataError
+
+NOTES = "notes"  # a tree like the cache folder's own, with a note for each file that pixfeed wrote
 
 
 def cache_folder() -> Path:
@@ -23,13 +27,14 @@ def unwritable(error: OSError) -> DataError:
     )
 
 
-def stored(name: str, write: Callable[[BinaryIO], None]) -> Path:
+def stored(name: str, write: Callable[[BinaryIO], None], source: str = "") -> Path:
     """The cache's file of this name, such as "expanded/<key>", made by `write` if it is missing.
 
     The file appears whole or not at all. Of several processes, one writes it and the others wait.
     `write` must raise DataError for faults of its source: an OSError is blamed on the cache.
     """
     path = cache_folder() / name
+    note_use(path, source)
     if path.exists():
         return path
     partial = path.with_name(f"{path.name}.partial")
@@ -49,3 +54,28 @@ def stored(name: str, write: Callable[[BinaryIO], None]) -> Path:
     except OSError as error:
         raise unwritable(error) from error
     return path
+
+
+def note_use(path: Path, source: str = "", content: str = "") -> None:
+    """Marks a file of the cache folder as ours and as used now, and says what it is for.
+
+    The file's own time cannot serve for that, since it keys what is derived from the file.
+    """
+    with contextlib.suppress(OSError, ValueError):  # it is read-only, or lies elsewhere
+        note = cache_folder() / NOTES / path.relative_to(cache_folder())
+        about = os.path.abspath(source) if os.path.exists(source) else source, content
+        if (known := read_note(note)) == about or (known and not source):
+            os.utime(note)
+        else:
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(json.dumps({"pixfeed": about}))
+
+
+def read_note(note: Path) -> tuple[str, str] | None:
+    """The source and the content, if this is a note."""
+    try:
+        with note.open("rb") as stream:
+            source, content = json.loads(stream.read(1 << 16))["pixfeed"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return str(source), str(content)

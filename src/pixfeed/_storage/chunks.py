@@ -130,7 +130,7 @@ class _Located(Chunks):
             self._index = self._locate(dataset)
         else:
             self._index = stored_index(
-                digest("chunks", self.stamp()), lambda: self._locate(dataset)
+                digest("chunks", self.stamp()), lambda: self._locate(dataset), str(file)
             )
 
     def read(self, numbers: NDArray[np.int64]) -> Generator[NDArray[Any], None, None]:

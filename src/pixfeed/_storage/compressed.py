@@ -72,7 +72,7 @@ def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -
                 )
             out.write(block)
 
-    return File.at(stored(f"expanded/{key}", write))
+    return File.at(stored(f"expanded/{key}", write, name))
 
 
 def damaged(name: str, error: Exception) -> DataError:

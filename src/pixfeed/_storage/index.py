@@ -12,13 +12,13 @@ from pixfeed._storage.cache_folder import stored, unwritable
 Index = dict[str, NDArray[Any]]
 
 
-def stored_index(key: str, build: Callable[[], Index]) -> Index:
+def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
     """The arrays that `build` returns, built once. `key` is a digest of all they depend on."""
 
     def write(out: BinaryIO) -> None:
         np.savez(out, allow_pickle=False, **build())
 
-    path = stored(f"index/{key}.npz", write)
+    path = stored(f"index/{key}.npz", write, source)
     try:
         return _load(path)
     except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile):

@@ -75,7 +75,8 @@ def _look_up(
 ) -> tuple[NDArray[np.uint8], list[str] | None]:
     """The list's values for each picture, and the names of its columns."""
     file = File.at(path)
-    index = stored_index(digest("celeba", file.stamp()), lambda: _parse(file, width, codes))
+    key = digest("celeba", file.stamp())
+    index = stored_index(key, lambda: _parse(file, width, codes), str(file))
     listed = index["numbers"]
     rows = listed.searchsorted(numbers).clip(max=len(listed) - 1)
     if (lacking := listed[rows] != numbers).any():

@@ -12,6 +12,7 @@ import filelock
 
 from pixfeed._errors import DataError
 from pixfeed._progress import progress
+from pixfeed._storage.cache_folder import note_use
 
 _PAUSES = (0, 1, 4)  # seconds before each attempt
 
@@ -42,6 +43,7 @@ def download(remote: Remote, folder: Path) -> Path:
                 if not path.exists():
                     _fetch_from_any(bases, remote, partial)
                     partial.replace(path)
+                    note_use(path, str(folder), "downloaded")
             finally:
                 partial.unlink(missing_ok=True)
     except OSError as error:

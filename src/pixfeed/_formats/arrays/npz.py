@@ -72,7 +72,7 @@ def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent
     if size <= BLOCK:
         _verify(extent, member.CRC, name)
     else:  # an empty file in the cache remembers that it was sound
-        stored(f"verified/{key}", lambda _: _verify(extent, member.CRC, name))
+        stored(f"verified/{key}", lambda _: _verify(extent, member.CRC, name), name)
     return extent
 
 

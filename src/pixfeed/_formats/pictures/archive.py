@@ -33,7 +33,8 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     archives = Archives.of(files)
-    index = stored_index(index_key(NAME, files, request), lambda: _build(archives, request))
+    key = index_key(NAME, files, request)
+    index = stored_index(key, lambda: _build(archives, request), request.source)
     return to_dataset(
         index,
         request,

@@ -41,7 +41,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     if len(files) - picture_suffixes(files.names).sum() <= _FILES_READ_AFRESH:
         index = build()
     else:
-        index = stored_index(index_key(NAME, files, request), build_slowly)
+        index = stored_index(index_key(NAME, files, request), build_slowly, request.source)
     data = to_dataset(index, request, lambda arrays: WholeFiles(files.take(arrays["files"])))
     root = Path(files.root)
     return _numbered_as_split(data, root) if request.is_folder and split_named(root.name) else data

@@ -1,0 +1,152 @@
+"""`pixfeed bench`."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pixfeed._arguments import one_of, real_number
+from pixfeed._cli.advice import advice
+from pixfeed._cli.source import Source, takes_source
+from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json, table
+from pixfeed._cli.threads import Threads, cores, thread_count
+from pixfeed._progress import progress
+
+if TYPE_CHECKING:
+    from pixfeed._dataset import Dataset
+    from pixfeed._loader.loader import Loader
+
+_TRANSFORMS = "Flip", "Normalize", "Diffuse", "FlowMatch", "EDMNoise"
+_BATCH_SIZE = 64
+
+
+@takes_source
+def bench(
+    source: Source,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="By default 64, or the recipe's.")
+    ] = None,
+    transforms: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help=f"Of {', '.join(_TRANSFORMS)}; or none. By default the first two."
+        ),
+    ] = None,
+    cache: Annotated[bool, typer.Option("--cache", help="Fill the cache, then read it.")] = False,
+    step_ms: Annotated[
+        float, typer.Option(min=0, metavar="MS", help="Pause after each batch, as a model would.")
+    ] = 0,
+    seconds: Annotated[float, typer.Option(min=0, metavar="S", help="How long to stream.")] = 3,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the rate, show where the time goes, and say what would help.
+
+    It streams shuffled batches, and then times each stage on one thread.
+
+    \b
+    Examples:
+      pixfeed bench photos --resize 256
+      pixfeed bench photos --resize 256 --cache --transforms Flip,Normalize,Diffuse
+      pixfeed bench diffusion/cifar10 --root ~/data --step-ms 40
+    """
+    from pixfeed._inspection.reading import row_bytes
+    from pixfeed._inspection.timing import measure_rate, measure_stages
+
+    real_number("--seconds", seconds)
+    real_number("--step-ms", step_ms)
+    started, threads = time.perf_counter(), thread_count(threads)
+    loader, alone, names = _loaders(source, batch_size, transforms, cache, threads)
+    data = loader.dataset
+    with progress("Preparing kernels (they are compiled only once)"):
+        first = loader.at(0)
+    startup = time.perf_counter() - started
+    rate = measure_rate(loader, seconds, step_ms / 1000)
+    single = measure_rate(alone, seconds / 3)
+    report = {
+        "samples_per_second": rate.samples / rate.seconds,
+        "seconds": rate.seconds,
+        "epochs": rate.samples / len(data),
+        "batch_size": len(first["index"]),
+        "transforms": names,
+        "cached": data._caches,
+        "threads": threads,
+        "cores": cores(),
+        "busy_cores": rate.cpu_seconds / rate.seconds,
+        "step_ms": step_ms,
+        "waited": rate.waited / rate.seconds,
+        "startup_seconds": startup,
+        "one_thread_samples_per_second": single.samples / single.seconds,
+        "stages": measure_stages(alone, seconds / 3),
+    }
+    report["advice"] = list(advice(report, len(data) * row_bytes(data, 0)))
+    if as_json:
+        say_json(report)
+    else:
+        say(*_lines(report))
+
+
+def _loaders(
+    source: Source, batch_size: int | None, transforms: str | None, cache: bool, threads: int
+) -> tuple["Loader", "Loader", list[str] | None]:
+    """The loader, a twin without threads, and the names of their transforms, unless a recipe's."""
+    import pixfeed
+
+    if source.function == "recipe":
+        if transforms is not None:
+            raise ValueError("A recipe has its own transforms. Leave --transforms out.")
+        source = source.with_settings(batch_size=batch_size, cache=cache or None)
+        first, second = (source.with_settings(threads=n).open().loader for n in (threads, 0))
+        assert first is not None
+        assert second is not None
+        second.epoch = 1  # in another order, as below
+        if cache:
+            first.dataset.cache(fill="threads")
+        return first, second, None
+    data = source.open().data
+    data = data.cache(fill="threads") if cache else data
+    names = _usual_transforms(data) if transforms is None else _chosen_transforms(transforms)
+    options: dict[str, Any] = {"endless": True, "rank": 0, "world_size": 1}
+    options["transforms"] = [getattr(pixfeed, name)() for name in names]
+    size = batch_size or _BATCH_SIZE
+    loader = pixfeed.Loader(data, size, threads=threads, **options)
+    # Another order, since the rows that were just read are in the system's cache.
+    return loader, pixfeed.Loader(data, size, threads=0, seed=1, **options), names
+
+
+def _usual_transforms(data: "Dataset") -> list[str]:
+    dtypes = {it.field.dtype.name for it in data._columns.values() if it.kind == "picture"}
+    return ["Flip"] * bool(dtypes) + ["Normalize"] * (bool(dtypes) and dtypes <= {"uint8", "bool"})
+
+
+def _chosen_transforms(text: str) -> list[str]:
+    spellings = {name.lower(): name for name in _TRANSFORMS}
+    words = [word.strip() for word in text.split(",") if word.strip().lower() not in ("", "none")]
+    return [one_of("--transforms", spellings.get(it.lower(), it), _TRANSFORMS) for it in words]
+
+
+def _lines(report: Report) -> Iterator[str]:
+    names = report["transforms"]
+    transforms = "the recipe's transforms" if names is None else ", ".join(names) or "no transform"
+    yield f"{report['samples_per_second']:,.0f} samples/s"
+    yield f"  batches of {report['batch_size']}, {transforms}" + ", cached" * report["cached"]
+    yield (
+        f"  {counted(report['threads'], 'thread')} kept {report['busy_cores']:.1f} of "
+        f"{counted(report['cores'], 'core')} busy for {report['seconds']:.1f} s, after "
+        f"{report['startup_seconds']:.1f} s to the first batch"
+    )
+    if report["step_ms"]:
+        yield f"  steps of {report['step_ms']:g} ms waited for {report['waited']:.1%} of the time"
+    if report["epochs"] > 1 and "generate" not in report["stages"]:
+        yield (
+            f"  That was {report['epochs']:,.1f} epochs, so files were read from memory. "
+            "A disk may be slower."
+        )
+    single = report["one_thread_samples_per_second"]
+    yield from ("", f"On one thread, {single:,.0f} samples/s:")
+    stages = report["stages"].items()
+    cells = [(name, f"{share:.0%}", f"{share * 1e6 / single:,.2f} us") for name, share in stages]
+    yield from table(cells, " >>", indent=2)
+    if report["advice"]:
+        yield from ("", *report["advice"])

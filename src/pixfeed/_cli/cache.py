@@ -1,0 +1,198 @@
+"""`pixfeed cache`."""
+
+import datetime
+import os
+import re
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pixfeed._arguments import real_number
+from pixfeed._cli.source import Source, takes_source
+from pixfeed._cli.terminal import AsJson, Report, complain, counted, in_units, say, say_json, table
+
+if TYPE_CHECKING:
+    from pixfeed._storage.cache_entries import Entry
+
+_DAY = 86_400
+_SIZE = re.compile(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Fill, list and prune the cache folder.\n\nPIXFEED_CACHE says where it is.",
+)
+
+
+@app.command()
+@takes_source
+def build(
+    source: Source,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Use a Ray cluster that shares the cache folder.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Prepare every row now, so that the first epoch is as fast as the others.
+
+    It can be interrupted, and goes on where it stopped. A program finds the cache if it opens
+    and resizes the data in the same way, as the printed line does.
+
+    \b
+    Examples:
+      pixfeed cache build ffhq.zip --resize 256
+      pixfeed cache build /shared/imagenet --split train --resize 256 --crop adm --ray
+    """
+    import numpy as np
+
+    from pixfeed._columns.cached import caches_of
+
+    started = time.perf_counter()
+    data, loader, python = source.open()
+    data = data.cache(fill="ray" if ray else "threads")
+    rows = np.unique(data._selection(np.arange(len(data), dtype=np.int64)))
+    caches = [each for column in data._columns.values() for each in caches_of(column, rows)]
+    report: Report = {
+        "rows": len(data),
+        "bytes": sum(int((~it.store.absent(some)).sum()) * it.row_size for it, some in caches),
+        "complete": not any(it.store.absent(some).any() for it, some in caches),
+        "seconds": time.perf_counter() - started,
+        "python": f"{python}.cache()" if loader is None else f"{python[:-1]}, cache=True)",
+    }
+    if as_json:
+        say_json(report)
+    elif caches:
+        which = "Cached" if report["complete"] else "Cached the readable ones of"
+        size, seconds = in_units(report["bytes"]), report["seconds"]
+        say(f"{which} {counted(len(data), 'row')} ({size}) in {seconds:.1f} s.", report["python"])
+    else:
+        say("These rows are as quick to read without a cache, so none was made.")
+    raise typer.Exit(0 if report["complete"] else 1)
+
+
+@app.command("list")
+def list_cache(as_json: AsJson = False) -> None:
+    """Show what each entry is for, its size and its last use.
+
+    \b
+    Examples:
+      pixfeed cache list
+    """
+    from pixfeed._storage.cache_entries import list_entries
+    from pixfeed._storage.cache_folder import cache_folder
+
+    entries = list_entries()
+    if as_json:
+        say_json({"folder": str(cache_folder())} | _report(entries))
+    else:
+        say(*_lines(entries), f"{_total(entries)} in {cache_folder()}")
+
+
+@app.command()
+def prune(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="ENTRY", help="Entries as they are listed, or kinds such as rows."),
+    ] = None,
+    older_than: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Those not opened for this long.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Those whose source contains this.")
+    ] = None,
+    max_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The least recently used, until the rest fit in it."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that can be made again.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the entries that meet all the given conditions.
+
+    Encoded latents and downloads go only if they are named. Files that pixfeed did not write
+    always stay.
+
+    \b
+    Examples:
+      pixfeed cache prune --older-than 30 --dry-run
+      pixfeed cache prune --max-size 200GB
+      pixfeed cache prune --source ffhq.zip
+      pixfeed cache prune datasets/cifar10
+    """
+    from pixfeed._storage.cache_entries import COSTLY, beyond, list_entries, remove
+
+    if not (names or everything or source) and older_than is None and max_size is None:
+        raise ValueError("Say what is to go: ENTRY, --older-than, --source, --max-size or --all.")
+    if source == "":
+        raise ValueError("--source is empty, and so would match every entry.")
+    chosen = _named(list_entries(), names) if names else list_entries()
+    if older_than is not None:
+        latest = time.time() - real_number("--older-than", older_than, 0) * _DAY
+        chosen = [entry for entry in chosen if entry.last_use <= latest]
+    if source:
+        text = os.path.abspath(source) if os.path.exists(source) else source
+        chosen = [entry for entry in chosen if text in entry.source]
+    spared = [entry for entry in chosen if entry.kind in COSTLY and not names]
+    chosen = [entry for entry in chosen if entry not in spared]
+    if max_size is not None:
+        chosen = beyond(chosen, _bytes(max_size))
+    gone = []
+    for entry in chosen:
+        if dry_run or remove(entry):
+            gone.append(entry)
+        else:
+            complain("Warning", f"{entry.name} is being written, so it stays.")
+    if as_json:
+        say_json({"dry_run": dry_run} | _report(gone))
+        return
+    say(*_lines(gone), f"{'Would remove' if dry_run else 'Removed'} {_total(gone)}.")
+    if spared:
+        say(f"Latents and downloads go only if they are named: {_total(spared)}.")
+
+
+def _named(entries: list["Entry"], names: list[str]) -> list["Entry"]:
+    for name in names:
+        if not any(entry.is_called(name) for entry in entries):
+            raise ValueError(f"The cache has no entry {name!r}. See `pixfeed cache list`.")
+    return [entry for entry in entries if any(map(entry.is_called, names))]
+
+
+def _bytes(text: str) -> float:
+    size = _SIZE.fullmatch(text.strip())
+    if size is None or (size[0] == size[1] and float(size[1])):  # a bare 50 may have meant 50GB
+        raise ValueError(f"--max-size takes a size with its unit, such as 50GB, not {text!r}.")
+    power = " kmgt".index((size[2] or " ").lower())
+    return float(float(size[1]) * (1024 if size[3] else 1000) ** power)
+
+
+def _report(entries: list["Entry"]) -> Report:
+    listed = [
+        {"name": entry.name, "source": entry.source, "content": entry.content}
+        | {"bytes": entry.size, "last_use": _moment(entry).isoformat(timespec="seconds")}
+        for entry in entries
+    ]
+    return {"bytes": sum(entry.size for entry in entries), "entries": listed}
+
+
+def _lines(entries: list["Entry"]) -> list[str]:
+    rows = [
+        (
+            re.sub(r"([0-9a-f]{8})[0-9a-f]{8,}.*", r"\1", entry.name),
+            in_units(entry.size),
+            f"{_moment(entry):%Y-%m-%d %H:%M}",
+            entry.source + f": {entry.content}" * bool(entry.content),
+        )
+        for entry in entries
+    ]
+    return table([("entry", "size", "last use", "source"), *rows], " >") if rows else []
+
+
+def _moment(entry: "Entry") -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(entry.last_use).astimezone()
+
+
+def _total(entries: list["Entry"]) -> str:
+    size = in_units(sum(entry.size for entry in entries))
+    return f"{counted(len(entries), 'entry', 'entries')} ({size})"

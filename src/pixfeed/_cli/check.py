@@ -1,0 +1,172 @@
+"""`pixfeed check`."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from pixfeed._cli.remedies import with_flags
+from pixfeed._cli.sizes import size_lines, size_report, size_text
+from pixfeed._cli.source import Opened, Source, takes_source
+from pixfeed._cli.splits import Unopened, open_splits
+from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json
+from pixfeed._cli.threads import Threads, thread_count
+from pixfeed._errors import DataError
+
+if TYPE_CHECKING:
+    from pixfeed._dataset import Dataset
+    from pixfeed._inspection.findings import Flaw
+    from pixfeed._inspection.scan import Scan
+
+_EXAMPLES = 10
+_NAMED_ROWS = 4  # on one line
+
+
+@takes_source
+def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> None:
+    """Read everything, and list what is damaged or suspicious.
+
+    It lists unreadable rows, label faults, NaNs, blank captions, odd sizes, exact duplicates
+    and rows that splits share. It exits with 1 if anything is unreadable; the rest is advice.
+
+    \b
+    Examples:
+      pixfeed check ~/data/imagenet
+      pixfeed check faces.zip --json > faults.json
+    """
+    from pixfeed._inspection.findings import shared_rows
+    from pixfeed._inspection.scan import scan
+
+    splits = open_splits(source)
+    errors = {name: its.error for name, its in splits.items() if isinstance(its, Unopened)}
+    found = {name: _pictures(its) for name, its in splits.items()}
+    scans = {
+        name: scan(data, thread_count(threads), f"Reading {name or 'all rows'}")
+        for name, data in found.items()
+        if data is not None
+    }
+    if not scans:
+        raise next(iter(errors.values()))
+    named = {name: its for name, its in scans.items() if name}
+    shared = shared_rows(named) if len(named) > 1 else []
+    report = {
+        "readable": not errors and not any(its.faults for its in scans.values()),
+        "errors": [{"split": name, "error": with_flags(str(its))} for name, its in errors.items()],
+        "splits": [_report(name, its) for name, its in scans.items()],
+        "shared": [{n: _rows(named[n].data, rows) for n, rows in it.items()} for it in shared],
+    }
+    if as_json:
+        say_json(report)
+    else:
+        folder = os.path.join(os.path.abspath(source.words[0]), "")  # the same on every line
+        say(*(line.replace(folder, "") if len(folder) > 1 else line for line in _lines(report)))
+    raise typer.Exit(0 if report["readable"] else 1)
+
+
+def _pictures(split: Opened | Unopened) -> "Dataset | None":
+    """Faulty labels keep a source from opening, but its pictures can still be checked."""
+    if isinstance(split, Opened):
+        return split.data
+    if split.source.function != "open":
+        return None
+    try:
+        return dataclasses.replace(split.source, fields="image", label_offset=None).open().data
+    except DataError:
+        return None
+
+
+def _report(split: str | None, scan: "Scan") -> Report:
+    from pixfeed._inspection import findings
+    from pixfeed._inspection.summary import size_counts
+
+    def flaws(found: Iterable["Flaw"]) -> list[Report]:
+        return [
+            {"field": field, "problem": with_flags(problem), "rows": _rows(scan.data, rows)}
+            for field, problem, rows in found
+        ]
+
+    duplicates, odd, sizes = findings.duplicates(scan), findings.odd_sizes(scan), scan.main.sizes
+    return {
+        "split": split,
+        "rows": len(scan.data),
+        "unreadable": [
+            _rows(scan.data, [row])[0] | {"field": field, "error": with_flags(error)}
+            for row, field, error in scan.faults
+        ],
+        "label_faults": flaws(findings.label_flaws(scan, duplicates)),
+        "value_faults": flaws(findings.value_flaws(scan)),
+        "sizes": size_report(size_counts(sizes)) if sizes.size else [],
+        "odd_sizes": [
+            row | {"height": height, "width": width}
+            for row, (height, width) in zip(_rows(scan.data, odd), sizes[odd].tolist(), strict=True)
+        ],
+        "duplicates": [_rows(scan.data, group) for group in duplicates],
+    }
+
+
+def _rows(data: "Dataset", rows: Iterable[Any]) -> list[Report]:
+    from pixfeed._inspection.reading import row_name
+
+    return [{"row": int(row), "name": row_name(data, row)} for row in rows]
+
+
+def _lines(report: Report) -> Iterator[str]:
+    for split in report["splits"]:
+        yield f"{split['split']}: " * bool(split["split"]) + counted(split["rows"], "row")
+        yield from (f"  {line}" for line in _split_lines(split))
+        yield ""
+    if len(report["splits"]) > 1:
+        yield from _section("shared between splits", report["shared"], _shared_line)
+        yield ""
+    for each in report["errors"]:
+        yield f"Cannot open {each['split'] or 'it as it is'}: {each['error']}"
+    bad = sum(len({each["row"] for each in split["unreadable"]}) for split in report["splits"])
+    if bad:
+        yield f"{counted(bad, 'row')} cannot be read."
+    elif report["readable"]:
+        yield "Every row can be read."
+
+
+def _split_lines(split: Report) -> Iterator[str]:
+    by_error: dict[str, list[Report]] = {}  # one damaged chunk spoils many rows
+    for each in split["unreadable"]:
+        by_error.setdefault(each["error"], []).append(each)
+    yield f"unreadable: {len(split['unreadable']):,}" if by_error else "unreadable: none"
+    for error, rows in by_error.items():
+        is_named = len(rows) == 1 and rows[0]["name"] in error
+        yield f"  {error}" if is_named else f"  {_names(rows)}: {error}"
+    yield from _section("label faults", split["label_faults"], _flaw_line)
+    yield from _section("other faults", split["value_faults"], _flaw_line)
+    if split["sizes"]:
+        yield f"sizes: {size_lines(split['sizes'])[0]}"
+        yield from _section(
+            "odd sizes", split["odd_sizes"], lambda row: f"{row['name']} is {size_text(row)}"
+        )
+    spare = sum(len(group) - 1 for group in split["duplicates"])
+    yield from _section("duplicates", split["duplicates"], lambda it: _names(it, " = "), spare)
+
+
+def _section(
+    title: str, items: list[Any], line: Callable[[Any], str], count: int | None = None
+) -> Iterator[str]:
+    yield f"{title}: {count or len(items):,}" if items else f"{title}: none"
+    yield from (f"  {line(item)}" for item in items[:_EXAMPLES])
+    if len(items) > _EXAMPLES:
+        yield "  ... (--json has all)"
+
+
+def _flaw_line(flaw: Report) -> str:
+    where = f" in {counted(len(flaw['rows']), 'row')}: {_names(flaw['rows'])}"
+    field = f"{flaw['field']}: " * (flaw["field"] != "label")
+    return field + str(flaw["problem"]) + where * bool(flaw["rows"])
+
+
+def _shared_line(group: Report) -> str:
+    return " = ".join(f"{_names(rows)} ({split})" for split, rows in group.items())
+
+
+def _names(rows: list[Report], between: str = ", ") -> str:
+    more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
+    return between.join(str(row["name"]) for row in rows[:_NAMED_ROWS]) + more

@@ -1,0 +1,135 @@
+"""`pixfeed info`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from pixfeed._cli.remedies import with_flags
+from pixfeed._cli.sizes import size_lines, size_report
+from pixfeed._cli.source import Opened, Source, takes_source
+from pixfeed._cli.splits import Unopened, open_splits
+from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
+
+_LISTED_CLASSES = 20
+_SHOWN_TEXT = 60  # letters
+
+
+@takes_source
+def info(source: Source, as_json: AsJson = False) -> None:
+    """Describe a dataset: its splits, fields, classes and sizes.
+
+    It reads only headers and labels, and ends with the line of Python that opens the data.
+
+    \b
+    Examples:
+      pixfeed info ~/data/celeba.zip
+      pixfeed info "shards/train-*.tar" --json
+      pixfeed info image=photos mask=masks
+      pixfeed info vdvae/cifar10 --root ~/data
+    """
+    splits = open_splits(source)
+    failed = {name: its.error for name, its in splits.items() if isinstance(its, Unopened)}
+    if len(failed) == len(splits):
+        raise next(iter(failed.values()))
+    reports = [_report(name, its) for name, its in splits.items() if isinstance(its, Opened)]
+    if as_json:
+        say_json({"splits": reports})
+    else:
+        for number, report in enumerate(reports):
+            say(*[""] * (number > 0), *_lines(report))
+    for name, error in failed.items():
+        complain(f"Error in {name}", with_flags(str(error)))
+    raise typer.Exit(1 if failed else 0)
+
+
+def _report(split: str | None, opened: Opened) -> Report:
+    from pixfeed._inspection import summary
+    from pixfeed._inspection.reading import as_rows
+
+    data, fields, classes = opened.data, {}, None
+    for name, (shape, dtype) in data.fields.items():
+        column = data._columns[name]
+        field: Report = {"kind": column.kind, "dtype": str(dtype), "shape": list(shape)}
+        if dtype.hasobject:
+            field |= {"dtype": "str", "first": data._read(as_rows(range(1)), [name])[name][0]}
+        if None in column.field.shape:
+            field["sizes"] = size_report(summary.sampled_sizes(data, name))
+        fields[name] = field
+    if summary.has_classes(data):
+        names = dict(enumerate(data.classes or ())) | {summary.UNLABELLED: "(unlabelled)"}
+        counts = summary.class_counts(data).items()
+        classes = [{"label": n, "name": names.get(n), "rows": rows} for n, rows in counts]
+    return {
+        "source": data._origin.source,
+        "format": data._origin.format,
+        "split": split,
+        "rows": len(data),
+        "fields": fields,
+        "classes": classes,
+        "class_names": data.classes,
+        "ignored_files": data._origin.ignored,
+        "fingerprint": data.fingerprint,
+        "license": data.license,
+        "citation": data.citation,
+        "python": opened.python,
+    }
+
+
+def _lines(report: Report) -> list[str]:
+    ignored = report["ignored_files"]
+    entries: dict[str, Any] = {
+        "source": [report["source"]],
+        "format": [report["format"]],
+        "split": [report["split"]],
+        "rows": [f"{report['rows']:,}"],
+        "fields": table(_field_cells(*each) for each in report["fields"].items()),
+        "sizes": list(_size_lines(report)),
+        "classes": list(_class_lines(report)),
+        "ignored": [ignored and counted(ignored, "other file")],
+        **{key: [report[key]] for key in ("fingerprint", "license", "citation", "python")},
+    }
+    return table(
+        (key * (number == 0), line)
+        for key, lines in entries.items()
+        for number, line in enumerate(filter(None, lines))
+    )
+
+
+def _field_cells(name: str, field: Report) -> tuple[str, ...]:
+    if field["dtype"] == "str":
+        text = str(field["first"])
+        return name, "str", f'"{text[:_SHOWN_TEXT]}{"..." * (len(text) > _SHOWN_TEXT)}"'
+    shape = str(tuple(field["shape"])).replace("None", "varies")
+    return name, field["dtype"], shape + ", a mask" * (field["kind"] == "mask")
+
+
+def _size_lines(report: Report) -> Iterator[str]:
+    sized = {name: its["sizes"] for name, its in report["fields"].items() if its.get("sizes")}
+    for name, sizes in sized.items():
+        first, *others = size_lines(sizes)
+        yield f"{name}: " * (len(sized) > 1) + first + _sampled(sizes, report["rows"])
+        yield from others
+
+
+def _class_lines(report: Report) -> Iterator[str]:
+    classes = report["classes"]
+    if not classes:
+        if names := report["class_names"]:  # those of a vector's entries
+            yield f"{len(names):,}: {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+        return
+    sizes = {each["rows"] for each in classes if each["label"] >= 0} or {0}
+    span = f"{min(sizes):,}" + f" to {max(sizes):,}" * (len(sizes) > 1)
+    count = sum(each["label"] >= 0 for each in classes)
+    yield f"{count:,}, with {span} row{'s' * (span != '1')} each{_sampled(classes, report['rows'])}"
+    shown = classes if len(classes) <= _LISTED_CLASSES else classes[: _LISTED_CLASSES // 2]
+    named = any(each["name"] not in (None, str(each["label"])) for each in shown)
+    cells = [(it["label"], *[it["name"] or ""] * named, f"{it['rows']:,}") for it in shown]
+    yield from table(cells, "> >" if named else ">>")
+    if len(shown) < len(classes):
+        yield f"and {len(classes) - len(shown):,} more; --json has all"
+
+
+def _sampled(counts: list[Report], rows: int) -> str:
+    total = sum(each["rows"] for each in counts)
+    return f" (in a sample of {total:,} rows)" if total < rows else ""

@@ -1,0 +1,1 @@
+"""What the command line finds out about a dataset. Nothing here prints."""

@@ -1,0 +1,42 @@
+import numpy as np
+from published import write_idx
+from support import random_pixels, save_picture
+
+import pixfeed as pf
+
+
+def test_it_describes_every_split(cli, tmp_path):
+    for i, place in enumerate(["val/dog", "train/cat", "train/cat", "train/dog"]):
+        save_picture(tmp_path / "d" / place / f"{i}.png", random_pixels(8, 9 + (i == 3), 3))
+    (tmp_path / "d" / "README").write_text("Pets.")
+    train, valid = cli.json("info", "d")["splits"]
+    assert [(it["split"], it["rows"]) for it in (train, valid)] == [("train", 3), ("valid", 1)]
+    assert (train["format"], train["ignored_files"]) == ("a folder of pictures", 1)
+    assert [tuple(each.values()) for each in valid["classes"]] == [(0, "cat", 0), (1, "dog", 1)]
+    assert train["fields"]["image"]["sizes"] == [
+        {"height": 8, "width": 9, "rows": 2},
+        {"height": 8, "width": 10, "rows": 1},
+    ]
+    text = cli("info", "d").out
+    assert "9x8 (2), 10x8 (1)" in text
+    assert all(pf.open("d", split).fingerprint in text for split in ("train", "valid"))
+    assert len(cli.json("info", "d", "--split", "val")["splits"]) == 1
+
+
+def test_a_split_that_is_missing_does_not_hide_the_others(cli, tmp_path):
+    write_idx(tmp_path, "t10k", random_pixels(12, 28, 28), np.arange(12) % 10)
+    done = cli("info", "mnist", "--root", ".")
+    assert done.code == 1
+    assert 'split="test"' in done.out
+    assert "Error in train: mnist needs" in done.err
+
+
+def test_the_classes_of_a_huge_dataset_are_sampled_and_it_says_so(cli):
+    done = cli("info", "gmm", "--split", "train", "--set", f"rows={10**15}")
+    assert "(in a sample of 131,072 rows)" in done.out
+
+
+def test_buckets_are_counted(cli, tmp_path):
+    for i, size in enumerate([(20, 20), (10, 40), (30, 30)]):
+        save_picture(tmp_path / "d" / f"{i}.png", random_pixels(*size, 3))
+    assert "16x16 (2), 32x8 (1)" in cli("info", "d", "--buckets", "16,8").out

@@ -23,19 +23,15 @@ def rate(loader: pf.Loader, seconds: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--side", type=int, default=512)
+    parser.add_argument("--side", type=int, default=1512)
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each case in each round")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each turn, at least")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cached", action="store_true", help="read from a filled cache")
     options = parser.parse_args()
 
     photos, side = pf.open(options.folder), options.side
     buckets = pf.Buckets(area=side * side)
-    start = time.perf_counter()
-    _ = photos.resize(buckets).fields
-    print(f"Found {len(photos):,} sizes in {time.perf_counter() - start:.3f} s")
-
     cases = {
         "square": (photos.resize(side), []),
         "buckets": (photos.resize(buckets), []),

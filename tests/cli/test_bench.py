@@ -24,6 +24,8 @@ def folder(tmp_path):
     [
         ("d --resize 8", "read decode resize transform", "generate"),
         ("d --resize 8 --cache --transforms normalize,diffuse", "transform", "decode resize"),
+        ("d --buckets 16,8 --transforms none", "decode resize", "generate"),
+        ("gmm --transforms FlowMatch", "generate transform", "decode resize"),
         ("wae/gmm --step-ms 1", "generate", "decode resize"),
     ],
 )
@@ -31,7 +33,8 @@ def test_it_reports_the_stages_that_run(cli, folder, line, has, lacks):
     arguments = "bench", *line.split(), "--seconds", 0, "--batch-size", 4
     report = cli.json(*arguments)
     assert set(has.split()) <= set(report["stages"]) - set(lacks.split()) == set(report["stages"])
-    assert (report["batch_size"], sum(report["stages"].values())) == (4, pytest.approx(1))
+    assert sum(report["stages"].values()) == pytest.approx(1)
+    assert report["batch_size"] == 4
     assert "samples/s" in cli(*arguments).out
 
 
@@ -63,6 +66,7 @@ def test_the_rate_counts_delivered_samples_across_epochs(monkeypatch):
     [
         ({"stages": {"decode": 0.5, "resize": 0.3}}, "80% of the work.*5 GB of disk"),
         ({"stages": {"read": 0.9}, "busy_cores": 0.2}, "wait for storage. Try --threads 32"),
+        ({"stages": {"generate": 1}, "busy_cores": 2}, "only 2.0 cores busy"),
         ({"stages": {"other": 0.5}}, "--batch-size 256"),
         ({"cores": 16}, "--threads 16"),
         ({"stages": {"decode": 0.9}, "step_ms": 50, "waited": 0.01}, "keeps up"),

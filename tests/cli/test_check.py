@@ -18,6 +18,12 @@ def names(rows):
     return [row["name"].rpartition("/")[2] for row in rows]
 
 
+def overwrite(path, offset):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(bytes(8))
+
+
 def problems(faults):
     return {(it["field"], it["problem"]): [row["row"] for row in it["rows"]] for it in faults}
 
@@ -93,12 +99,24 @@ def test_a_damaged_chunk_spoils_only_its_own_rows(cli, tmp_path):
         pixels = random_pixels(20, 8, 8, 3)
         array = file.create_dataset("image", data=pixels, chunks=(4, 8, 8, 3), compression="gzip")
         offset = array.id.get_chunk_info(2).byte_offset
-    with open("d.h5", "r+b") as file:
-        file.seek(offset + 30)
-        file.write(bytes(8))
+    overwrite("d.h5", offset + 30)
     [split] = cli.json("check", "d.h5", code=1)["splits"]
     assert [each["row"] for each in split["unreadable"]] == [8, 9, 10, 11]
     assert "row 8, row 9, row 10, row 11: " in cli("check", "d.h5").out
+
+
+def test_lower_levels_are_read_too(cli):
+    with h5py.File("d.h5", "w") as file:
+        for side in 16, 8:
+            pixels, options = random_pixels(6, 3, side, side), {"compression": "gzip"}
+            array = file.create_dataset(
+                f"data{side}x{side}", data=pixels, chunks=(1, 3, side, side), **options
+            )
+        offset = array.id.get_chunk_info(4).byte_offset
+    overwrite("d.h5", offset + 30)
+    assert "and 1 lower level" in cli("info", "d.h5").out
+    [split] = cli.json("check", "d.h5", code=1)["splits"]
+    assert [(it["row"], it["field"]) for it in split["unreadable"]] == [(4, "image at level 1")]
 
 
 def test_it_gives_up_when_the_storage_is_gone(monkeypatch):

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pixfeed._dataset import Dataset
     from pixfeed._loader.loader import Loader
 
-_TRANSFORMS = "Flip", "Normalize", "Diffuse", "FlowMatch", "EDMNoise"
+_USUAL = "Flip", "Normalize"
+_TRANSFORMS = *_USUAL, "Diffuse", "FlowMatch", "EDMNoise"
 _BATCH_SIZE = 64
 
 
@@ -41,9 +42,9 @@ def bench(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure the rate, show where the time goes, and say what would help.
+    """Measure the rate, and find where the time goes.
 
-    It streams shuffled batches, and then times each stage on one thread.
+    It streams shuffled batches, then times each stage on one thread and says what would help.
 
     \b
     Examples:
@@ -51,7 +52,6 @@ def bench(
       pixfeed bench photos --resize 256 --cache --transforms Flip,Normalize,Diffuse
       pixfeed bench diffusion/cifar10 --root ~/data --step-ms 40
     """
-    from pixfeed._inspection.reading import row_bytes
     from pixfeed._inspection.timing import measure_rate, measure_stages
 
     real_number("--seconds", seconds)
@@ -64,7 +64,7 @@ def bench(
     startup = time.perf_counter() - started
     rate = measure_rate(loader, seconds, step_ms / 1000)
     single = measure_rate(alone, seconds / 3)
-    report = {
+    report: Report = {
         "samples_per_second": rate.samples / rate.seconds,
         "seconds": rate.seconds,
         "epochs": rate.samples / len(data),
@@ -80,7 +80,8 @@ def bench(
         "one_thread_samples_per_second": single.samples / single.seconds,
         "stages": measure_stages(alone, seconds / 3),
     }
-    report["advice"] = list(advice(report, len(data) * row_bytes(data, 0)))
+    row_size = sum(getattr(each, "nbytes", 0) for each in data[int(first["index"][0])].values())
+    report["advice"] = list(advice(report, len(data) * row_size))
     if as_json:
         say_json(report)
     else:
@@ -92,6 +93,7 @@ def _loaders(
 ) -> tuple["Loader", "Loader", list[str] | None]:
     """The loader, a twin without threads, and the names of their transforms, unless a recipe's."""
     import pixfeed
+    from pixfeed._inspection.reading import main_field
 
     if source.function == "recipe":
         if transforms is not None:
@@ -108,7 +110,10 @@ def _loaders(
     data = data.cache(fill="threads") if cache else data
     names = _usual_transforms(data) if transforms is None else _chosen_transforms(transforms)
     options: dict[str, Any] = {"endless": True, "rank": 0, "world_size": 1}
-    options["transforms"] = [getattr(pixfeed, name)() for name in names]
+    options["transforms"] = [
+        getattr(pixfeed, name)(**({} if name in _USUAL else {"field": main_field(data)}))
+        for name in names
+    ]
     size = batch_size or _BATCH_SIZE
     loader = pixfeed.Loader(data, size, threads=threads, **options)
     # Another order, since the rows that were just read are in the system's cache.

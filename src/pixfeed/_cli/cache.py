@@ -34,7 +34,7 @@ def build(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Prepare every row now, so that the first epoch is as fast as the others.
+    """Prepare every row now, so that no epoch waits for it.
 
     It can be interrupted, and goes on where it stopped. A program finds the cache if it opens
     and resizes the data in the same way, as the printed line does.

@@ -12,6 +12,7 @@ from pixfeed._cli.splits import Unopened, open_splits
 from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
 
 _LISTED_CLASSES = 20
+_UNMARKED = "picture", "plain"
 _SHOWN_TEXT = 60  # letters
 
 
@@ -53,6 +54,8 @@ def _report(split: str | None, opened: Opened) -> Report:
         field: Report = {"kind": column.kind, "dtype": str(dtype), "shape": list(shape)}
         if dtype.hasobject:
             field |= {"dtype": "str", "first": data._read(as_rows(range(1)), [name])[name][0]}
+        if levels := column.lower_levels():
+            field["lower_levels"] = len(levels)
         if None in column.field.shape:
             field["sizes"] = size_report(summary.sampled_sizes(data, name))
         fields[name] = field
@@ -101,7 +104,9 @@ def _field_cells(name: str, field: Report) -> tuple[str, ...]:
         text = str(field["first"])
         return name, "str", f'"{text[:_SHOWN_TEXT]}{"..." * (len(text) > _SHOWN_TEXT)}"'
     shape = str(tuple(field["shape"])).replace("None", "varies")
-    return name, field["dtype"], shape + ", a mask" * (field["kind"] == "mask")
+    if "lower_levels" in field:
+        shape += f", and {counted(field['lower_levels'], 'lower level')}"
+    return name, field["dtype"], shape + f", a {field['kind']}" * (field["kind"] not in _UNMARKED)
 
 
 def _size_lines(report: Report) -> Iterator[str]:

@@ -92,7 +92,10 @@ class Reader:
             yield values
 
     def _rows_per_piece(self) -> int:
-        size = max(row_bytes(self._data, _USUAL_SIDE), 1)
+        size = 1 + sum(
+            math.prod(_USUAL_SIDE if side is None else side for side in shape) * dtype.itemsize
+            for shape, dtype in self._data.fields.values()
+        )
         chunk = max(column.rows_per_chunk for column in self._data._columns.values())
         rows = min(_PIECE // size, _MOST_ROWS)
         return max(rows // chunk * chunk or min(chunk, _CHUNKED_PIECE // size), 1)
@@ -100,13 +103,6 @@ class Reader:
 
 def as_rows(piece: range) -> Rows:
     return np.arange(piece.start, piece.stop, dtype=np.int64)
-
-
-def row_bytes(data: Dataset, unknown_side: int) -> int:
-    return sum(
-        math.prod(unknown_side if side is None else side for side in shape) * dtype.itemsize
-        for shape, dtype in data.fields.values()
-    )
 
 
 def main_field(data: Dataset) -> str:

@@ -32,7 +32,13 @@ class Scan(NamedTuple):
 
 
 def scan(data: Dataset, threads: int, title: str = "Reading") -> Scan:
-    """Reads and decodes every field of every row."""
+    """Reads and decodes every field of every row, and each lower level that is stored."""
+    levels = {
+        f"{field} at level {number}": level
+        for field, column in data._columns.items()
+        for number, level in enumerate(column.lower_levels(), 1)
+    }
+    data = Dataset(data._columns | levels, data._origin, data._classes, data._selection)
     reader, digested = Reader(data), {main_field(data), "label"}
 
     def work(piece: range) -> Scan:

@@ -146,6 +146,13 @@ def test_sizes_are_read_once_without_decoding_and_anew_after_an_edit(folder, mon
     assert sizes()[1] == (24, 12)
 
 
+def test_saved_runs_keep_their_fingerprints():
+    data = pf.open(np.arange(8 * 6 * 9 * 3, dtype=np.uint8).reshape(8, 6, 9, 3))
+    buckets = pf.Buckets(area=64, step=2, upscale=False)
+    assert data.resize([(4, 4), (4, 6)]).fingerprint == "a475a7480569f116"
+    assert data.resize(buckets, "random", conditioning=True).fingerprint == "712e0fff7a888c31"
+
+
 def test_the_fingerprint_tells_preparations_apart(folder):
     data = pf.open(folder)
     prepared = [

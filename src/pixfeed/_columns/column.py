@@ -71,6 +71,10 @@ class Column(ABC):
         """An array of the whole column that is valid at `rows`, if one exists: it saves a copy."""
         return None
 
+    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
+        """Or else an array that has these rows under other numbers, and those numbers."""
+        return None
+
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
         """These rows one by one, each at its own size. The next may overwrite a writeable one."""
         out = np.empty((1, *self.field.shape), self.field.dtype)

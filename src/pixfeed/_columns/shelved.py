@@ -87,6 +87,12 @@ class _OneShelf(Column):
         check_bucket(self, self._whole.bucketing(), self._model, rows)
         self._shelf.read_into(self._whole.shelves.slots[rows], out)
 
+    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
+        check_bucket(self, self._whole.bucketing(), self._model, rows)
+        slots = self._whole.shelves.slots[rows]
+        shelf = self._shelf.in_memory(slots)
+        return None if shelf is None else (shelf, slots)
+
     def name(self, row: int) -> str:
         return self._whole.name(row)
 

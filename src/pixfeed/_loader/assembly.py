@@ -80,6 +80,9 @@ class Assembler:
             if column.kind != "plain" and (whole := column.in_memory(rows)) is not None:
                 draft.fields[name] = Pending(whole, rows)
                 continue
+            if column.kind != "plain" and (found := column.in_memory_as(rows)):
+                draft.fields[name] = Pending(*found)
+                continue
             if column.kind != "plain" and (uncut := column.uncut()) is not None:
                 draft.fields[name] = Pending.to_be_cut(uncut.each(rows), column.field)
                 continue

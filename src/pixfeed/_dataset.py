@@ -83,6 +83,11 @@ class Dataset:
                 lines.append(f"  {name}: {text}")
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str | None:
+        from pixfeed._sheets.notebook import dataset_html
+
+        return dataset_html(self)
+
     @property
     def fields(self) -> dict[str, Field]:
         """The shape and dtype of a row, by field. A few encoded pictures speak for all."""

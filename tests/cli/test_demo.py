@@ -23,7 +23,7 @@ def demo(*arguments, cwd):
 def test_the_demo_draws_its_own_pictures_and_noises_them(tmp_path):
     output, sheet = demo(cwd=tmp_path)
     assert "3 classes" in output
-    change = abs(sheet[4:100, 64:] - sheet[104:200, 64:])
+    change = abs(sheet[4:100, -1000:] - sheet[104:200, -1000:])
     assert change[:, :96].mean() < 15 < 40 < change[:, -100:].mean()
     assert [path.name for path in tmp_path.iterdir()] == ["pixfeed-demo.png"]
 

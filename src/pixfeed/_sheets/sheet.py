@@ -25,6 +25,7 @@ class Hints(NamedTuple):
     kind: Kind | None = None
     axes: str | None = None
     range: Range | None = None
+    channels_last: bool = False
 
 
 class Sheet:
@@ -46,9 +47,11 @@ class Sheet:
         self.texts: list[list[str]] = []
         self._hints = hints
         self._samples: dict[str, list[NDArray[Any]]] = {}  # each is (T, H, W, C)
-        self._looks: dict[str, tuple[Kind, Range]] = {}
+        self.looks: dict[str, tuple[Kind, Range]] = {}
         self._points: dict[str, NDArray[Any]] = {}
-        self._stacked = True if np.ndim(batch.get("index", 0)) == 1 else None
+        index = _shape(batch.get("index"))
+        self._count = index[0] if len(index) == 1 else None  # of a Loader's batch
+        self._stacked = None if self._count is None else True
 
         counts = {name: self._add(name, batch[name], limit) for name in hints}
         if self._points and self._samples:
@@ -59,7 +62,7 @@ class Sheet:
         if labels is not None:
             if (rows := rows_of(labels, count, False)) is None:
                 raise ValueError(f"labels must have one entry for each of the {count} samples.")
-            self.texts = [[label_text(label, classes)] for label in rows]
+            self.texts = [[text] if (text := label_text(row, classes)) else [] for row in rows]
         else:
             batch = {"label": batch.get("label")} if self._points else batch
             self.texts = batch_texts(batch, count, self._stacked is False, classes)
@@ -67,7 +70,7 @@ class Sheet:
             self.texts = self.texts[:limit]
             self.notes.append(f"The first {limit} of {count:,} samples.")
         for name in self._samples:
-            self._looks[name] = self._look(name, noised="noise" in batch)
+            self.looks[name] = self._look(name, noised="noise" in batch)
 
     @property
     def frames(self) -> int:
@@ -96,7 +99,7 @@ class Sheet:
         return sheet
 
     def strips(self, name: str, frame: int | None = None) -> list[Strip]:
-        kind, shown = self._looks[name]
+        kind, shown = self.looks[name]
         strips = []
         for clip in self._samples[name]:
             frames = clip[:MAX_FRAMES] if frame is None else [clip[min(frame, len(clip) - 1)]]
@@ -111,7 +114,7 @@ class Sheet:
 
     def _add(self, name: str, field: Any, limit: int) -> int:
         """Takes in the samples to show, and returns how many there are in all."""
-        kind, axes, _ = self._hints[name]
+        kind, axes, *_ = self._hints[name]
         if kind == "points" or (kind is None and axes is None and holds_points(field)):
             points = self._points[name] = _numbers(name, field)
             if points.ndim != 2:
@@ -140,16 +143,20 @@ class Sheet:
         if values.ndim == 6 and values.shape[2] == 1:  # Neural EM's (T, N, 1, H, W, C)
             values = values[:, :, 0]
             axes = axes or "TN" + guess_axes(values.shape[2:], False, is_torch(array))[0]
+        if axes is None and self._hints[name].channels_last and values.ndim > 2 + bool(stacked):
+            axes = "N" * bool(stacked) + "THWC"[bool(stacked) - values.ndim :]
         if axes is None:
             if not 2 + bool(stacked) <= values.ndim <= 5 - (stacked is False):
                 raise ValueError(f"{name}, of shape {values.shape}, holds no pictures or points.")
             axes, unsure = guess_axes(values.shape, stacked, is_torch(array))
             if unsure:
                 self._note(name, f'Guessed axes="{axes}".')
+        if axes.startswith("NT") and values.shape[0] != self._count == values.shape[1]:
+            axes = "TN" + axes[2:]
         return arranged(values, check_axes(axes, values.shape, name)), axes
 
     def _look(self, name: str, noised: bool) -> tuple[Kind, Range]:
-        kind, _, shown = self._hints[name]
+        kind, _, shown, _ = self._hints[name]
         samples = self._samples[name]
         dtype, channels = samples[0].dtype, samples[0].shape[-1]
         if kind == "mask" or (kind is None and any(word in name for word in _MASK_WORDS)):
@@ -163,7 +170,7 @@ class Sheet:
         if not all(np.isfinite(each).all() for each in samples):
             self._note(name, "Magenta is NaN or infinite.")
         if name == "noisy" and noised and shown is None:  # on the scale of what it was made from
-            for clean, (clean_kind, clean_range) in self._looks.items():
+            for clean, (clean_kind, clean_range) in self.looks.items():
                 if clean_kind != "mask" and self._samples[clean][0].shape == samples[0].shape:
                     return kind or clean_kind, clean_range
 

@@ -49,6 +49,8 @@ def read(files: FileSet, request: Request) -> Dataset:
         arrays = _with_pyramid(arrays, request)
         if labels := source.beside(source.name.rpartition(".")[0] + "-labels.npy"):
             arrays.setdefault("labels", npy.array_in(labels))
+            if names := npy.class_names_beside(source):
+                arrays.setdefault("class_names", names)
         for key in _time_major(arrays):
             arrays[key] = replace(arrays[key], axes="TNHWC")
             request = replace(request, masks=tuple({*request.masks, *_NEURAL_EM_MASKS}))

@@ -37,7 +37,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     arrays = {name: (file, array_in(file)) for name, file in in_order(files, request)}
     if request.pictures:
         for name, (file, _) in list(arrays.items()):
-            labels = next(_labels_beside(name, file), None)
+            labels = next(labels_beside(name, file), None)
             if labels and labels[0] not in arrays and len((found := array_in(labels[1])).shape) < 3:
                 arrays[labels[0]] = labels[1], found
 
@@ -52,7 +52,14 @@ def read(files: FileSet, request: Request) -> Dataset:
     _check_numbered_alike(stems, entries, request)
     if request.axes is None:
         _check_not_planes(entries, request)
+    if request.pictures and len(files) == 1 and (names := class_names_beside(files[0])):
+        entries.append(Entry("class_names", names, entries[0].split))
     return read_named(entries, request)
+
+
+def class_names_beside(file: File) -> Mapped | None:
+    names = file.beside(file.name.rpartition(".")[0] + "-class_names.npy")
+    return array_in(names) if names else None
 
 
 def array_in(file: File) -> Mapped:
@@ -79,7 +86,7 @@ def parse(start: bytes, name: str, locate: Callable[[int], Extent]) -> Mapped:
     return Mapped(name, shape, dtype, lambda: locate(size), header, "F" if fortran else "C")
 
 
-def _labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
+def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
     """Files named as the labels of this one: y_train.npy for x_train.npy, and the like."""
     stem = _SUFFIX.sub("", file.name)
     stems = [re.sub(rf"(?<![a-zA-Z])({old})(?![a-zA-Z])", new, stem) for old, new in _LABEL_WORDS]

@@ -45,6 +45,7 @@ class Annotations:
     used: set[int] = field(default_factory=set)  # the files that were data
     listed: bool = False  # a table lists the pictures, so they may lie in any folders
     stylegan: bool = False
+    classes: list[str] | None = None  # the names of numbered labels, as an export states them
 
 
 def read_annotations(samples: Samples, request: Request) -> Annotations:
@@ -71,6 +72,11 @@ def _stylegan_table(data: bytes, name: str) -> Table | None:
     return Table(name, ["file_name", "label"], rows, [])
 
 
+def _class_names(data: bytes, name: str) -> list[str] | None:
+    names = read_json(data, name).get("class_names") if b'"class_names"' in data else None
+    return names if isinstance(names, list) and all(type(each) is str for each in names) else None
+
+
 _READERS: dict[str, Callable[[bytes, str], Table | None]] = {
     "dataset.json": _stylegan_table,
     "metadata.csv": lambda data, name: read_table(data, name, FILE_COLUMNS),
@@ -95,7 +101,10 @@ def _read_tables(
         if (table := reader(data, samples.members.name(file))) is None:
             continue
         found.used.add(file)
-        found.stylegan |= reader is _stylegan_table
+        if reader is _stylegan_table:  # the names of several files need not agree
+            names = _class_names(data, table.name)
+            found.classes = None if found.stylegan and names != found.classes else names
+            found.stylegan = True
         if reader is _stylegan_table and not table.rows:
             continue
         found.listed = True

@@ -67,6 +67,8 @@ def survey(samples: Samples, request: Request, outer: Sequence[str | None] = ())
     if request.label not in (None, "label"):
         classes = {}  # folders are no stand-in for the column that was asked for
     names = _label(list(splits.values()), samples, notes, classes)
+    if names is None and request.label in (None, "label"):
+        names = notes.classes
     return Survey(splits, names, len(samples.others) - len(notes.used))
 
 

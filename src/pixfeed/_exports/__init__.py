@@ -1,0 +1,1 @@
+"""Writes datasets, without loss, in the layouts that other tools read. One file a family."""

@@ -1,0 +1,1 @@
+"""What `pixfeed preview` can show of a dataset or a loader."""

@@ -15,7 +15,7 @@ from pixfeed._plans import bucketed
 SIZES = [(8, 8), (4, 16), (16, 4)]
 MODES = [{"last": "keep"}, {"last": "pad"}, {"last": "drop"}, {"endless": True}]
 NOISE = [pf.Flip(), pf.Normalize(), pf.FlowMatch()]
-BUCKET = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [13, 5, 1]))
+BUCKET = np.array([0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 1, 1, 0, 0, 0, 1, 0, 0, 1])
 
 
 def write(folder, buckets):
@@ -261,3 +261,29 @@ def test_a_running_loader_can_be_pickled(data):
     running = iter(loader)
     next(running)
     assert_same(next(iter(pickle.loads(pickle.dumps(loader)))), next(running))
+
+
+@pytest.mark.parametrize(
+    ("options", "saved", "rows"),
+    [
+        ({}, {}, [[15], [7], [0, 9, 16, 17]]),
+        ({"last": "drop"}, {"last": "drop"}, [[7, 7, 7, 7], [0, 9, 16, 17], [15, 10, 3, 11]]),
+        (
+            {"endless": True},
+            {"last": "endless", "position": 20},
+            [[11, 15, 10, 3], [1, 5, 6, 12], [14, 0, 9, 16]],
+        ),
+        (
+            {"plan": pf.Weighted([1, 2], by=np.arange(19) % 2)},
+            {"order": "shuffled, weighted to repeats [0.6333, 1.407] e262b9437188"},
+            [[15], [7], [2, 17, 1, 0]],
+        ),
+    ],
+)
+def test_stored_states_resume(data, options, saved, rows):
+    """Users have stored such states. Never change these."""
+    state = {"version": 1, "dataset": data.fingerprint, "rows": 19, "seed": 3, "order": "shuffled"}
+    state |= {"position": 23, "label_calls": 0, "global_batch": 4, "last": "keep"}
+    loader = pf.Loader(data, 4, seed=3, **options)
+    loader.load_state_dict(state | saved)
+    assert [loader.next_batch()["index"].tolist() for _ in rows] == rows

@@ -232,3 +232,20 @@ def test_parts_must_exist():
         pf.Loader(pf.open(random_pixels(4, 5, 5, 3)), 2, plan=pf.Weighted([1]))
     with pytest.raises(ValueError, match="Part 1 has no rows"):
         pf.Loader(parts(2, 3).select([0]), 2, plan=pf.Weighted([1, 1]))
+
+
+def test_a_stored_state_resumes():
+    """Users have stored such states. Never change this one."""
+    loader = pf.Loader(parts(5, 8), 10, seed=3, plan=pf.Weighted([3, 1]))
+    loader.load_state_dict(
+        {
+            "version": 1,
+            "dataset": "37987cb5f3ba03aa",
+            "rows": 13,
+            "seed": 3,
+            "order": "shuffled, weighted to repeats [1.95, 0.4062] 274c31b85742",
+            "position": 15,
+            "label_calls": 0,
+        }
+    )
+    assert loader.next_batch()["index"].tolist() == [12, 1, 2, 7, 3, 0, 2, 5, 4, 1]

@@ -60,6 +60,7 @@ def concatenated(shards: Sequence[Column]) -> Column:
 def grouped(numbers: Rows) -> Iterator[tuple[int, Rows]]:
     """Each distinct number, with the places where it stands, both in rising order."""
     order = numbers.argsort(kind="stable")
-    distinct, firsts = np.unique(numbers[order], return_index=True)
-    bounds = [*firsts.tolist(), len(order)]
+    ranked = numbers[order]
+    firsts = [0, *(np.flatnonzero(ranked[1:] != ranked[:-1]) + 1).tolist()][: len(order)]
+    distinct, bounds = ranked[firsts], [*firsts, len(order)]
     return ((n, order[bounds[i] : bounds[i + 1]]) for i, n in enumerate(distinct.tolist()))

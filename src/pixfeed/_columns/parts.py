@@ -2,18 +2,24 @@
 
 import copy
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Bucketing, Column, Field, Rows
 from pixfeed._columns.concatenated import ConcatenatedColumn
 from pixfeed._columns.levels import at_level
+from pixfeed._columns.selected import find_in_memory, unselected
 from pixfeed._columns.sizes import by_size, sizes_of
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._kernels.scattered import copy_from
+
+_LARGEST_TABLE = 1 << 25  # bytes
 
 
 class PartsColumn(ConcatenatedColumn):
@@ -29,6 +35,12 @@ class PartsColumn(ConcatenatedColumn):
         self._numbers = numbers  # as the user counts the parts, of which some may be empty
         self._model: int | None = None  # the row whose size all must have
         self._sized: dict[int, Column] = {}  # the parts, held to that size
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        if self._table is not None:
+            out[...] = self._table[rows]
+        elif not self._gathered(rows, out):
+            super().read_into(rows, out)
 
     def name(self, row: int) -> str:
         number, within = self._locate(row)
@@ -54,7 +66,7 @@ class PartsColumn(ConcatenatedColumn):
         return self._bucketing if self._model is None else None
 
     def sized_like(self, row: int) -> Column:
-        if None not in self.field.shape:
+        if None not in self.field.shape and not self._bucketing:
             return self
         number, within = self._locate(row)
         sized, part = copy.copy(self), self._shards[number].sized_like(within)
@@ -78,6 +90,34 @@ class PartsColumn(ConcatenatedColumn):
 
     def fingerprint(self) -> str:
         return digest("parts", self._starts, *(part.fingerprint() for part in self._shards))
+
+    def _gathered(self, rows: Rows, out: NDArray[Any]) -> bool:
+        """Copies the rows straight to their places, if all lie whole in memory."""
+        addresses, arrays = np.empty(len(rows), np.int64), []
+        for number, places, within in self._split(rows):
+            if (found := find_in_memory(self._reader(number, within), within)) is None:
+                return False
+            array, within = found
+            if array.dtype != out.dtype or array.shape[1:] != out.shape[1:]:
+                return False
+            if not array[:1].flags.c_contiguous:
+                return False
+            arrays.append(array)  # alive until it is copied
+            addresses[places] = array.ctypes.data + within * array.strides[0]
+        return copy_from(addresses, out)
+
+    @functools.cached_property
+    def _table(self) -> NDArray[Any] | None:
+        """All rows of a small field, such as labels, which cost less to copy than to look up."""
+        sources = map(unselected, self._shards)
+        shape, dtype = self.field
+        if self.kind != "plain" or not all(isinstance(each, ArrayColumn) for each in sources):
+            return None
+        if len(self) * math.prod(shape) * dtype.itemsize > _LARGEST_TABLE:
+            return None
+        table = np.empty((len(self), *shape), dtype)
+        super().read_into(np.arange(len(self), dtype=np.int64), table)
+        return table
 
     def _reader(self, number: int, within: Rows) -> Column:
         if self._model is None:

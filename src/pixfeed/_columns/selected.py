@@ -26,6 +26,9 @@ class SelectedColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         self._inner.read_into(self._selection(rows), out)
 
+    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
+        return find_in_memory(self._inner, self._selection(rows))
+
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
         return self._inner.each(self._selection(rows))
 
@@ -65,3 +68,13 @@ class SelectedColumn(Column):
 
 def selected(column: Column, selection: Selection) -> Column:
     return SelectedColumn(column, selection) if selection.steps else column
+
+
+def unselected(column: Column) -> Column:
+    return unselected(column._inner) if isinstance(column, SelectedColumn) else column
+
+
+def find_in_memory(column: Column, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
+    """An array that holds these rows, if there is one, and their numbers in it."""
+    whole = column.in_memory(rows)
+    return column.in_memory_as(rows) if whole is None else (whole, rows)

@@ -182,5 +182,5 @@ def test_the_place_is_checked(folder, monkeypatch):
     with pytest.raises(ValueError, match="'threads', 'ray', not True"):
         pf.open(folder).cache(fill=True)
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "pixfeed\[ray\]"'):
+    with pytest.raises(ModuleNotFoundError, match="pip install ray"):
         pf.open(folder).cache(fill="ray")

@@ -18,12 +18,11 @@ from pixfeed._columns.conditioning import ConditioningColumn
 from pixfeed._columns.generated import GeneratedColumn
 from pixfeed._columns.packed import PackedColumn, UnpackedColumn
 from pixfeed._columns.pyramid import PyramidColumn
-from pixfeed._columns.selected import SelectedColumn
 from pixfeed._columns.shelved import ShelvedColumn
+from pixfeed._columns.stored import StoredColumn
 from pixfeed._columns.uncut import UncutColumn
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._selection import Selection
 from pixfeed._storage.cache_folder import note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
@@ -40,7 +39,7 @@ def cached(column: Column) -> Column:
         packed = PackedColumn(whole)
         return UncutColumn(column, UnpackedColumn(packed, CachedBuckets(packed)))
     shape, dtype = column.field
-    is_stored = isinstance(column, ArrayColumn | CachedColumn | ShelvedColumn)
+    is_stored = isinstance(column, ArrayColumn | CachedColumn | ShelvedColumn | StoredColumn)
     is_quick = is_stored or isinstance(column, GeneratedColumn | ConditioningColumn)
     if is_quick or dtype.hasobject or 0 in shape:
         return column
@@ -146,7 +145,7 @@ class CachedBuckets(ShelvedColumn):
         super().__init__(source)
         key, self._caches = _key_of(source), {}
         for number, rows in self.shelves.members.items():
-            inner = SelectedColumn(source.sized_like(int(rows[0])), Selection(len(rows), (rows,)))
+            inner = self.shelves.rows_on(number, source)
             self._caches[number] = CachedColumn(inner, digest(key, inner.field.shape, rows))
 
     def shelf(self, number: int) -> CachedColumn:
@@ -164,22 +163,16 @@ def fill_some(source: Column, store: RowStore, missing: Rows) -> None:
     rows = (chunks[:, None] * together + np.arange(together)).ravel()
     rows = rows[rows < len(source)]
     try:
-        values = read_rows(source, rows)
+        values = source.read(rows)
     except BadRowError:
         if together == 1:
             raise
         rows = np.intersect1d(rows, missing)  # the bad row may be a mere neighbour
-        values = read_rows(source, rows)
+        values = source.read(rows)
     try:
         store.put(rows, values.reshape(len(rows), -1).view(np.uint8))
     except OSError as error:
         raise CannotStoreError(str(unwritable(error))) from error
-
-
-def read_rows(column: Column, rows: Rows) -> NDArray[Any]:
-    values = np.empty((len(rows), *column.field.shape), column.field.dtype)
-    column.read_into(rows, values)
-    return values
 
 
 def _key_of(column: Column) -> str:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from pixfeed._columns.bucketed import check_bucket
 from pixfeed._columns.column import Bucketing, Column, Rows
 from pixfeed._columns.concatenated import grouped
+from pixfeed._columns.selected import SelectedColumn
+from pixfeed._selection import Selection
 
 
 class Shelves:
@@ -22,6 +24,11 @@ class Shelves:
         self.slots = np.empty(len(bucketing.of_row), np.int64)
         for rows in self.members.values():
             self.slots[rows] = np.arange(len(rows))
+
+    def rows_on(self, shelf: int, column: Column) -> Column:
+        """The rows of a column with these buckets that lie on one shelf, by slot."""
+        rows = self.members[shelf]
+        return SelectedColumn(column.sized_like(int(rows[0])), Selection(len(rows), (rows,)))
 
     def split(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
         """Each shelf that has any of these rows, and their slots."""

@@ -7,7 +7,7 @@ import numpy as np
 from pixfeed._columns.cached import CachedColumn, caches_of, fill_some
 from pixfeed._columns.column import Column, Rows
 from pixfeed._filling.job import Faults, Piece, cores_of_this_rank
-from pixfeed._filling.pieces import run_pieces, without_bad_rows
+from pixfeed._filling.pieces import run_pieces, warn_of, without_bad_rows
 from pixfeed._selection import Selection
 from pixfeed._storage.row_store import RowStore
 
@@ -26,7 +26,8 @@ def fill_caches(columns: Iterable[Column], view: Selection, place: str, source: 
             job.caches[store.path.name] = cache.inner, store
             unfinished = (some for some in _split(cache, rows, size) if store.absent(some).any())
             pieces += [Piece(store.path.name, some) for some in unfinished]
-    run_pieces(job, pieces, place, f"Caching {source}", total)
+    title = f"Caching {source}"
+    warn_of(run_pieces(job, pieces, place, title, total), title)
     for _, store in job.caches.values():
         store.refresh()
 

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 PLACES = ("threads", "ray")
 
 
-def run_pieces(job: Job, pieces: Sequence[Piece], place: str, title: str, total: int) -> None:
+def run_pieces(job: Job, pieces: Sequence[Piece], place: str, title: str, total: int) -> Faults:
     """Returns once they are all done. `total` also counts the rows of pieces done earlier."""
     faults: Faults = []
     with progress(title, total) as advance:
@@ -31,6 +31,11 @@ def run_pieces(job: Job, pieces: Sequence[Piece], place: str, title: str, total:
         for piece, found in (run_on_ray if place == "ray" else _run_here)(job, pieces):
             faults += found
             advance(len(piece.rows))
+    return faults
+
+
+def warn_of(faults: Faults, title: str) -> None:
+    """Blames the line that called the Dataset's method, two calls up."""
     if faults:
         warnings.warn(
             f"{title} left out {len(faults):,} unreadable row{'s' * (len(faults) != 1)}, on which "

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pixfeed._errors import DataError
+from pixfeed._extras import needs
 from pixfeed._filling.job import Faults, Job, Piece, run_piece
 from pixfeed._storage.cache_folder import cache_folder, unwritable
 
@@ -39,12 +40,8 @@ def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Fault
 
 
 def _imported() -> Any:
-    try:
+    with needs("ray", 'fill="ray"'):
         import ray
-    except ModuleNotFoundError as error:
-        if error.name != "ray":
-            raise
-        raise ModuleNotFoundError('fill="ray" needs Ray: pip install "pixfeed[ray]"') from error
     return ray
 
 

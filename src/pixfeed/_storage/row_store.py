@@ -141,13 +141,13 @@ class RowStore:
         out.truncate(self._size)
 
 
-def check_room(needed: int, source: str) -> None:
+def check_room(needed: int, source: str, otherwise: str = "leave cache() out") -> None:
     folder = cache_folder()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
         raise DataError(
             f"Caching {source} needs {_in_units(needed)}, but {folder} has {_in_units(free)} free. "
-            "Make room, set PIXFEED_CACHE to a larger disk, or leave cache() out."
+            f"Make room, set PIXFEED_CACHE to a larger disk, or {otherwise}."
         )
 
 

@@ -1,0 +1,1 @@
+"""`data.encode`: a user's encoder runs over a field once, and its output takes that place."""

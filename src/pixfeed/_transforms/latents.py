@@ -1,0 +1,119 @@
+"""What a Loader does with latents: it picks a mirror, draws, and scales."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._arguments import real_number
+from pixfeed._random.draws import Rng
+from pixfeed._transforms.base import BuiltIn
+from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.fields import check_names, is_float
+from pixfeed._transforms.marks import Noised, refuse_rounded
+from pixfeed._transforms.pending import FLOAT32, Pending
+from pixfeed._transforms.undrawn import Undrawn
+
+
+@dataclass(frozen=True)
+class ScaleLatent(BuiltIn):
+    """Turns each drawn latent z into `(z - shift) * scale`, as diffusers does.
+
+    >>> def encoder(pixels):
+    ...     return np.full((len(pixels), 8, 8, 4), 3.0)
+    >>> latents = data.encode(encoder, key="threes")
+    >>> loader = pf.Loader(latents, 8, transforms=[pf.ScaleLatent(0.5, shift=1)])
+    >>> float(loader.at(0)["image"].mean())
+    1.0
+
+    Args:
+        scale: One number, or one a channel: a VAE's `scaling_factor`.
+        shift: Likewise: its `shift_factor`. None is 0.
+        field: The latent to scale.
+    """
+
+    scale: float | Sequence[float]
+    shift: float | Sequence[float] | None = None
+    _: KW_ONLY
+    field: str = "image"
+
+    def __post_init__(self) -> None:
+        check_names(field=self.field)
+        if not self._scaling[1].all():
+            raise ValueError(f"scale must not be 0, but is {self.scale!r}.")
+
+    @functools.cached_property
+    def _scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        shift, scale = (
+            np.array([real_number(name, each) for each in np.ravel(given).tolist()], np.float32)
+            for name, given in (
+                ("shift", 0 if self.shift is None else self.shift),
+                ("scale", self.scale),
+            )
+        )
+        sizes = {len(shift), len(scale)}
+        if 0 in sizes or len(sizes - {1}) > 1:
+            raise ValueError("Give scale and shift as one number each, or as one for each channel.")
+        return np.resize(shift, max(sizes)), np.resize(scale, max(sizes))
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        name, kind, value = self.field, draft.kinds.get(self.field), draft.fields.get(self.field)
+        refuse_rounded(draft, name, "ScaleLatent")
+        if isinstance(kind, Noised):
+            raise ValueError("Put ScaleLatent before the transform that adds the noise.")
+        if kind != "latent" or value is None or not is_float(value.dtype):
+            raise ValueError(
+                f"ScaleLatent needs the floats that data.encode made of pictures, which {name!r} "
+                "is not. Choose them with field=, or scale pictures with pf.Normalize."
+            )
+        fused = isinstance(value, Undrawn) and value.scaling is None
+        values = value.stored if fused else draft.array(name, "ScaleLatent")
+        shift, scale = self._scaling
+        if len(scale) not in (1, values.shape[-1]):
+            raise ValueError(
+                f"{name!r} has {values.shape[-1]} channels. Give ScaleLatent one scale and shift, "
+                "or that many."
+            )
+        if fused:
+            draft.fields[name] = value._replace(scaling=self._scaling)
+        else:
+            scaled = (values.astype(FLOAT32, copy=False) - shift) * scale
+            is_grid = isinstance(draft.fields[name], Pending)
+            draft.fields[name] = Pending(scaled) if is_grid else scaled
+
+
+@dataclass(frozen=True)
+class Visit(BuiltIn):
+    """The first link of a chain, for each latent: it gives the stored rows their draws."""
+
+    field: str
+
+    def _apply(self, draft: Draft, rng: Rng) -> None:
+        stored, rows, *_ = draft.fields[self.field]
+        rows = np.arange(draft.count, dtype=np.int64) if rows is None else rows
+        unmirrored = np.zeros(draft.count, bool)
+        draft.fields[self.field] = Undrawn(stored, rows, unmirrored, rng._next_stream())
+
+
+def latents_in(draft: Draft) -> list[str]:
+    """Also those that a user's transform has renamed or dropped."""
+    return [name for name, kind in draft.kinds.items() if kind == "latent"]
+
+
+def pick_mirrors(draft: Draft, chosen: NDArray[np.bool_]) -> None:
+    """A mirrored latent is not the latent of the mirrored picture, so Flip takes the stored one."""
+    for name in latents_in(draft):
+        latent = draft.fields.get(name)
+        if not isinstance(latent, Undrawn):
+            raise ValueError(
+                f"Flip picks a stored mirror of {name!r}, but that latent has been drawn already. "
+                "Put pf.Flip first in the list."
+            )
+        if latent.stored.shape[1] == 1:
+            raise ValueError(
+                f"Flip cannot mirror the latent {name!r}, and no mirror of it is stored. Call "
+                "data.encode with mirrors=True, or leave Flip out."
+            )
+        draft.fields[name] = latent._replace(mirror=latent.mirror ^ chosen)

@@ -1,0 +1,42 @@
+"""Latents that are yet to be gathered, drawn and scaled, so that one pass can do it all."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._buffers import Allocate
+from pixfeed._columns.latent import visible_dtype
+from pixfeed._kernels.latents import draw_latents
+from pixfeed._kernels.pixels import MAX_CHANNELS
+from pixfeed._random.draws import Stream
+from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
+
+
+class Undrawn(NamedTuple):
+    """`stored` has the rows of a latent column; `mirror` says which mirror each sample takes."""
+
+    stored: NDArray[Any]
+    rows: NDArray[np.int64]
+    mirror: NDArray[np.bool_]
+    stream: Stream
+    scaling: tuple[NDArray[np.float32], NDArray[np.float32]] | None = None  # shift and scale
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return visible_dtype(self.stored.dtype)
+
+    def drawn(self, allocate: Allocate, planar: bool) -> Pending | NDArray[Any]:
+        """Latents with a height and a width are laid out as pixels are; others stay plain."""
+        _, mirrors, moments, *sides = self.stored.shape
+        shape, is_grid = (len(self.rows), *sides), len(sides) >= 3
+        if self.dtype != FLOAT32:  # tokens
+            out = self.stored[self.rows, self.mirror.astype(np.intp), 0]
+            return Pending(out) if is_grid else out
+        planar = planar and is_grid and shape[-1] <= MAX_CHANNELS
+        out = empty_pixels(allocate, shape, FLOAT32, planar)
+        shift, scale = self.scaling or (np.zeros(1, np.float32), np.ones(1, np.float32))
+        flat = self.stored.reshape(len(self.stored) * mirrors, moments, -1)
+        rows = self.rows * mirrors + self.mirror
+        draw_latents(self.stream, flat, rows, shift, scale, by_plane(out, planar).swapaxes(2, 3))
+        return Pending(out) if is_grid else out

@@ -1,0 +1,273 @@
+import errno
+import json
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import PIL
+import pytest
+from encoders import Counted, drawn, embed, moments
+from support import assert_same, random_pixels, save_picture
+
+import pixfeed as pf
+from pixfeed._storage.files import File, FileSet
+
+PIXELS = random_pixels(24, 16, 24, 3)
+MEANS = moments(PIXELS)[0]
+FIRST_RELEASE = Path(__file__).parent / "version-1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for row, pixels in enumerate(PIXELS):
+        save_picture(tmp_path / "data" / f"{row:02}.bmp", pixels)
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def stored(folder, cache_folder):
+    """The folder of whole latents."""
+    pf.open(folder).encode(moments, key="toy")
+    [path] = (cache_folder / "latents").iterdir()
+    return path
+
+
+def test_only_the_views_rows_are_encoded_and_each_once(folder):
+    encoder, data = Counted(), pf.open(folder)
+    few = data.select([9, 3, 3]).encode(encoder, key="toy")
+    assert encoder.sizes == [2]
+    np.testing.assert_array_equal(few[:]["image"], MEANS[[9, 3, 3]])
+    with pytest.raises(pf.DataError, match=r"Nothing is encoded of .*00\.bmp with the key 'toy'"):
+        data.encode(None, key="toy")
+    whole = data.cache().encode(encoder, key="toy")
+    assert encoder.sizes == [2, 16, 6]
+    for fn in encoder, None:
+        again = pf.open(folder).encode(fn, key="toy", batch_size=3, to="jax", channels_first=False)
+        assert again.fingerprint == whole.fingerprint
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(again))[:]["image"], MEANS)
+    assert encoder.sizes == [2, 16, 6]
+
+
+def test_the_key_covers_the_preparation_and_the_encoder(folder, cache_folder):
+    data = pf.open(folder)
+    variants = [
+        (data, {}),
+        (data, {"key": "other"}),
+        (data, {"mirrors": True}),
+        (data, {"transforms": [pf.Normalize()]}),
+        (data, {"transforms": [pf.Normalize(range=(0, 1))]}),
+        (data.resize(16), {}),
+        (data.resize(16, crop="stretch"), {}),
+    ]
+    made = [each.encode(moments, **{"key": "toy"} | options) for each, options in variants]
+    assert len({each.fingerprint for each in [data, *made]}) == 8
+    assert len(list((cache_folder / "latents").iterdir())) == 7
+    same = data.encode(None, key="toy", transforms=(pf.Normalize([0.0, 1.0]),))
+    assert same.fingerprint == made[4].fingerprint
+
+
+def test_a_replaced_picture_of_the_same_size_is_noticed(folder, stored):
+    before = (folder / "01.bmp").stat()
+    save_picture(folder / "01.bmp", 255 - PIXELS[1])
+    os.utime(folder / "01.bmp", ns=(0, before.st_mtime_ns + 1))
+    found = pf.open(folder).encode(moments, key="toy")[[1]]["image"]
+    np.testing.assert_array_equal(found, moments(255 - PIXELS[[1]])[0])
+
+
+def test_latents_of_moved_data_are_pointed_out_and_can_be_kept(folder, stored):
+    moved = pf.open(folder.rename(folder.with_name("moved")))
+    with pytest.raises(pf.DataError, match=f"moved or copied since .*{stored.name}") as caught:
+        moved.encode(None, key="toy")
+    kept = stored.rename(stored.with_name(str(caught.value).split()[-1].rstrip(".")))
+    np.testing.assert_array_equal(moved.encode(None, key="toy")[:]["image"], MEANS)
+    kept.rename(stored)
+    with pytest.warns(UserWarning, match="Encoding anew.*rename that folder") as warned:
+        moved.encode(moments, key="toy")
+    assert warned[0].filename == __file__
+
+
+def test_no_version_of_a_library_is_in_the_key(folder, monkeypatch):
+    def prepared():
+        return [pf.open(folder).resize(size).cache() for size in (16, [(16, 20)])]
+
+    for data in prepared():
+        data.encode(moments, key="toy")
+    monkeypatch.setattr(PIL, "__version__", "99.0.0")
+    for module in [each for name, each in sys.modules.items() if name.startswith("pixfeed")]:
+        for name, value in ("PILLOW", (99, 0)), ("__version__", "99.0.0"):
+            if name in vars(module):
+                monkeypatch.setattr(module, name, value)
+    for data in prepared():
+        assert len(data.encode(None, key="toy")) == 24
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the paths are POSIX's")
+def test_the_stamps_of_files_never_change():
+    file = File("/data/a.png", 10, 20)
+    assert [file.stamp(), FileSet.of([file]).stamp()] == [
+        "3be5b339ed2403fe8eb189b667ff3a63",
+        "8c4a82b8aef31247bda7d07dfe77ad85",
+    ]
+
+
+def sample_of_the_first_release(encoders=(None, None)):
+    """Every kind of shelf. Its latents are committed, and must never be written again."""
+    pixels = (np.arange(2 * 16 * 24 * 3) % 251).astype(np.uint8).reshape(2, 16, 24, 3)
+    data = pf.open({"image": pixels, "caption": ["a", "bc"]}).resize(
+        [(2, 4), (4, 4)], filter="nearest"
+    )
+    options = {"transforms": [pf.Normalize((0, 255))], "mirrors": True, "axes": "NHWC"}
+    latents = data.encode(encoders[0], key="toy", **options)
+    return data, latents.encode(encoders[1], key="text", field="caption")
+
+
+def test_latents_of_the_first_release_open(cache_folder):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    data, latents = sample_of_the_first_release()
+    assert latents.fingerprint == "174a6567a11feb9f"
+    batch = pf.Loader(latents, 2, transforms=[pf.Flip(p=1)], shuffle=False).at(0)
+    expected = drawn(*moments(data[:]["image"][:, :, ::-1]), range(2))
+    np.testing.assert_array_equal(batch["image"], expected)
+    np.testing.assert_array_equal(batch["caption"], embed(["a", "bc"]))
+
+
+def test_the_description_is_readable_and_a_newer_version_is_refused(folder, stored):
+    content = json.loads((stored / "description.json").read_text())
+    assert (content["version"], content["key"], content["source"]) == (1, "toy", str(folder))
+    (stored / "description.json").write_text(json.dumps({"version": 2}))
+    with pytest.raises(pf.DataError, match="version 2 .* up to version 1. Upgrade pixfeed"):
+        pf.open(folder).encode(moments, key="toy")
+
+
+@pytest.mark.parametrize("edit", [lambda text: text[:50], lambda text: text.replace("12,", "21,")])
+def test_a_damaged_description_costs_one_piece(folder, stored, edit):
+    path = stored / "description.json"
+    path.write_text(edit(path.read_text()))
+    with pytest.raises(pf.DataError, match="description.json is damaged.*delete it"):
+        pf.open(folder).encode(moments, key="toy")
+    path.unlink()
+    encoder = Counted()
+    found = pf.open(folder).encode(encoder, key="toy", batch_size=2)[:]["image"]
+    np.testing.assert_array_equal(found, MEANS)
+    assert encoder.sizes == [2] * 4
+
+
+@pytest.mark.parametrize(("damage", "count"), [("flip", 2), ("cut", 1), ("foreign", 24)])
+def test_damage_is_never_served_and_is_encoded_again(folder, stored, damage, count):
+    path = stored / "all.0.rows"
+    content = bytearray(path.read_bytes())
+    if damage == "flip":
+        content[5000] ^= 1
+        content[-1] ^= 1
+    elif damage == "cut":
+        del content[-9:]
+    else:
+        pf.open(folder).encode(lambda pixels: moments(255 - pixels), key="other")
+        content = next(p for p in stored.parent.glob("*/all.0.rows") if p != path).read_bytes()
+    path.write_bytes(content)
+    encoder = Counted()
+    loader = pf.Loader(pf.open(folder).encode(encoder, key="toy"), 1, on_error="substitute")
+    with pytest.raises(pf.DataError, match=r"\.bmp is damaged in .*Call data.encode again"):
+        list(loader)
+    loader.close()
+    np.testing.assert_array_equal(pf.open(folder).encode(encoder, key="toy")[:]["image"], MEANS)
+    assert sum(encoder.sizes) == count
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pwrite and SIGKILL")
+def test_a_run_that_is_killed_within_a_row_resumes(folder):
+    code = """
+        import os, signal, sys, pixfeed as pf
+        sys.path.insert(0, sys.argv[2])
+        from encoders import Counted
+        encoder, pwrite = Counted(), os.pwrite
+        def die(descriptor, data, offset):
+            if len(encoder.sizes) <= 4:
+                return pwrite(descriptor, data, offset)
+            pwrite(descriptor, data[:500], offset)
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.pwrite = die
+        pf.open(sys.argv[1]).encode(encoder, key="toy", batch_size=2)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), folder, Path(__file__).parent.parent]
+    assert subprocess.run(command, timeout=120).returncode == -signal.SIGKILL
+    encoder = Counted()
+    np.testing.assert_array_equal(pf.open(folder).encode(encoder, key="toy")[:]["image"], MEANS)
+    assert sum(encoder.sizes) == 16
+
+
+def test_ranks_split_the_work(folder):
+    def rank(encoder):
+        def meeting(pixels):  # neither goes on before both have a piece
+            if not encoder.sizes:
+                both.wait(60)
+            return encoder(pixels)
+
+        return pf.open(folder).encode(meeting, key="toy", batch_size=1)[:]["image"]
+
+    both, encoders = threading.Barrier(2), [Counted(), Counted()]
+    with ThreadPoolExecutor(2) as pool:
+        for found in pool.map(rank, encoders):
+            np.testing.assert_array_equal(found, MEANS)
+    assert sum(sum(encoder.sizes) for encoder in encoders) == 24
+
+
+def test_a_stored_row_is_not_replaced_by_a_job_with_another_view(folder):
+    def slow(pixels):
+        others.append(data.select([1]).encode(lambda x: moments(255 - x), key="toy")[0])
+        return moments(pixels)
+
+    data, others = pf.open(folder).select(slice(3)), []
+    assert_same(data.encode(slow, key="toy")[1], others[0])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pwrite")
+def test_a_disk_that_is_or_gets_full_is_an_error(folder, monkeypatch):
+    def fill(descriptor, data, offset):
+        pwrite(descriptor, data[:100], offset)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    data, pwrite, usage = pf.open(folder), os.pwrite, shutil.disk_usage(folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=50_000))
+        with pytest.raises(pf.DataError, match="needs 92.2 kB, but .* has 50 kB free"):
+            data.encode(moments, key="toy")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", fill)
+        with pytest.raises(pf.DataError, match="No space left.*PIXFEED_CACHE"):
+            data.encode(moments, key="toy")
+    np.testing.assert_array_equal(data.encode(moments, key="toy")[:]["image"], MEANS)
+
+
+def test_unreadable_rows_stay_unreadable(folder):
+    (folder / "05.bmp").write_bytes(b"")
+    encoder = Counted()
+    for fn in encoder, encoder, None:
+        with pytest.warns(UserWarning, match=r"left out 1 unreadable row,.*05\.bmp") as warned:
+            latents = pf.open(folder).encode(fn, key="toy")
+        assert warned[0].filename == __file__
+    assert encoder.sizes == [15, 8]
+    with pytest.raises(pf.DataError, match=r"Cannot decode .*05\.bmp"):
+        latents[5]
+    with pytest.raises(pf.DataError, match=r"No row of .* can be read.*05\.bmp"):
+        pf.open(folder).resize(16).select([5]).encode(moments, key="toy")
+
+
+def test_progress_counts_the_rows_of_earlier_runs(folder, monkeypatch):
+    data = pf.open(folder)
+    data.select(slice(8)).encode(moments, key="toy")
+    from rich.progress import Progress
+
+    steps = []
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(Progress, "advance", lambda bars, task, amount: steps.append(amount))
+    data.encode(moments, key="toy", batch_size=2)
+    assert steps == [8, 8, 8]

@@ -41,6 +41,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.labels import DropLabel as DropLabel
     from pixfeed._transforms.labels import OneHot as OneHot
     from pixfeed._transforms.labels import grid_labels as grid_labels
+    from pixfeed._transforms.latents import ScaleLatent as ScaleLatent
     from pixfeed._transforms.normalize import Normalize as Normalize
     from pixfeed._transforms.schedules import Schedule as Schedule
 else:
@@ -67,6 +68,7 @@ else:
         "Progressive": "_plans.progressive",
         "RandomCrop": "_transforms.crop",
         "Rng": "_random.draws",
+        "ScaleLatent": "_transforms.latents",
         "Schedule": "_transforms.schedules",
         "Weighted": "_plans.weighted",
         "concat": "_formats.concat",

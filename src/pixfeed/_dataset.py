@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +12,11 @@ from pixfeed._arguments import flag, one_of, real_number, seed_number, whole_num
 from pixfeed._columns.cached import bytes_to_fill, cached, describe_caches
 from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._columns.fitting import fitted
+from pixfeed._columns.latent import refuse_latents, visible_field, visible_values
 from pixfeed._columns.sequences import Sequences
 from pixfeed._digest import digest, spread
+from pixfeed._encoding.encode import encoded
+from pixfeed._encoding.encoder import Encoder
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._filling.caches import fill_caches
 from pixfeed._filling.pieces import PLACES
@@ -169,6 +172,7 @@ class Dataset:
             conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with
                 `resized_size` and `flipped`. `pf.Flip` and `pf.RandomCrop` keep them true.
         """
+        refuse_latents(self._columns, "resize", "Call it before encode")
         if all(column.kind == "plain" for column in self._columns.values()):
             raise ValueError(f"{self._origin.source} has no picture or mask to resize.")
         columns = fitted(self._columns, size, crop, filter, flag("conditioning", conditioning))
@@ -198,6 +202,7 @@ class Dataset:
         """
         length = None if length is None else whole_number("length", length, 1)
         step = None if step is None else whole_number("step", step, 1)
+        refuse_latents(self._columns, "clips", "Call it before encode")
         origin = self._origin
         sequences = Sequences(self._columns, self._selection, origin.names, by, origin.source)
         cuts = sequences.cut(length, step, flag("drop_short", drop_short))
@@ -229,13 +234,65 @@ class Dataset:
             fill_caches(columns.values(), self._selection, fill, self._origin.source)
         return Dataset(columns, self._origin, self._classes, self._selection, caches=True)
 
+    def encode(
+        self,
+        fn: Callable[[Any], Any] | None,
+        *,
+        key: str,
+        field: str = "image",
+        transforms: Sequence[Any] = (),
+        mirrors: bool = False,
+        to: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
+        device: Any = None,
+        channels_first: bool | None = None,
+        axes: str | None = None,
+        batch_size: int = 16,
+        fill: Literal["threads", "ray"] = "threads",
+    ) -> "Dataset":
+        """Runs an encoder over this view's rows, once, and puts its output in place of `field`.
+
+        The output is kept under `$PIXFEED_CACHE`. An interrupted call resumes, and ranks share the
+        work. A Loader draws a fresh latent at each visit; `data[i]` gives the mean.
+
+        >>> def encoder(pixels):
+        ...     mean = pixels[:, ::4, ::4]
+        ...     return mean, np.full_like(mean, 0.1)
+        >>> latents = data.encode(encoder, key="toy", transforms=[pf.Normalize()], mirrors=True)
+        >>> pf.Loader(latents, 4, transforms=[pf.Flip(), pf.FlowMatch()]).at(0)["noisy"].shape
+        (4, 8, 8, 3)
+
+        Args:
+            fn: Takes a batch of the field. It returns an array, a tuple (mean, deviation), a
+                diffusers encoder's output, or a dict of those with a field each. It may be None
+                once all is stored.
+            key: Names the encoder, its weights and all else that `fn` does. Change it with them.
+            field: What is encoded: pictures, text such as "caption", or any other numbers.
+            transforms: `pf.Normalize`, `pf.Cast` or `pf.BitDepth`, run before `fn`.
+            mirrors: Also encode each picture's mirror, for `pf.Flip` to pick.
+            to: The framework of `fn`'s batch, as for a Loader. Text is a list of str.
+            device: Where that batch goes. With Ray, a GPU here is asked for by each task.
+            channels_first: Lay that batch out as (..., C, H, W). The default is for torch only.
+            axes: The layout of what `fn` returns, such as "NCHW", where its shape is ambiguous.
+            batch_size: The most rows that `fn` gets at once.
+            fill: "ray" runs `fn` in tasks on a cluster that shares the cache folder.
+        """
+        encoder = Encoder(
+            fn, key, field, mirrors, transforms, to, device, channels_first, axes, batch_size
+        )
+        one_of("fill", fill, PLACES)
+        if not len(self):
+            raise ValueError("The dataset has no rows. Select at least one.")
+        settled = {field: self._settled(one_of("field", field, self._columns), "encode")}
+        source = self._origin.source
+        columns = encoded(self._columns | settled, self._selection, encoder, fill, source)
+        return Dataset(columns, self._origin, self._classes, self._selection, self._caches)
+
     def _read(self, chosen: Rows, names: Iterable[str]) -> dict[str, Any]:
         rows, result = self._selection(chosen.ravel()), {}
         for name in names:
             if len(rows):
                 column = self._columns[name].sized_like(int(rows[0]))
-                values = np.empty((len(rows), *column.field.shape), column.field.dtype)
-                column.read_into(rows, values)
+                values = visible_values(column, column.read(rows))
             else:
                 shape, dtype = self.fields[name]
                 values = np.empty([0, *(side or 0 for side in shape)], dtype)
@@ -252,7 +309,7 @@ class Dataset:
         for name, column in self._columns.items():
             probed = {} if column.bucketing() else self._probe(column)
             found = {each.field for each in probed.values()}
-            fields[name] = found.pop() if len(found) == 1 else column.field
+            fields[name] = visible_field(column, found.pop() if len(found) == 1 else column.field)
         return fields
 
     @functools.cached_property

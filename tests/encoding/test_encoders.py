@@ -1,4 +1,5 @@
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -110,13 +111,30 @@ def test_latents_and_captions_stay_paired(data):
     )
 
 
+def test_a_dropped_caption_is_the_encoded_empty_one_in_all_its_fields(data):
+    def encoder(texts):
+        return {"caption": embed(texts), "mask": embed(texts) > 0}
+
+    data.encode(encoder, key="text", field="caption")
+    encoded = pickle.loads(pickle.dumps(data.encode(None, key="text", field="caption")))
+    options = {"transforms": [pf.DropCaption(0.5)], "shuffle": False}
+    texts = pf.Loader(data, 10, **options).at(0)
+    assert 0 < texts["caption"].count("") < 10
+    for each in encoded, pf.concat([encoded.select(slice(4)), encoded.select(slice(4, None))]):
+        assert_same(pf.Loader(each, 10, **options).at(0), texts | encoder(texts["caption"]))
+    zeros = pf.Loader(encoded, 10, transforms=[pf.DropCaption(1, empty=0)]).at(0)
+    assert not zeros["caption"].any()
+
+
 def test_an_encoder_need_not_take_the_empty_text(data):
     def encoder(texts):
         return np.array([ord(text[-1]) for text in texts])
 
-    with pytest.warns(UserWarning, match="DropCaption will not work.*out of range"):
+    with pytest.warns(UserWarning, match="DropCaption will need empty=.*out of range"):
         texts = data.encode(encoder, key="last", field="caption")
     assert texts[1]["caption"] == ord("x")
+    with pytest.raises(ValueError, match="DropCaption needs empty="):
+        pf.Loader(texts, 2, transforms=[pf.DropCaption()]).at(0)
 
 
 def test_encoded_datasets_can_be_joined_split_and_cached(data):

@@ -18,6 +18,7 @@ from encoders import Counted, drawn, embed, moments
 from support import assert_same, random_pixels, save_picture
 
 import pixfeed as pf
+from pixfeed._storage.cache_entries import list_entries, remove
 from pixfeed._storage.files import File, FileSet
 
 PIXELS = random_pixels(24, 16, 24, 3)
@@ -94,6 +95,19 @@ def test_latents_of_moved_data_are_pointed_out_and_can_be_kept(folder, stored):
     assert warned[0].filename == __file__
 
 
+def test_the_rest_of_the_cache_may_be_cleared(tmp_path, cache_folder):
+
+    np.savez_compressed(tmp_path / "a.npz", image=PIXELS)
+    pf.open(tmp_path / "a.npz").encode(moments, key="toy")
+    entries = {entry.kind: entry for entry in list_entries()}
+    assert entries["latents"].content == "image encoded by toy"
+    remove(entries["expanded"])
+    latents = pf.open(tmp_path / "a.npz").encode(None, key="toy")
+    np.testing.assert_array_equal(latents[:]["image"], MEANS)
+    remove(entries["latents"])
+    assert not list((cache_folder / "latents").iterdir())
+
+
 def test_no_version_of_a_library_is_in_the_key(folder, monkeypatch):
     def prepared():
         return [pf.open(folder).resize(size).cache() for size in (16, [(16, 20)])]
@@ -137,6 +151,8 @@ def test_latents_of_the_first_release_open(cache_folder):
     expected = drawn(*moments(data[:]["image"][:, :, ::-1]), range(2))
     np.testing.assert_array_equal(batch["image"], expected)
     np.testing.assert_array_equal(batch["caption"], embed(["a", "bc"]))
+    batch = pf.Loader(latents, 2, transforms=[pf.DropCaption(1)]).at(0)
+    np.testing.assert_array_equal(batch["caption"], embed(["", ""]))
 
 
 def test_the_description_is_readable_and_a_newer_version_is_refused(folder, stored):

@@ -14,7 +14,7 @@ from pixfeed._columns.sizes import by_size, sizes_of
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._images.buckets import Buckets
-from pixfeed._images.resizing import PILLOW, Resizing, resize_into
+from pixfeed._images.resizing import Resizing, resize_into
 
 
 class Sorting:
@@ -122,7 +122,7 @@ class BucketedColumn(Column):
         return digest(self._source.fingerprint(), self._sorting.fingerprint(), steps)
 
     def stamp(self) -> str:
-        return digest(self._source.stamp(), self._sorting.lead.stamp(), PILLOW)
+        return digest(self._source.stamp(), self._sorting.lead.stamp())
 
 
 def check_bucket(column: Column, bucketing: Bucketing, model: int, rows: Rows) -> None:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pixfeed._errors import BadRowError
 
 # Pictures and masks are (H, W, C) or (T, H, W, C) and move together. Only pictures are scaled.
-Kind = Literal["picture", "mask", "plain"]
+# A latent is an encoded picture: see `latent.py`.
+Kind = Literal["picture", "mask", "latent", "plain"]
 Rows = NDArray[np.int64]
 
 
@@ -61,7 +62,16 @@ class Column(ABC):
 
     @abstractmethod
     def stamp(self) -> str:
-        """Differs after any edit to the source. With the fingerprint, it keys a cache."""
+        """Differs after any edit to the source. With the fingerprint, it keys a cache.
+
+        Users' latents are found by it, so it never changes, and covers no library's version.
+        """
+
+    def read(self, rows: Rows) -> NDArray[Any]:
+        """These rows in a new array."""
+        values = np.empty((len(rows), *self.field.shape), self.field.dtype)
+        self.read_into(rows, values)
+        return values
 
     def name(self, row: int) -> str:
         """Where a user finds this row, for messages."""

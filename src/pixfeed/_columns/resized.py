@@ -11,7 +11,7 @@ from pixfeed._columns.column import Column, Field, Rows
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
 from pixfeed._images.crops import MisfitError
-from pixfeed._images.resizing import PILLOW, Resizing, resize_into
+from pixfeed._images.resizing import Resizing, resize_into
 
 _LARGE = 1 << 17  # bytes of a row from which copying it costs more than a call of its own
 _GROUP = 1 << 20  # bytes of rows that are resized at once, while they are in the CPU's cache
@@ -62,7 +62,7 @@ class ResizedColumn(Column):
         return digest(self._source.fingerprint(), self.resizing)
 
     def stamp(self) -> str:
-        return digest(self._source.stamp(), PILLOW)  # whose order of passes is followed
+        return self._source.stamp()
 
     def _groups(self, rows: Rows) -> Iterator[NDArray[Any]]:
         """The source's rows in order: one by one, or stacked where they are small and alike."""

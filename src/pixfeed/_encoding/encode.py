@@ -83,6 +83,7 @@ class _Run:
         folder.refresh()
         if not folder.forms:
             raise DataError(f"No row of {self._origin} can be read. {min(faults, default='')}")
+        folder.note_use()
         return faults
 
     def outputs(self) -> dict[str, Column]:
@@ -146,7 +147,7 @@ class _Run:
                 run_pieces(self._job, [Piece(shelf.identity, first)], self._place, "Encoding", 1)
             except Exception as error:
                 message = (
-                    f"pf.DropCaption will not work: the encoder fails on the empty text. {error}"
+                    f"pf.DropCaption will need empty=: the encoder fails on the empty text. {error}"
                 )
                 warnings.warn(message, stacklevel=4)
             self._folder.refresh()

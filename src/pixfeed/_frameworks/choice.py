@@ -4,9 +4,11 @@ from pixfeed._arguments import one_of
 from pixfeed._extras import needs
 from pixfeed._frameworks.handoff import Handoff
 
+FRAMEWORKS = ("numpy", "torch", "jax", "tensorflow")
+
 
 def handoff_to(to: str, device: object) -> Handoff:
-    one_of("to", to, ("numpy", "torch", "jax", "tensorflow"))
+    one_of("to", to, FRAMEWORKS)
     if to == "torch":
         with needs("torch", 'to="torch"'):
             from pixfeed._frameworks.torch import to_torch

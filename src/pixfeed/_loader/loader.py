@@ -122,7 +122,8 @@ class Loader:
             raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
         self._planar = planar
-        chain = Chain(transforms, self._seed, planar)
+        latents = [name for name, column in data._columns.items() if column.kind == "latent"]
+        chain = Chain(transforms, self._seed, planar, latents)
         added = {"index", "padding", *(["lod"] if self._steps.levels else [])}
         for name in data._columns.keys() & added:
             raise ValueError(

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from pixfeed._arguments import flag, real_number, whole_number
 from pixfeed._columns.cached import bytes_to_fill
 from pixfeed._columns.column import Column
+from pixfeed._columns.latent import refuse_latents
 from pixfeed._columns.levels import at_level
 from pixfeed._dataset import Dataset
 from pixfeed._storage.row_store import check_room
@@ -78,6 +79,7 @@ class Levels:
         self.plan = plan
         self._data = data
         self._columns: dict[int, dict[str, Column]] = {}
+        refuse_latents(data._columns, "Progressive", "Encode each resolution by itself")
         sizes = [c.field.shape[-3:-1] for c in data._sized_columns.values() if c.kind != "plain"]
         if not sizes:
             raise ValueError("Progressive needs pictures, but the dataset has none.")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._kernels.reading import read_ranges
+from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.packed import Spans, Strings
 
@@ -91,6 +92,9 @@ class File:
 
     def stamp(self) -> str:
         """Differs for another file, and once this one is edited."""
+        folder, name = os.path.split(self.path)
+        if folder == os.path.abspath(cache_folder() / "expanded"):
+            return name  # its source's stamp: to expand it again must not orphan any latents
         return digest(self.path, self.size, self.modified)
 
 

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
-from pixfeed._storage.cache_folder import cache_folder, unwritable
+from pixfeed._storage.cache_folder import cache_folder, note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
 VERSION = 1
@@ -86,7 +86,7 @@ class LatentFolder:
         """For `describe` and `put`."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(self.path / "lock"):
+            with filelock.FileLock(self.path / "description.json.lock"):
                 self.refresh()
                 yield
         except OSError as error:
@@ -134,6 +134,10 @@ class LatentFolder:
                         missing = store.missing(np.arange(shelf.length, dtype=np.int64))
                         store.forget(missing[~store.absent(missing)])
                 (self.path / "damaged").unlink()
+
+    def note_use(self) -> None:
+        content = "{field} encoded by {key}".format_map(self._about)
+        note_use(self.path / "description.json", self._about["source"], content)
 
     def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -10,9 +10,9 @@ from pixfeed._kernels.uniform_noise import dequantize
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import by_plane, check_names, pictures_to_change
+from pixfeed._transforms.fields import check_names, pictures_to_change
 from pixfeed._transforms.marks import Cut, Dequantized
-from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
+from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
 
 
 @dataclass(frozen=True)

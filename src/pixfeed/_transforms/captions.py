@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pixfeed._arguments import real_number
+from pixfeed._columns.latent import Embedding
 from pixfeed._columns.text import Several
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
@@ -71,6 +72,7 @@ class DropCaption(BuiltIn):
     Args:
         p: The share of captions to empty.
         empty: For captions that are encoded: what the encoder gives for "", or 0 for zeros.
+            `data.encode` has stored the former, which is then the default.
         field: The field of the captions.
     """
 
@@ -99,16 +101,23 @@ class DropCaption(BuiltIn):
                 f"DropCaption takes text, or encoded captions with empty=, but {self.field!r} is "
                 f"{'pixels' if texts is None else 'text'}. Leave empty= out, or change field=."
             )
-        values = rows_of(draft, self.field, "DropCaption")
-        if self.empty is None or np.shape(self.empty) not in ((), values.shape[1:]):
-            given = "" if self.empty is None else f", not {np.shape(self.empty)}"
-            raise ValueError(
-                f"{self.field!r} is encoded, so DropCaption needs empty=: what the encoder gives "
-                f'for "", of shape {values.shape[1:]}{given}. For zeros, give empty=0.'
-            )
-        draft.fields[self.field] = emptied = draft.allocate(values.shape, values.dtype)
-        emptied[...] = values
-        emptied[dropped] = self.empty
+        empties: dict[str, Any] = {self.field: None}
+        for name, kind in draft.kinds.items():  # a mask or a pooled vector goes with its caption
+            if isinstance(kind, Embedding) and kind.text == self.field and name in draft.fields:
+                empties[name] = kind.empty
+        if self.empty is not None:
+            empties[self.field] = self.empty
+        for name, empty in empties.items():
+            values = rows_of(draft, name, "DropCaption")
+            if empty is None or np.shape(empty) not in ((), values.shape[1:]):
+                given = "" if empty is None else f", not {np.shape(empty)}"
+                raise ValueError(
+                    f"{name!r} is encoded, so DropCaption needs empty=: what the encoder gives "
+                    f'for "", of shape {values.shape[1:]}{given}. For zeros, give empty=0.'
+                )
+            draft.fields[name] = emptied = draft.allocate(values.shape, values.dtype)
+            emptied[...] = values
+            emptied[dropped] = empty
 
 
 def _texts(draft: Draft, field: str, asker: str) -> list[str] | None:

@@ -16,11 +16,12 @@ from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, is_float
 from pixfeed._transforms.marks import Noised, Rounded
 from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
+from pixfeed._transforms.undrawn import Undrawn
 
 
 @dataclass(frozen=True)
 class Cast(BuiltIn):
-    """Rounds the float pictures and the noised fields, to nearest even. It belongs last.
+    """Rounds the float pictures, latents and noised fields, to nearest even. It belongs last.
 
     `t`, `sigma`, `weight`, labels and masks keep their dtypes.
 
@@ -67,8 +68,8 @@ class Cast(BuiltIn):
         names = [
             name
             for name, value in draft.fields.items()
-            if isinstance(value, Pending | np.ndarray) and is_float(value.dtype)
-            if (kind := draft.kinds.get(name)) == "picture"
+            if isinstance(value, Pending | Undrawn | np.ndarray) and is_float(value.dtype)
+            if (kind := draft.kinds.get(name)) in ("picture", "latent")
             or isinstance(kind, Noised)
             or name in noised
         ]

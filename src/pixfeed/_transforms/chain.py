@@ -12,17 +12,26 @@ from pixfeed._random.draws import Rng
 from pixfeed._random.keys import derive_key
 from pixfeed._transforms.base import Batch, BuiltIn, Transform
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.latents import Visit
 
 
 class Chain:
     """Built-ins in a row share one pass over the pixels; a user's transform gets plain arrays."""
 
-    def __init__(self, transforms: Iterable[Transform], seed: int, channels_first: bool) -> None:
+    def __init__(
+        self,
+        transforms: Iterable[Transform],
+        seed: int,
+        channels_first: bool,
+        latents: Iterable[str] = (),
+    ) -> None:
         self._channels_first = channels_first
         self._links: list[tuple[Transform, int, BuiltIn | None]] = []
+        for visit in map(Visit, latents):
+            self._links.append((visit, derive_key(seed, f"latent {visit.field}"), visit))
         self._last_foreign = -1
         seen: Counter[str] = Counter()
-        for number, transform in enumerate(_checked(transforms)):
+        for number, transform in enumerate(_checked(transforms), len(self._links)):
             name, built_in = _name_of(transform), _as_built_in(transform)
             key = derive_key(seed, f"transform {name}", seen[name])
             self._links.append((transform, key, built_in))

@@ -11,9 +11,9 @@ from pixfeed._kernels.uniform_noise import corrupt
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import by_plane, check_names, is_float, rows_of
+from pixfeed._transforms.fields import check_names, is_float, rows_of
 from pixfeed._transforms.marks import refuse_rounded
-from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
+from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pixfeed._random.draws import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.latents import latents_in
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class RandomCrop(BuiltIn):
             object.__setattr__(self, "size", checked_size(self.size))
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
+        for name in latents_in(draft):
+            raise ValueError(
+                f"RandomCrop cannot cut the latent {name!r}, which was made of one fixed crop. "
+                "Leave it out, or run the encoder in the training loop."
+            )
         names = draft.pixel_fields()
         if not names:
             raise ValueError("RandomCrop found no picture or mask in the batch. Leave it out.")

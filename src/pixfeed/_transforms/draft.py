@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from pixfeed._buffers import Allocate
 from pixfeed._transforms.pending import Pending, channels_first
+from pixfeed._transforms.undrawn import Undrawn
 
 
 class Draft:
-    """A batch's fields, of which the pictures and masks are `Pending` and all others are plain."""
+    """A batch's fields, of which the pictures and masks are `Pending`, and latents `Undrawn`."""
 
     __slots__ = ("allocate", "count", "fields", "kinds", "planar")
 
@@ -43,6 +44,8 @@ class Draft:
                 "Choose one with field=."
             )
         value = self.fields[name]
+        if type(value) is Undrawn:
+            self.fields[name] = value = value.drawn(self.allocate, self.planar)
         if not isinstance(value, Pending):
             return np.asarray(value)
         pixels = value.compute(self.allocate, self.planar)
@@ -93,6 +96,8 @@ class Draft:
         """All fields, computed and contiguous; channels first if `planar`."""
         batch = dict(self.fields)
         for name, value in self.fields.items():
+            if type(value) is Undrawn:
+                batch[name] = value = value.drawn(self.allocate, planar)
             if isinstance(value, Pending):
                 pixels = value.compute(self.allocate, planar)
                 batch[name] = channels_first(pixels) if planar else pixels

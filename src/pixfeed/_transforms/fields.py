@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.pending import Pending, channels_first
+from pixfeed._transforms.pending import Pending
 
 
 def check_names(**names: object) -> None:
@@ -18,6 +18,12 @@ def check_names(**names: object) -> None:
 def pictures_to_change(draft: Draft, field: str | None, into: str | None, asker: str) -> list[str]:
     """All pictures; or the one `field`; or `into`, added as a copy of it that costs nothing yet."""
     pictures = [name for name in draft.pixel_fields() if draft.kinds[name] == "picture"]
+    meant = field or ("image" if into or not pictures else "")
+    if draft.kinds.get(meant) == "latent":
+        raise ValueError(
+            f"{asker} works on pictures, but {meant!r} is a latent. Give it to data.encode in "
+            "transforms=, and scale latents with pf.ScaleLatent."
+        )
     if field is None and into is None:
         if not pictures:
             raise ValueError(f"{asker} found no picture in the batch. Leave it out.")
@@ -48,11 +54,3 @@ def rows_of(draft: Draft, field: str, asker: str) -> NDArray[Any]:
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
-
-
-def by_plane(values: NDArray[Any], planar: bool) -> NDArray[Any]:
-    """A contiguous view as (sample, frame, plane, element). Interleaved values are one plane."""
-    if not planar or values.shape[-1] == 1 or values.size == 0:
-        return values.reshape(len(values), 1, 1, -1)
-    height, width, channels = values.shape[-3:]
-    return channels_first(values).reshape(len(values), -1, channels, height * width)

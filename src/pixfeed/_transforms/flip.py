@@ -7,11 +7,14 @@ from pixfeed._random.draws import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.latents import latents_in, pick_mirrors
 
 
 @dataclass(frozen=True)
 class Flip(BuiltIn):
     """Mirrors a sample left to right with probability `p`: all its pictures, frames and masks.
+
+    Of a latent, it picks the mirror that `data.encode(mirrors=True)` stored.
 
     >>> batch = pf.Loader(data, 8, transforms=[pf.Flip(p=1)]).at(0)
     >>> np.array_equal(batch["image"], data[batch["index"]]["image"][:, :, ::-1])
@@ -25,9 +28,10 @@ class Flip(BuiltIn):
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
         names = draft.pixel_fields()
-        if not names:
+        if not names and not latents_in(draft):
             raise ValueError("Flip found no picture or mask in the batch. Leave it out.")
         chosen = rng.uniform() < float(self.p)
+        pick_mirrors(draft, chosen)
         for name in draft.unnamed_masks():
             value = draft.fields[name]
             draft.fields[name] = flipped = value.copy()

@@ -7,9 +7,9 @@ from pixfeed._kernels.normal import mix_noise
 from pixfeed._kernels.pixels import MAX_CHANNELS
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import by_plane, is_float, rows_of
+from pixfeed._transforms.fields import is_float, rows_of
 from pixfeed._transforms.marks import Noised, is_dequantized, refuse_rounded
-from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
+from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
 
 
 def add_noise(
@@ -37,8 +37,9 @@ def add_noise(
     elements = [by_plane(each, planar).swapaxes(2, 3) for each in (clean, *made)]
     mix_noise(rng._next_stream(), elements[0], weights, *elements[1:])
 
-    kind = Noised("picture" if is_pixels else "plain")
-    draft.kinds[field] = kind
+    own = Noised("latent" if draft.kinds.get(field) == "latent" else "picture")
+    kind = own if is_pixels else Noised("plain")
+    draft.kinds[field] = own if own == "latent" else kind
     draft.add("noise", made[0], asker, kind)
     draft.add("noisy", made[1], asker, kind)
     draft.add("target", {"noise": made[0], "image": given}.get(target, made[-1]), asker, kind)

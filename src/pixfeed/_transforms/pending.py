@@ -128,6 +128,14 @@ def channels_first(pixels: NDArray[Any]) -> NDArray[Any]:
     return pixels.transpose((0, 3, 1, 2) if pixels.ndim == 4 else (0, 1, 4, 2, 3))
 
 
+def by_plane(values: NDArray[Any], planar: bool) -> NDArray[Any]:
+    """A contiguous view as (sample, frame, plane, element). Interleaved values are one plane."""
+    if not planar or values.shape[-1] == 1 or values.size == 0:
+        return values.reshape(len(values), 1, 1, -1)
+    height, width, channels = values.shape[-3:]
+    return channels_first(values).reshape(len(values), -1, channels, height * width)
+
+
 def _as_clips(pixels: NDArray[Any]) -> NDArray[Any]:
     return pixels if pixels.ndim == 5 else pixels[:, np.newaxis]
 

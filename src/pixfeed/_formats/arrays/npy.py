@@ -6,7 +6,9 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import numpy as np
 from numpy.lib import format as npy_format
 
 from pixfeed._dataset import Dataset
@@ -69,6 +71,13 @@ def array_in(file: File) -> Mapped:
 
 def parse(start: bytes, name: str, locate: Callable[[int], Extent]) -> Mapped:
     """The array whose .npy stream starts so. `locate` is given the stream's proper size."""
+    shape, fortran, dtype, header = read_header(start, name)
+    size = header + math.prod(shape) * dtype.itemsize
+    return Mapped(name, shape, dtype, lambda: locate(size), header, "F" if fortran else "C")
+
+
+def read_header(start: bytes, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """The shape, whether the order is Fortran's, the dtype, and the header's own size."""
     stream = io.BytesIO(start)
     try:
         if npy_format.read_magic(stream) == (1, 0):
@@ -81,9 +90,7 @@ def parse(start: bytes, name: str, locate: Callable[[int], Extent]) -> Mapped:
         raise DataError(
             f"The header of {name} is cut off or damaged ({error}). Copy or write it again."
         ) from error
-    header = stream.tell()
-    size = header + math.prod(shape) * dtype.itemsize
-    return Mapped(name, shape, dtype, lambda: locate(size), header, "F" if fortran else "C")
+    return shape, fortran, dtype, stream.tell()
 
 
 def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:

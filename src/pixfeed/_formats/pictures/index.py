@@ -16,6 +16,7 @@ from pixfeed._dataset import Dataset, Origin
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.moments import MomentsColumn, is_moments
 from pixfeed._formats.pictures.survey import Survey, wants_annotations
 from pixfeed._formats.splits import choose_split
 from pixfeed._storage.files import FileSet
@@ -60,7 +61,10 @@ def to_dataset(index: Index, request: Request, restore: Callable[[Index], NamedM
     members = [restore(_get(f"{number}/{i}/", index)) for i in range(len(split["pictures"]))]
     columns: dict[str, Column] = {}
     for name, each in zip(split["pictures"], members, strict=True):
-        columns[name] = EncodedColumn(each, request.decoding, request.kind_of(name))
+        if is_moments(each.names[0]):
+            columns[name] = MomentsColumn(each)
+        else:
+            columns[name] = EncodedColumn(each, request.decoding, request.kind_of(name))
     if (labels := index.get(f"{number}/labels")) is not None:
         columns["label"] = ArrayColumn(labels)
     if captions := _get(f"{number}/captions/", index):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._formats.pictures.moments import is_moments
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Strings
 
@@ -29,13 +30,15 @@ def has_picture_suffix(name: str) -> bool:
 
 
 def picture_suffixes(names: Strings) -> NDArray[np.bool_]:
-    """`has_picture_suffix` for many names at once."""
+    """`has_picture_suffix` for many names at once. EDM2's latents count as pictures too."""
     found, sizes = np.zeros(len(names), bool), np.diff(names.bounds)
     width = max(map(len, _SUFFIXES))
     ends = names.buffer[np.maximum(names.bounds[1:, None] + np.arange(-width, 0), 0)]
     ends = np.where((ends >= ord("A")) & (ends <= ord("Z")), ends | 32, ends)
-    for suffix in _SUFFIXES:
+    for suffix in *_SUFFIXES, ".npy":
         same = ends[:, -len(suffix) :].copy().view(f"S{len(suffix)}")[:, 0] == suffix.encode()
+        if suffix == ".npy":
+            same[same] = [is_moments(names[i]) for i in np.flatnonzero(same).tolist()]
         found |= same & (sizes >= len(suffix))
     return found
 

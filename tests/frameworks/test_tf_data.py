@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from support import assert_same, random_pixels
+from support import assert_same, random_pixels, run_python, save_picture
 
 import pixfeed as pf
 
@@ -61,6 +61,31 @@ def test_the_spec_is_as_full_as_the_batches_allow(options, shape, cardinality, t
     assert dataset.cardinality() == cardinality
     for _ in range(2):
         assert rows_of(dataset.take(9)) == rows_of(itertools.islice(plain, 9))
+
+
+@pytest.mark.parametrize("last", ["keep", "drop", "pad"])
+def test_buckets_leave_height_and_width_open(last, tmp_path):
+    for row in range(40):  # one row of its kind, which a look at a few would miss
+        save_picture(tmp_path / f"{row:02}.png", random_pixels(8, 16 if row == 7 else 8, 3))
+    data = pf.open(tmp_path).resize([(8, 8), (8, 16)])
+    dataset = pf.Loader(data, 4, last=last).tf_dataset("image", "index")
+    assert dataset.element_spec[0].shape == [None if last == "keep" else 4, None, None, 3]
+    plain = pf.Loader(data, 4, last=last)
+    assert dataset.cardinality() == len(plain)
+    for _ in range(2):
+        assert rows_of(index for _, index in dataset) == rows_of(plain)
+
+
+@pytest.mark.slow
+def test_the_process_exits_while_tf_data_prefetches():
+    code = """
+        import time, numpy as np, pixfeed as pf
+        slow = [lambda batch, rng: time.sleep(0.1) or batch]
+        loader = pf.Loader(pf.open(np.zeros((9, 8, 8), np.uint8)), 2, transforms=slow, endless=True)
+        iterator = iter(loader.tf_dataset().prefetch(1000))
+        print(len(next(iterator)["image"]))
+    """
+    assert run_python(code) == "2\n"
 
 
 def test_names_give_the_elements_their_structure(tf):

@@ -1,5 +1,9 @@
 """A loader's batches as a `tf.data.Dataset`. Importing this imports TensorFlow."""
 
+import atexit
+import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +17,12 @@ from pixfeed._transforms.base import Batch
 if TYPE_CHECKING:
     from pixfeed._loader.loader import Loader
 
+_PATIENCE_AT_EXIT = 5.0  # seconds for a batch that is being fetched
+_WINDING_DOWN = 0.5  # and for tf.data to take note of the end
+
+_exiting = threading.Event()
+_open_passes: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
 
 def tf_dataset(
     loader: "Loader", find_stepper: Callable[[], Stepper], planar: bool, *parts: Any
@@ -21,14 +31,14 @@ def tf_dataset(
     stepper = find_stepper()
     example = loader.at(loader.epoch * stepper.order.length)
     names = _structure(example, *parts)
-    pixel_axes = ((-2, -1) if planar else (-3, -2)) if _sizes_vary(loader, stepper) else ()
+    pixel_axes = ((-2, -1) if planar else (-3, -2)) if _sizes_vary(stepper) else ()
     spec = tf.nest.map_structure(
         lambda name: _spec(_tensor(example, name), _rows_vary(stepper), pixel_axes), names
     )
     steps = None if stepper.endless or _has_batch_sizes(stepper) else len(loader)
 
     elements = _Elements(loader, names, steps, find_stepper)
-    dataset = tf.data.Dataset.from_generator(elements.generate, output_signature=spec)
+    dataset = tf.data.Dataset.from_generator(elements.start, output_signature=spec)
     if stepper.endless:
         dataset = dataset.repeat()  # which says that it is infinite
     elif steps is not None:
@@ -58,19 +68,36 @@ class _Elements:
         self._repeated = self._stepper.endless or steps is not None
         self._ran_out = False
 
-    def generate(self) -> Iterator[Any]:
+    def start(self) -> Iterator[Any]:
+        _open_passes.add(elements := self._generate())
+        return elements
+
+    def _generate(self) -> Iterator[Any]:
         if self._find_stepper().world_size != self._stepper.world_size:
             raise ValueError(
                 "The world size has changed. Call tf_dataset once the job has started."
             )
         ran_out, self._ran_out = self._ran_out, False
         batch = None
-        for batch in () if ran_out else self._loader:
+        for batch in () if ran_out or _exiting.is_set() else self._loader:
             yield self._element(batch)
+            if _exiting.is_set():
+                break
         self._ran_out = self._repeated and batch is not None
 
     def _element(self, batch: Batch) -> Any:
         return tf.nest.map_structure(lambda name: _tensor(batch, name), self._names)
+
+
+@atexit.register
+def _end_passes() -> None:
+    """A thread of a user's `prefetch` that calls into an exiting interpreter hangs the process."""
+    _exiting.set()
+    if passes := list(_open_passes):
+        deadline = time.monotonic() + _PATIENCE_AT_EXIT
+        while any(each.gi_running for each in passes) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(_WINDING_DOWN)
 
 
 def _structure(example: Batch, inputs: Any, target: Any, weight: Any) -> Any:
@@ -117,16 +144,12 @@ def _has_batch_sizes(stepper: Stepper) -> bool:
     return bool(stepper.levels and stepper.levels.batch_sizes)
 
 
-def _has_buckets(loader: "Loader") -> bool:
-    return any(None in field.shape for field in loader.dataset.fields.values())
-
-
 def _rows_vary(stepper: Stepper) -> bool:
     """Even a batch size that divides the epoch ends it short, after a resume with another size."""
     return (stepper.last == "keep" and not stepper.endless) or _has_batch_sizes(stepper)
 
 
-def _sizes_vary(loader: "Loader", stepper: Stepper) -> bool:
+def _sizes_vary(stepper: Stepper) -> bool:
     plan = stepper.levels.plan if stepper.levels else None
     grows = plan is not None and not plan.full_size and (callable(plan.lod) or plan._has_schedule)
-    return grows or _has_buckets(loader)
+    return grows or stepper.lots is not None

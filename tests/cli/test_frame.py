@@ -12,6 +12,7 @@ from support import random_pixels, save_picture
 
 import pixfeed as pf
 from pixfeed._cli.main import app
+from pixfeed._cli.python_line import Call, python_line
 from pixfeed._cli.remedies import with_flags
 from pixfeed._cli.source import Source
 
@@ -123,6 +124,20 @@ def test_a_fault_gets_a_message_and_an_exit_code(cli, files, line, code, message
     done = cli(*line.split())
     assert (done.code, done.out) == (code, "")
     assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://AKIA:se/cr+et@bucket/a", "s3://bucket/a"),
+        ("https://token@host:8080/a@2x.zip?sig=1&x=2", "https://host:8080/a@2x.zip?..."),
+        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("abfs://container@account/shard-?.tar", "abfs://container@account/shard-?.tar"),
+    ],
+)
+def test_the_printed_python_has_no_credentials(url, shown):
+    line = python_line("data", [Call("open", [url], {"storage_options": {"secret": "s"}})])
+    assert line == f'data = pf.open("{shown}", storage_options=...)'
 
 
 def test_paths_in_messages_are_not_taken_for_arguments():

@@ -14,7 +14,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 # Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-_URL = re.compile(r"(\w://)(?:[^/\s]*@)?([^\s?]*)(\?[^\s=]+=\S*[^\s.,:;)])?")
+_URL = re.compile(
+    r"""(\w://)
+    (?: [^/\s:\[?]* : (?!\d+(?:[/?\s]|$)) [^@\s]* @ )?  # a secret key may have slashes; no port
+    (?: (?<!abfs://) (?<!abfss://) (?<!az://) [^/\s]* @ )?  # Azure writes container@account
+    ([^\s?]*)
+    (\?[^\s=]+=\S*[^\s.,:;)])?""",
+    re.VERBOSE,
+)
 
 
 def plain(text: object) -> str:

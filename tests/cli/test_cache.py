@@ -130,3 +130,13 @@ def test_an_unclear_request_removes_nothing(cli, put, arguments):
     path = put("rows/0123456789abcdef")
     assert cli("cache", "prune", *arguments).code == 2
     assert path.exists()
+
+
+def test_latents_are_described_and_go_only_by_name(cli, cache_folder):
+    np.save("d", random_pixels(4, 8, 8, 3))
+    pf.open("d.npy").encode(lambda pixels: pixels[:, ::2, ::2] / 2, key="halver", axes="NHWC")
+    cli("cache", "prune", "--max-size", 0)
+    [entry] = cli.json("cache", "list")["entries"]
+    assert (entry["source"][-5:], "halver" in entry["content"]) == ("d.npy", True)
+    assert cli("cache", "prune", cli("cache", "list").out.splitlines()[1].split()[0]).code == 0
+    assert not list((cache_folder / "latents").iterdir())

@@ -62,3 +62,16 @@ def test_a_value_that_is_not_finite_is_an_error_that_names_its_row(cli, value):
     done = cli("stats", "d.npy")
     assert (done.code, done.out) == (1, "")
     assert "row 12" in done.err
+
+
+def test_latents_are_measured_as_they_are_drawn(cli, tmp_path):
+    stored = np.random.default_rng(0).uniform(1, 2, (9, 2, 4, 8, 8)).astype(np.float32)
+    (tmp_path / "d").mkdir()
+    for i, each in enumerate(stored):
+        np.save(f"d/img-mean-std-{i:08}", each.reshape(8, 8, 8))
+    channels = cli.json("stats", "d")["fields"]["image"]["channels"]
+    mean, deviation = stored.astype(np.float64).transpose(1, 2, 0, 3, 4).reshape(2, 4, -1)
+    np.testing.assert_allclose(channels["mean"], mean.mean(1))
+    np.testing.assert_allclose(channels["std"], np.sqrt(mean.var(1) + (deviation**2).mean(1)))
+    assert "(8, 8, 4), a latent" in cli("info", "d").out
+    assert cli.json("check", "d")["readable"]

@@ -56,13 +56,13 @@ class Moments(NamedTuple):
 
 
 def measurable_fields(data: Dataset) -> list[str]:
-    """The pictures. Without any, the other numbers, such as points."""
+    """The pictures and latents. Without any, the other numbers, such as points."""
     numeric = [
         name
         for name, (shape, dtype) in data.fields.items()
         if dtype.kind not in "OSUTc" and 0 not in shape
     ]
-    pictures = [name for name in numeric if data._columns[name].kind == "picture"]
+    pictures = [name for name in numeric if data._columns[name].kind in ("picture", "latent")]
     return pictures or [name for name in numeric if name != "label"] or numeric
 
 
@@ -74,10 +74,7 @@ def measure(data: Dataset, fields: Sequence[str], threads: int) -> dict[str, Mom
         for run in reader.runs(field, piece):
             if isinstance(run, Fault):
                 raise DataError(f"{run.error} `pixfeed check` lists all such rows.")
-            values = run.values.reshape(-1, math.prod(run.values.shape[1:][-1:]))
-            step = max(_BLOCK // values.shape[1], 1)
-            for start in range(0, len(values), step):
-                moments = Moments.of(values[start : start + step])
+            for moments in _blocks(run.values, data._columns[field].kind == "latent"):
                 if not np.isfinite(moments.squares).all():
                     raise _not_finite(data, field, run)
                 yield moments
@@ -91,6 +88,19 @@ def measure(data: Dataset, fields: Sequence[str], threads: int) -> dict[str, Mom
 
     totals = functools.reduce(merged, reader.map(work, threads, "Measuring"))
     return dict(zip(fields, totals, strict=True))
+
+
+def _blocks(rows: NDArray[Any], is_latent: bool) -> Iterator[Moments]:
+    """A latent counts as a Loader draws it, so its own variance adds to that of the means."""
+    parts = rows[:, 0].swapaxes(0, 1) if is_latent else rows[np.newaxis]  # means, deviations
+    values, *deviations = (part.reshape(-1, math.prod(part.shape[1:][-1:])) for part in parts)
+    step = max(_BLOCK // values.shape[1], 1)
+    for start in range(0, len(values), step):
+        moments = Moments.of(values[start : start + step])
+        own = sum(
+            (each[start : start + step].astype(np.float64) ** 2).sum(0) for each in deviations
+        )
+        yield moments._replace(squares=moments.squares + own)
 
 
 def _not_finite(data: Dataset, field: str, run: Run) -> DataError:

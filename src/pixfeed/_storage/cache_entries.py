@@ -70,7 +70,9 @@ def remove(entry: Entry) -> bool:
     folder = cache_folder()
     try:
         with contextlib.ExitStack() as stack:
-            locks = [lock for file in entry.files if (lock := _lock(folder / file)).exists()]
+            locks = [_lock(folder / file) for file in entry.files]
+            locks += [folder / entry.name / "lock"] * (entry.kind == "latents")
+            locks = [lock for lock in locks if lock.exists()]
             for lock in locks:
                 stack.enter_context(filelock.FileLock(lock, blocking=False))
             for file in entry.files:

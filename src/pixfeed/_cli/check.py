@@ -159,8 +159,8 @@ def _section(
 
 def _flaw_line(flaw: Report) -> str:
     where = f" in {counted(len(flaw['rows']), 'row')}: {_names(flaw['rows'])}"
-    field = f"{flaw['field']}: " * (flaw["field"] != "label")
-    return field + str(flaw["problem"]) + where * bool(flaw["rows"])
+    field = "" if flaw["field"] == "label" else f"{flaw['field']}: "
+    return f"{field}{flaw['problem']}{where if flaw['rows'] else ''}"
 
 
 def _shared_line(group: Report) -> str:

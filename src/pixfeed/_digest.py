@@ -1,6 +1,7 @@
 """The one hash behind fingerprints, cache keys and random keys. Saved runs depend on it."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,3 +29,14 @@ def spread(length: int, count: int) -> NDArray[np.int64]:
     """Up to `count` evenly spaced numbers of range(length), the first and the last among them."""
     count = min(count, length)
     return np.array([i * (length - 1) // max(count - 1, 1) for i in range(count)], np.int64)
+
+
+def remembered(fingerprint: Callable[[Any], str]) -> Callable[[Any], str]:
+    """Makes a method take its sample only once, since the bytes may be far away."""
+
+    def method(self: Any) -> str:
+        if "_fingerprint" not in vars(self):
+            self._fingerprint = fingerprint(self)
+        return str(self._fingerprint)
+
+    return method

@@ -151,8 +151,8 @@ def test_a_pipe_is_refused_unread(tmp_path):
 
 
 def test_a_url_is_refused_without_repeating_its_password():
-    with pytest.raises(pf.DataError, match="cannot read ftp://") as caught:
-        pf.open("ftp://me:secret@127.0.0.1/{a,b}.zip")
+    with pytest.raises(pf.DataError, match="knows no ftq://") as caught:
+        pf.open("ftq://me:secret@127.0.0.1/{a,b}.zip")
     assert "secret" not in str(caught.value)
 
 

@@ -1,5 +1,7 @@
 """Rows of an array, in memory or mapped from a file."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,12 +42,7 @@ class ArrayColumn(Column):
         return array if array.dtype.isnative and array.flags.aligned else None
 
     def fingerprint(self) -> str:
-        array = sample = self._array
-        if array.nbytes > _SMALL:
-            rows, places = spread(len(array), 64), spread(array[0].size, 1024)
-            within = np.unravel_index(places, array.shape[1:]) if array.ndim > 1 else ()
-            sample = array[rows[:, None], *within]
-        return digest(array.shape, self.field.dtype.name, sample)
+        return array_fingerprint(self._array.shape, self.field.dtype, self._array.__getitem__)
 
     def stamp(self) -> str:
         if self._file is not None:
@@ -56,6 +53,17 @@ class ArrayColumn(Column):
     def _place_in(self, file: File) -> tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]:
         array = self._array
         return array.shape, array.dtype, array.ctypes.data - file.mapped.ctypes.data, array.strides
+
+
+def array_fingerprint(
+    shape: tuple[int, ...], dtype: np.dtype[Any], at: Callable[[Any], NDArray[Any]]
+) -> str:
+    """That of an array which `at` indexes, with a vector of rows and then places within them."""
+    if math.prod(shape) * dtype.itemsize <= _SMALL:
+        return digest(shape, dtype.name, at((np.arange(shape[0]),)))
+    rows, places = spread(shape[0], 64), spread(math.prod(shape[1:]), 1024)
+    within = np.unravel_index(places, shape[1:]) if len(shape) > 1 else ()
+    return digest(shape, dtype.name, at((rows[:, None], *within)))
 
 
 def gather(array: NDArray[Any], rows: Rows, out: NDArray[Any]) -> None:

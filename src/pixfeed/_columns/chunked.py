@@ -12,7 +12,7 @@ from pixfeed._columns.array import gather
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._columns.concatenated import grouped
 from pixfeed._columns.layout import Layout
-from pixfeed._digest import digest, spread
+from pixfeed._digest import digest, remembered, spread
 from pixfeed._errors import BadRowError
 from pixfeed._storage.chunks import Chunks
 
@@ -25,6 +25,7 @@ class ChunkedColumn(Column):
         self.field = Field(layout.row_shape, chunks.dtype.newbyteorder("="))
         self.kind = kind
         self.rows_per_chunk = chunks.chunk[layout.row_axis]
+        self.is_remote = chunks.is_remote
         self._chunks = chunks
         self._layout = layout
         self._row_axis = layout.row_axis
@@ -53,6 +54,7 @@ class ChunkedColumn(Column):
         if not in_order:
             gather(self._layout._replace(row_axis=0).arrange(target), np.arange(len(rows)), out)
 
+    @remembered
     def fingerprint(self) -> str:
         chunks, sample = self._chunks, []
         for number in spread(int(np.prod(chunks.grid)), 8):

@@ -34,6 +34,7 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
     is_picture = picture_suffixes(files.names)
     is_text = np.array([name.lower().endswith(_TEXT) for name in names]) & (len(files) > 1)
     if len(files) == 1:
+        files.fetch_heads(np.zeros(1, np.int64))
         is_picture[0] = is_picture[0] and _format_of(files[0]) is None
     picture_bytes = files.sizes[is_picture].sum()
     if is_picture.any() and picture_bytes >= _PICTURES_ARE_DATA * files.sizes[~is_text].sum():
@@ -41,7 +42,9 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
 
     found: dict[Format, list[int]] = {folder: np.flatnonzero(is_picture).tolist()}
     unknown: list[int] = []
-    for number in np.flatnonzero(~is_picture & ~is_text).tolist():
+    unsure = np.flatnonzero(~is_picture & ~is_text)
+    files.fetch_heads(unsure)
+    for number in unsure.tolist():
         its_format = _format_of(files[number])
         (found.setdefault(its_format, []) if its_format else unknown).append(number)
     sizes = {each: files.sizes[numbers].sum() for each, numbers in found.items()}

@@ -1,7 +1,9 @@
 """What a format is given, and what it offers."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from pixfeed._columns.column import Kind
 from pixfeed._dataset import Dataset
@@ -13,7 +15,7 @@ from pixfeed._storage.files import File, FileSet
 class Request:
     """The checked arguments of `pf.open`."""
 
-    source: str  # as the user gave it, for messages
+    source: str  # as the user gave it but without credentials, for messages
     split: str | None  # "train", "valid", "test", or any other name as it was given
     image: str | None  # the key of the main picture
     label: str | None  # the key of its label
@@ -25,6 +27,7 @@ class Request:
     picture_size: tuple[int, int] | None = None  # that of the dict's main picture
     is_folder: bool = False  # the source is one whole folder, not a choice of its files
     is_list: bool = False  # the caller has put the files in order
+    storage_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def pictures(self) -> bool:

@@ -21,8 +21,9 @@ from pixfeed._formats.labels import checked_labels, number_names
 from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
 from pixfeed._images.decoding import CHANNELS, Decoding
-from pixfeed._storage.listing import list_files
 from pixfeed._storage.packed import Strings
+from pixfeed._storage.sources import list_source
+from pixfeed._storage.urls import shown
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
@@ -42,6 +43,7 @@ def open(
     label_offset: int = 0,
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
     plain_convert: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Opens a dataset where it lies. The format is found from the content.
 
@@ -52,8 +54,9 @@ def open(
 
     Args:
         source: A file, a folder, a glob, a pattern such as "shard-{000..127}.tar", a list of
-            those, or an array, which is not copied and must stay unchanged. A dict of sources,
-            Datasets or lists gives one field each; files are joined by stem, the rest by row.
+            those (as paths or URLs), or an array, which is not copied and must stay unchanged. A
+            dict of sources, Datasets or lists gives one field each; files are joined by stem, the
+            rest by row.
         split: "train", "valid" or "test", where the source has several.
         image: The source's key for the main picture, where that is ambiguous.
         label: Likewise, for the label.
@@ -64,7 +67,10 @@ def open(
         mode: The channels that encoded pictures are given. Arrays keep their own.
         plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
             does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
+        storage_options: For a URL's file system, as fsspec takes them: keys, an endpoint, headers.
     """
+    if not isinstance(storage_options, Mapping | None):
+        raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
     for name, value in ("image", image), ("label", label), ("axes", axes):
         if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
@@ -77,6 +83,7 @@ def open(
         masks=_names("masks", masks),
         axes=axes,
         decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
+        storage_options=storage_options or {},
     )
     if request.fields == ():
         raise ValueError("fields is empty. Name at least one, or leave fields= out.")
@@ -97,12 +104,11 @@ def _read(source: object, request: Request) -> Dataset:
             "source must be a path, a list of paths, an array or a dict of those, not "
             f"{'an empty list' if source == [] else type(source).__name__}."
         )
-    described = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
-    is_folder = len(paths) == 1 and os.path.isdir(os.path.expanduser(paths[0]))
+    described = shown(paths[0]) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+    files, clutter, is_folder = list_source(paths, request.storage_options)
     request = dataclasses.replace(
         request, source=described, is_folder=is_folder, is_list=len(paths) > 1
     )
-    files, clutter = list_files(paths)
     if not request.pictures and (listed := read_listed(files, request.field, request)):
         return listed
     its_format, chosen = choose_format(files, request)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._digest import digest, spread
+from pixfeed._digest import digest, remembered, spread
 from pixfeed._errors import BadRowError
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.entries import BARE, Place, unpacked
-from pixfeed._storage.files import File, FileSet, unreadable
-from pixfeed._storage.listing import is_clutter
+from pixfeed._storage.files import File, FileSet, is_clutter, unreadable
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Spans, Strings
 from pixfeed._storage.tar import tar_entries
@@ -134,6 +133,7 @@ class ArchiveMembers(NamedMembers):
     def name(self, row: int) -> str:
         return f"{self.names[row]} in {self._archives.given[int(self.places['archive'][row])]}"
 
+    @remembered
     def fingerprint(self) -> str:
         places = self.places[spread(len(self), 16)]
         places["offset"] += places["extent"] // 2

@@ -6,7 +6,6 @@ inflated by each thread for itself. Nothing stays open between reads.
 
 import contextlib
 import math
-import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Generator, Iterator
@@ -22,7 +21,6 @@ from pixfeed._progress import progress
 from pixfeed._storage.compressed import damaged
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.index import Index, stored_index
-from pixfeed._storage.packed import Strings
 
 # h5py maps the library's errors onto all of these.
 H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
@@ -80,6 +78,7 @@ class Chunks(ABC):
         self.dtype: np.dtype[Any] = np.dtype(dataset.dtype.str)  # without h5py's annotations
         self.chunk: tuple[int, ...] = dataset.chunks or (1, *self.shape[1:])
         self.grid = tuple(-(-n // step) for n, step in zip(self.shape, self.chunk, strict=True))
+        self.is_remote = file.is_remote
         self._file = file
         self._key: str = dataset.name
         self._name = name
@@ -120,9 +119,7 @@ class _ThroughH5py(Chunks):
 class _Located(Chunks):
     def __init__(self, dataset: Any, file: File, name: str, filters: list[int]) -> None:
         super().__init__(dataset, file, name)
-        folder, base = os.path.split(file.path)
-        size, modified = np.array([file.size], np.int64), np.array([file.modified], np.int64)
-        self._files = FileSet(folder, Strings.of([base]), size, modified)
+        self._files = FileSet.of([file])
         self._filters = filters
         self._fill = np.array(dataset.fillvalue, self.dtype)
         self._bytes = math.prod(self.chunk) * self.dtype.itemsize

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pixfeed._errors import DataError
-from pixfeed._storage.listing import is_clutter
+from pixfeed._storage.files import is_clutter
 
 STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods, and bytes with no header or checksum
 _LINK_DEPTH = 40  # as in Linux

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ from pixfeed._kernels.reading import read_ranges
 from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.packed import Spans, Strings
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder of this name is left behind by a tool, and is never data."""
+    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
 
 
 def unreadable(path: str, error: OSError) -> DataError:
@@ -37,6 +42,8 @@ class File:
     path: str
     size: int
     modified: int  # in nanoseconds
+
+    is_remote: ClassVar[bool] = False
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
@@ -97,6 +104,13 @@ class File:
             return name  # its source's stamp: to expand it again must not orphan any latents
         return digest(self.path, self.size, self.modified)
 
+    @staticmethod
+    def gather(files: Sequence["File"]) -> "FileSet":
+        """The kind of set that can hold a file like this one."""
+        names = Strings.of(file.path.lstrip("/") for file in files)
+        sizes, modified = [file.size for file in files], [file.modified for file in files]
+        return FileSet(os.sep, names, np.array(sizes, np.int64), np.array(modified, np.int64))
+
 
 @dataclass(frozen=True, eq=False)
 class FileSet:
@@ -107,13 +121,11 @@ class FileSet:
     sizes: NDArray[np.int64]
     modified: NDArray[np.int64]
 
-    @classmethod
-    def of(cls, files: Iterable[File]) -> Self:
+    @staticmethod
+    def of(files: Iterable[File]) -> "FileSet":
         """These files wherever they lie, such as shards of which some are in the cache folder."""
         files = list(files)
-        names = Strings.of(file.path.lstrip("/") for file in files)
-        sizes, modified = [file.size for file in files], [file.modified for file in files]
-        return cls(os.sep, names, np.array(sizes, np.int64), np.array(modified, np.int64))
+        return next((type(file) for file in files if file.is_remote), File).gather(files)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -127,9 +139,28 @@ class FileSet:
 
     def take(self, which: NDArray[np.int64] | list[int]) -> Self:
         which = np.asarray(which, np.int64)
-        return type(self)(
-            self.root, self.names.take(which), self.sizes[which], self.modified[which]
-        )
+        names = self.names.take(which)
+        return replace(self, names=names, sizes=self.sizes[which], modified=self.modified[which])
+
+    def find(self, name: str) -> File | None:
+        """The file of this name below the root, whether or not it is one of these."""
+        path = os.path.join(self.root, name)
+        return File.at(path) if os.path.isfile(path) else None
+
+    def fetch_heads(self, which: NDArray[np.int64]) -> None:
+        """Says that the start of each of these files is about to be read, one after another."""
+
+    def folders_in(self, path: str) -> set[str]:
+        """The names of the filled folders in a folder near the root, as far as it may be read."""
+
+        def is_filled(folder: str) -> bool:
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                return any(not is_clutter(entry.name) for entry in entries)
+            return False
+
+        with contextlib.suppress(OSError), os.scandir(path) as entries:
+            return {e.name for e in entries if not is_clutter(e.name) and is_filled(e.path)}
+        return set()
 
     def read(
         self, which: NDArray[np.int64], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
@@ -140,13 +171,21 @@ class FileSet:
         if outside.any():
             raise changed(self[int(which[outside][0])].path)
         spans = Spans.allocate(sizes)
-        order = np.lexsort((offsets, which))
+        self._fill(spans, which, offsets)
+        return spans
+
+    def stamp(self) -> str:
+        """Differs for other files, and once one of these is edited."""
+        return digest(self.root, self.names.buffer, self.names.bounds, self.sizes, self.modified)
+
+    def _fill(self, spans: Spans, which: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
+        order, sizes = np.lexsort((offsets, which)), spans.stops - spans.starts
         if len(which) > 1:  # a lone range is not worth compiling a kernel for
             name = self.names.bounds[which], self.names.bounds[which + 1]
-            columns = *name, file_sizes, self.modified[which], offsets, sizes, spans.starts
+            columns = *name, self.sizes[which], self.modified[which], offsets, sizes, spans.starts
             ranges = np.stack(columns, axis=1, dtype=np.int64)[order]
             if read_ranges(self.root, self.names.buffer, ranges, spans.buffer):
-                return spans
+                return
         # This works on every system, and says what went wrong.
         for number, group in itertools.groupby(order.tolist(), lambda i: int(which[i])):
             file = self[number]
@@ -159,8 +198,3 @@ class FileSet:
                         raise unreadable(file.path, error) from error
                     if count != sizes[i]:
                         raise changed(file.path)
-        return spans
-
-    def stamp(self) -> str:
-        """Differs for other files, and once one of these is edited."""
-        return digest(self.root, self.names.buffer, self.names.bounds, self.sizes, self.modified)

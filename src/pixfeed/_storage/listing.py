@@ -5,21 +5,24 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pixfeed._errors import DataError
-from pixfeed._storage.files import FileSet, unreadable
+from pixfeed._storage.files import FileSet, is_clutter, unreadable
 from pixfeed._storage.packed import Strings
+from pixfeed._storage.urls import collapsed_scheme
 
 _Entry = tuple[str, int, int]  # name, size, time of modification
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 
 
-def is_clutter(name: str) -> bool:
-    """Whether a file or folder of this name is left behind by a tool, and is never data."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+class Listing(NamedTuple):
+    files: FileSet
+    clutter: int  # how many files and folders were left out
+    is_folder: bool  # the source is one whole folder, not a choice of its files
 
 
 def natural(name: str) -> list[str | int]:
@@ -27,8 +30,8 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 
 
-def list_files(patterns: Sequence[str]) -> tuple[FileSet, int]:
-    """The files at or below these paths, and how much clutter was left out.
+def list_files(patterns: Sequence[str]) -> Listing:
+    """The files at or below these paths.
 
     They keep the order given. The matches of a glob, and the files of a folder, are sorted.
     """
@@ -53,23 +56,32 @@ def list_files(patterns: Sequence[str]) -> tuple[FileSet, int]:
         raise DataError(f"The folder {patterns[0]} is empty. Give the folder that holds the data.")
     names, sizes, modified = zip(*entries, strict=True)
     files = FileSet(root, Strings.of(names), np.array(sizes, "i8"), np.array(modified, "i8"))
-    return files, len(clutter)
+    is_folder = len(patterns) == 1 and os.path.isdir(os.path.expanduser(patterns[0]))
+    return Listing(files, len(clutter), is_folder)
+
+
+def expand_braces(pattern: str) -> Iterator[str]:
+    """What "shard-{00..12}.{tar,zip}" stands for."""
+    if not (braces := _BRACES.search(pattern)):
+        yield pattern
+        return
+    first, last, words = braces.groups()
+    numbers = () if words else range(int(first), int(last) + 1)
+    if not (words or numbers):
+        raise ValueError(f"The range in {pattern} is empty. Put the lower number first.")
+    for word in words.split(",") if words else (str(n).zfill(len(first)) for n in numbers):
+        yield from expand_braces(pattern[: braces.start()] + word + pattern[braces.end() :])
 
 
 def _matches(pattern: str) -> Iterator[str]:
     path = os.path.abspath(os.path.expanduser(pattern))
     if pattern and os.path.lexists(path):
         yield path
-    elif "://" in pattern:
-        scheme = pattern.partition("://")[0]  # the rest may hold a password
-        raise DataError(f"pixfeed cannot read {scheme}:// URLs. Copy the data to a disk first.")
-    elif braces := _BRACES.search(pattern):
-        first, last, words = braces.groups()
-        numbers = () if words else range(int(first), int(last) + 1)
-        if not (words or numbers):
-            raise ValueError(f"The range in {pattern} is empty. Put the lower number first.")
-        for word in words.split(",") if words else (str(n).zfill(len(first)) for n in numbers):
-            yield from _matches(pattern[: braces.start()] + word + pattern[braces.end() :])
+    elif scheme := collapsed_scheme(pattern):  # the rest may hold a password
+        raise DataError(f"This path seems to be a {scheme}:// URL. Give it as a str, not a Path.")
+    elif _BRACES.search(pattern):
+        for each in expand_braces(pattern):
+            yield from _matches(each)
     else:
         found = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
         if "**" in pattern:  # it has matched the files inside each folder too

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._digest import digest, spread
+from pixfeed._digest import digest, remembered, spread
 from pixfeed._storage.files import FileSet
 from pixfeed._storage.packed import Spans, Strings
 
@@ -69,6 +69,7 @@ class WholeFiles(NamedMembers):
     def name(self, row: int) -> str:
         return self._files[row].path
 
+    @remembered
     def fingerprint(self) -> str:
         names, sizes, rows = self._files.names, self._files.sizes, spread(len(self), 16)
         taken = np.minimum(sizes[rows], 4096)

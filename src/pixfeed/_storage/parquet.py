@@ -118,11 +118,12 @@ class ParquetPictures(Members):
     def _linked(self, row: int, stored_path: memoryview) -> File:
         """The file that a path names, from the shard's folder or from the dataset's."""
         path, root = str(stored_path, "utf-8", "replace"), os.path.join(self._sources.root, "")
-        folders = os.path.dirname(self._sources[self._shard_of(row)].path), root
-        places = [os.path.normpath(os.path.join(folder, path)) for folder in folders]
-        inside = [place for place in places if place.startswith(root)]
-        if found := next(filter(os.path.isfile, inside), None):
-            return File.at(found)
+        folders = os.path.dirname(self._sources.names[self._shard_of(row)]), ""
+        base = os.path.join(os.path.normpath(root), "")
+        places = [os.path.normpath(os.path.join(base, folder, path)) for folder in folders]
+        inside = [place[len(base) :] for place in places if place.startswith(base)]
+        if found := next(filter(None, map(self._sources.find, inside)), None):
+            return found
         raise BadRowError(
             f"{self.name(row)} has no bytes, and its path {path!r} "
             f"{'names no file in' if inside else 'leads outside'} {root}. Put the file there, or "

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pixfeed._digest import digest, spread
+from pixfeed._digest import digest, remembered, spread
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._kernels.tfrecord import BYTES, DAMAGED, FRAMING, INTS, frame_records
 from pixfeed._storage.compressed import expanded
@@ -121,6 +121,7 @@ class Feature(Members):
     def name(self, row: int) -> str:
         return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
 
+    @remembered
     def fingerprint(self) -> str:
         ends = self._bounds[spread(len(self), 16) + 1]
         checksums = self._read(ends - 4, np.full_like(ends, 4))  # each speaks for a whole record

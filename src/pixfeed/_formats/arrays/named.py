@@ -7,8 +7,8 @@ import numpy as np
 
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
-from pixfeed._columns.concatenated import concatenated
 from pixfeed._columns.layout import Layout
+from pixfeed._columns.ranged import joined_shards
 from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
@@ -162,7 +162,7 @@ def _joined(array: Named, layouts: Sequence[Layout], kind: Kind) -> Column:
             filled.append(shard.column(layout, kind))
     if not filled:
         check_not_empty(first)
-    return concatenated(filled)
+    return joined_shards(filled)
 
 
 def _labels(label: Named, rows: _Rows) -> Column:

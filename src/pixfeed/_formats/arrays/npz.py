@@ -71,7 +71,7 @@ def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent
     extent = Extent(file, member.header_offset + LOCAL_HEADER.size + sum(lengths), size)
     if size <= BLOCK:
         _verify(extent, member.CRC, name)
-    else:  # an empty file in the cache remembers that it was sound
+    elif not file.is_remote:  # an empty file in the cache remembers that it was sound
         stored(f"verified/{key}", lambda _: _verify(extent, member.CRC, name), name)
     return extent
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
 from pixfeed._columns.layout import Layout
+from pixfeed._columns.ranged import RangedColumn, suits_ranges
 from pixfeed._errors import DataError
 from pixfeed._storage.files import File
 
@@ -83,13 +84,25 @@ class Mapped(Stored):
     order: Literal["C", "F"] = "C"
 
     def values(self) -> NDArray[Any]:
-        return self._map(self.locate())
+        extent = self.locate()
+        if not extent.file.is_remote:
+            return self._map(extent)
+        data = extent.file.read(self._start(extent), extent.size - self.header)
+        return np.ndarray(self.shape, self.dtype, data, order=self.order)
 
     def column(self, layout: Layout, kind: Kind) -> Column:
         extent = self.locate()
-        return ArrayColumn(layout.arrange(self._map(extent)), kind, extent.file)
+        file, shape, dtype = extent.file, self.shape, self.dtype
+        if file.is_remote and self.order == "C" and suits_ranges(shape, dtype, layout):
+            return RangedColumn(file, self._start(extent), shape, dtype, layout, kind)
+        return ArrayColumn(layout.arrange(self._map(extent)), kind, file)
 
     def _map(self, extent: Extent) -> NDArray[Any]:
+        start = self._start(extent)
+        return np.ndarray(self.shape, self.dtype, extent.file.mapped, start, order=self.order)
+
+    def _start(self, extent: Extent) -> int:
+        """Where the values start in the file, provided that all are there."""
         if self.dtype.hasobject:
             raise DataError(f"{self.name} holds pickled objects. Save it again as plain numbers.")
         needed = self.header + math.prod(self.shape) * self.dtype.itemsize
@@ -100,5 +113,4 @@ class Mapped(Stored):
                 f"{self.name} {problem}: {self.dtype.name} of shape {self.shape} takes {needed:,} "
                 f"bytes, but it has {size:,}. Download, copy or write it again."
             )
-        start = extent.offset + self.header
-        return np.ndarray(self.shape, self.dtype, extent.file.mapped, start, order=self.order)
+        return extent.offset + self.header

@@ -1,8 +1,6 @@
 """Picture files in folders."""
 
-import contextlib
 import os
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +15,6 @@ from pixfeed._formats.splits import split_named
 from pixfeed._progress import progress
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.index import Index, stored_index
-from pixfeed._storage.listing import is_clutter
 from pixfeed._storage.members import WholeFiles
 
 NAME = "a folder of pictures"
@@ -43,31 +40,19 @@ def read(files: FileSet, request: Request) -> Dataset:
     else:
         index = stored_index(index_key(NAME, files, request), build_slowly, request.source)
     data = to_dataset(index, request, lambda arrays: WholeFiles(files.take(arrays["files"])))
-    root = Path(files.root)
-    return _numbered_as_split(data, root) if request.is_folder and split_named(root.name) else data
+    is_split = request.is_folder and split_named(os.path.basename(files.root))
+    return _numbered_as_split(data, files) if is_split else data
 
 
-def _numbered_as_split(data: Dataset, root: Path) -> Dataset:
+def _numbered_as_split(data: Dataset, files: FileSet) -> Dataset:
     """`valid/` by itself may lack a class of `train/` beside it, and must not shift the others."""
     own, others = data.classes, set[str]()
-    if not own or not set(own) <= _class_folders(root) or all(map(str.isdecimal, own)):
+    if not own or not set(own) <= files.folders_in(files.root) or all(map(str.isdecimal, own)):
         return data
-    with contextlib.suppress(OSError):  # the folders around the data need not be ours to read
-        for sibling in root.parent.iterdir():
-            if split_named(sibling.name) and (theirs := _class_folders(sibling)) & set(own):
-                others |= theirs
+    parent = files.root[: -len(os.path.basename(files.root)) - 1]
+    for sibling in filter(split_named, files.folders_in(parent or os.sep)):
+        if (theirs := files.folders_in(f"{parent}/{sibling}")) & set(own):
+            others |= theirs
     numbers, classes = number_names(own, others)
     labels = ArrayColumn(numbers[data._read(np.arange(len(data)), ["label"])["label"]])
     return Dataset(data._columns | {"label": labels}, data._origin, classes)
-
-
-def _class_folders(split: Path) -> set[str]:
-    def is_filled(folder: Path) -> bool:
-        with os.scandir(folder) as entries:
-            return any(not is_clutter(entry.name) for entry in entries)
-
-    found: set[str] = set()
-    with contextlib.suppress(OSError), os.scandir(split) as entries:
-        folders = (each for each in entries if each.is_dir() and not is_clutter(each.name))
-        found.update(each.name for each in folders if is_filled(Path(each)))
-    return found

@@ -1,0 +1,120 @@
+"""Rows of arrays in remote files, which cannot be mapped."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._columns.array import array_fingerprint, gather
+from pixfeed._columns.chunked import ChunkedColumn
+from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._columns.concatenated import ConcatenatedColumn, concatenated, grouped
+from pixfeed._columns.layout import Layout
+from pixfeed._columns.pyramid import PyramidColumn
+from pixfeed._digest import digest, remembered, spread
+from pixfeed._storage.files import File, FileSet
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REQUEST = 1 << 16  # bytes that cost about as much as asking for them
+_SHORTEST_RUN = 256  # bytes
+_THREADS = 32
+
+
+def suits_ranges(shape: tuple[int, ...], dtype: np.dtype[Any], layout: Layout) -> bool:
+    """Whether the rows of an array in C order lie whole, or at least in long runs."""
+    axis = layout.row_axis
+    return not axis or math.prod(shape[axis + 1 :]) * dtype.itemsize >= _SHORTEST_RUN
+
+
+class RangedColumn(Column):
+    """An array in C order from `offset` on. Its fingerprint is that of the same array mapped."""
+
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        layout: Layout,
+        kind: Kind,
+    ) -> None:
+        if layout.row_axis is None:
+            shape, layout = (1, *shape), layout._replace(row_axis=0)
+        axis = layout.row_axis or 0
+        self.field, self.kind = Field(layout.row_shape, dtype.newbyteorder("=")), kind
+        self._files, self._dtype, self._length = FileSet.of([file]), dtype, shape[axis]
+        self._layout = layout._replace(row_axis=0)
+        self._run = math.prod(shape[axis + 1 :]) * dtype.itemsize
+        runs = np.arange(math.prod(shape[:axis]), dtype=np.int64)  # one for each frame, if T leads
+        self._starts = offset + runs * self._length * self._run
+        # Above 1, resizing asks for a whole batch at once, and not for a few rows at a time.
+        self.rows_per_chunk = max(_REQUEST // self._run, 2)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        if len(rows):
+            gather(self._read(rows), np.arange(len(rows)), out)
+
+    @remembered
+    def fingerprint(self) -> str:
+        def at(index: tuple[Rows, ...]) -> NDArray[Any]:
+            rows, *within = index
+            places = np.arange(rows.size).reshape(rows.shape)
+            return np.asarray(self._read(rows.ravel())[places, *within])
+
+        return array_fingerprint((len(self), *self.field.shape), self.field.dtype, at)
+
+    def stamp(self) -> str:
+        return digest(self._files.stamp(), self._starts, self._dtype.str, tuple(self._layout))
+
+    def _read(self, rows: Rows) -> NDArray[Any]:
+        offsets = np.add.outer(rows * self._run, self._starts).ravel()
+        spans = self._files.read(np.zeros_like(offsets), offsets, np.full_like(offsets, self._run))
+        return self._layout.arrange(spans.buffer.view(self._dtype).reshape(len(rows), -1))
+
+
+class _RemoteShards(ConcatenatedColumn):
+    """Waits for all shards of a batch at once."""
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        numbers = self._starts.searchsorted(rows, "right") - 1
+
+        def read(group: tuple[int, Rows]) -> None:
+            number, places = group
+            values = np.empty((len(places), *out.shape[1:]), out.dtype)
+            self._shards[number].read_into(rows[places] - self._starts[number], values)
+            out[places] = values
+
+        _at_once(read, grouped(numbers))
+
+    def lower_levels(self) -> Sequence[Column]:
+        by_level = zip(*(shard.lower_levels() for shard in self._shards), strict=False)
+        return [_RemoteShards(shards) for shards in by_level]
+
+    def fingerprint(self) -> str:
+        sample = (self._shards[number] for number in spread(len(self._shards), 64))
+        return digest(self._starts, *_at_once(lambda shard: shard.fingerprint(), sample))
+
+
+def joined_shards(shards: Sequence[Column]) -> Column:
+    """The shards end to end, wherever they lie."""
+    is_remote = len(shards) > 1 and any(map(_is_remote, shards))
+    return _RemoteShards(shards) if is_remote else concatenated(shards)
+
+
+def _is_remote(column: Column) -> bool:
+    if isinstance(column, PyramidColumn):
+        return _is_remote(column.levels[0])
+    return column.is_remote if isinstance(column, ChunkedColumn) else type(column) is RangedColumn
+
+
+def _at_once(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(work, items))

@@ -1,0 +1,1 @@
+"""Files behind URLs. Nothing here is imported until a URL is opened."""

@@ -1,0 +1,155 @@
+"""Any file system of fsspec's, and a quicker way to read S3."""
+
+import asyncio
+import datetime
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from pixfeed._errors import DataError
+from pixfeed._storage.remote.client import Client, Found, needs_extra, plain_etag
+from pixfeed._storage.remote.http import Connections
+from pixfeed._storage.remote.requests import IN_FLIGHT, lasting_failure, timeout
+from pixfeed._storage.urls import S3_SCHEMES, Url
+
+_VERSIONS = ("ETag", "etag", "blob_id", "sha", "mtime", "LastModified", "modify", "created")
+# With any other option, a request may need more than its URL can say.
+_SIGNABLE = {"anon", "endpoint_url", "key", "profile", "region_name", "secret", "token", "use_ssl"}
+_SIGNATURE_AGE = 300  # seconds
+_MOST_SIGNATURES = 10_000
+
+
+class FsspecClient(Client):
+    def __init__(self, given: Url, options: Mapping[str, Any]) -> None:
+        self._type = _system_type(given.scheme)
+        self._query = f"?{given.query}" if given.query else ""
+        login = f"{given.userinfo}@" if given.userinfo else ""
+        in_url = self._type._get_kwargs_from_urls(
+            f"{given.scheme}://{login}{given.path}{self._query}"
+        )
+        self._options = {**in_url, **options}
+
+    async def find(self, url: str) -> Found:
+        return _found(url, await self._call("info", self._path(url) + self._query))
+
+    async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
+        path = self._path(url) + self._query
+        return await self._call("cat_file", path, start=start, end=stop), None
+
+    async def children(self, url: str) -> list[Found | str]:
+        return [*self._below(url, await self._call("ls", self._path(url), detail=True))]
+
+    async def descendants(self, url: str) -> list[Found] | None:
+        listed = await self._call("find", self._path(url), detail=True)
+        return [each for each in self._below(url, listed.values()) if each.size is not None]
+
+    @functools.cached_property
+    def _system(self) -> Any:
+        return self._type(asynchronous=True, skip_instance_cache=True, **self._options)
+
+    def _path(self, url: str) -> str:
+        return str(self._type._strip_protocol(url))
+
+    def _below(self, url: str, listed: Any) -> list[Found]:
+        prefix, found = self._path(url).strip("/"), []
+        for details in listed:
+            name = details["name"].lstrip("/").removeprefix(prefix).lstrip("/")
+            is_marker = name.endswith("/") and details["type"] != "directory"  # of S3's console
+            if name and not is_marker:
+                found.append(_found(f"{url}/{name.rstrip('/')}", details))
+        return found
+
+    async def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        if self._type.async_impl:
+            self._system.invalidate_cache()
+            return await getattr(self._system, f"_{method}")(*arguments, **options)
+
+        def call() -> Any:
+            system = self._type(**self._options)  # fsspec keeps one for each thread
+            system.invalidate_cache()
+            return getattr(system, method)(*arguments, **options)
+
+        return await asyncio.to_thread(call)
+
+
+class S3Client(FsspecClient):
+    """Signs an object's URL once, and reads its ranges over plain HTTP.
+
+    botocore spends more CPU on a request than decoding spends on a picture, and s3fs hides the
+    ETag of what it reads. Where a signed URL is refused, s3fs reads after all.
+    """
+
+    def __init__(self, given: Url, options: Mapping[str, Any]) -> None:
+        super().__init__(given, options)
+        if given.userinfo:
+            key, _, secret = given.userinfo.partition(":")
+            self._options |= {"key": unquote(key), "secret": unquote(secret)}
+        named = {*options, *(options.get("client_kwargs") or ())} - {"client_kwargs"}
+        self._signs, self._signing_works = named <= _SIGNABLE and not given.query, False
+        self._signed: dict[str, tuple[str, float]] = {}
+        self._connections = Connections({})
+        self._options["config_kwargs"] = {
+            "connect_timeout": timeout(),
+            "read_timeout": timeout(),
+            "max_pool_connections": IN_FLIGHT,
+            "retries": {"total_max_attempts": 1},
+            "signature_version": "s3v4",
+            **(options.get("config_kwargs") or {}),
+        }
+
+    async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
+        if self._signs:
+            try:
+                answer = await self._connections.read(await self._sign(url), url, start, stop, {})
+                self._signing_works = True
+                return answer
+            except Exception as error:
+                if not lasting_failure(error, url):
+                    raise
+            self._signed.pop(url, None)
+        data, _ = await super().read(url, start, stop)
+        self._signs = self._signing_works  # if it ever did, a key has merely expired
+        return data, None
+
+    @functools.cached_property
+    def _system(self) -> Any:
+        system = self._type(asynchronous=True, skip_instance_cache=True, **self._options)
+        system.retries = 2  # so that one lost page does not start a long listing again
+        return system
+
+    async def _sign(self, url: str) -> str:
+        address, made = self._signed.get(url, ("", 0.0))
+        if not address or time.time() - made > _SIGNATURE_AGE:
+            address = await self._system._url(self._path(url), expires=3 * _SIGNATURE_AGE)
+            if len(self._signed) >= _MOST_SIGNATURES:
+                self._signed.clear()
+            self._signed[url] = address, time.time()
+        return address
+
+
+def _system_type(scheme: str) -> Any:
+    try:
+        import fsspec
+    except ImportError:
+        raise needs_extra(scheme) from None
+    try:
+        return fsspec.get_filesystem_class(scheme)
+    except ImportError as error:
+        if scheme in S3_SCHEMES:
+            raise needs_extra(scheme) from None
+        raise DataError(f"Reading {scheme}:// URLs needs another package. {error}") from None
+    except ValueError:
+        raise DataError(f"fsspec knows no {scheme}:// URLs. Check the spelling.") from None
+
+
+def _found(url: str, details: Mapping[str, Any]) -> Found:
+    if details["type"] == "directory":
+        return Found(url)
+    if details.get("size") is None:
+        raise DataError(f"The server does not tell the length of {url}. Download it first.")
+    version = next((details[key] for key in _VERSIONS if details.get(key)), None)
+    if isinstance(version, datetime.datetime | float):  # a listing may give either
+        version = f"{version if isinstance(version, float) else version.timestamp():.6f}"
+    return Found(url, int(details["size"]), version and plain_etag(str(version)))

@@ -188,3 +188,38 @@ def test_levels_of_a_concat_are_those_of_its_rows():
 def test_only_a_list_of_datasets_is_taken(parts, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pf.concat(parts)
+
+
+def halve(pixels):
+    mean = pixels[:, ::2, ::2].astype(np.float32)
+    return mean, np.ones_like(mean)
+
+
+@pytest.mark.parametrize("size", [8, SIZES])
+def test_encoded_parts_equal_an_encoded_concat(tmp_path, size):
+    parts = [folder(tmp_path / "a", SIZES[:2]), folder(tmp_path / "b", SIZES * 2)]
+    options = {"key": "halve", "mirrors": True, "axes": "NHWC"}
+    before = pf.concat([part.resize(size).encode(halve, **options) for part in parts])
+    after = pf.concat(parts).resize(size).encode(halve, **options)
+    assert before.fields == after.fields
+    found, expected = (
+        pf.Loader(data, 3, plan=pf.Weighted(repeats=[3, 1]), transforms=[pf.Flip(), pf.FlowMatch()])
+        for data in (before, after)
+    )
+    for one, other in zip(found, expected, strict=True):
+        assert_same(one, other)
+
+
+def test_encoded_captions_need_one_encoder():
+    def encoded(offset, caption):
+        def lengths(texts):
+            return np.array([[len(text) + offset, 1] for text in texts], np.float32)
+
+        return labelled([0], caption=[caption]).encode(lengths, key=str(offset), field="caption")
+
+    data = pf.concat([encoded(5, "a"), encoded(5, "abc")])
+    assert data[:]["caption"].tolist() == [[6, 1], [8, 1]]
+    dropped = pf.Loader(data, 2, transforms=[pf.DropCaption(1)]).at(0)
+    assert dropped["caption"].tolist() == [[5, 1], [5, 1]]
+    with pytest.raises(pf.DataError, match="encoded otherwise"):
+        pf.concat([encoded(5, "a"), encoded(9, "a")])

@@ -92,6 +92,11 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
                 f"{name!r} is {one}, but {other}. Open and prepare the parts alike, or leave it "
                 "out with fields=."
             )
+        if not _same_text_encoder(column, model):
+            raise DataError(
+                f"{name!r} was encoded otherwise in {_describe(first, parts[first])} than in "
+                f"{_describe(number, parts[number])}. Use one encoder, or encode after concat."
+            )
         if (column.uncut() is None) != (model.uncut() is None):
             raise DataError(
                 f"Only one of {_describe(first, parts[first])} and "
@@ -118,10 +123,20 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
 def _form(column: Column) -> tuple[object, ...]:
     """What parts must agree in. Whole numbers are widened, but a picture's dtype is its scale."""
     shape, dtype = column.field
-    if column.kind != "plain" or column.bucketing():
+    is_grid = column.kind != "plain" and (column.kind != "latent" or len(shape) >= 5)
+    if is_grid or None in shape:
         shape = (*shape[:-3], None, None, shape[-1])
     widens = column.kind != "picture" and dtype.kind in "iu" and np.can_cast(dtype, np.int64)
     return column.kind, shape, "whole" if widens else dtype.str
+
+
+def _same_text_encoder(column: Column, other: Column) -> bool:
+    """DropCaption gives all parts the first one's empty text, which may differ only by rounding."""
+    one, two = (getattr(each.kind, "empty", None) for each in (column, other))
+    if one is None or two is None:
+        return one is two
+    one, two = one.astype(np.float64), two.astype(np.float64)
+    return bool(np.linalg.norm(one - two) <= 0.1 * np.linalg.norm(one))
 
 
 def _with_common_classes(

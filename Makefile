@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-bounds lint
+.PHONY: demo test test-bounds fuzz lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
@@ -14,6 +14,10 @@ test: $(VENV)/installed-dev
 # Kernels check no bounds, unless Numba is told to.
 test-bounds: $(VENV)/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(MAKE) test ARGS='-m "not slow"'
+
+# Mutated files for every parser: see docs/limits.md.
+fuzz: $(VENV)/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

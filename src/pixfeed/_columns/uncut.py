@@ -13,7 +13,7 @@ from pixfeed._columns.sizes import by_size
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
 from pixfeed._images.crops import central, covering
-from pixfeed._images.decoding import MAX_PIXELS
+from pixfeed._limits import MAX_PIXELS
 
 
 class Covering(Sorting):

@@ -10,10 +10,11 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from pixfeed._images import jpeg
-from pixfeed._images.decoding import MAX_PIXELS, Decoding
+from pixfeed._images.decoding import Decoding
 from pixfeed._images.png import GREY, PALETTE, RGB, RGBA, SIGNATURE
 from pixfeed._kernels.jpeg import plain_jpeg_shapes
 from pixfeed._kernels.png import decode_pngs
+from pixfeed._limits import MAX_PIXELS
 from pixfeed._storage.packed import Spans
 
 _GROUP_PIXELS = 1 << 20  # how many are decoded ahead of their use

@@ -1,9 +1,10 @@
-"""What all decoders share: their options, their error and their limit."""
+"""What all decoders share: their options and their error."""
 
 from dataclasses import dataclass
 
+from pixfeed._limits import MAX_PIXELS
+
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
-MAX_PIXELS = 1 << 27  # a damaged header must not claim all memory
 
 
 class BadPictureError(Exception):

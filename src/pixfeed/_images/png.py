@@ -13,6 +13,7 @@ from PIL import Image
 from pixfeed._images import pillow
 from pixfeed._images.decoding import BadPictureError, Decoding, check_size
 from pixfeed._images.orientation import find_orientation, upright, upright_size
+from pixfeed._limits import MAX_METADATA_BYTES
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
@@ -23,7 +24,6 @@ _DEPTHS = {GREY: (1, 2, 4, 8, 16), PALETTE: (1, 2, 4, 8)}  # the others have 8 o
 _ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2)]
 _ADAM7 += [(0, 1, 1, 2)]
 _MAX_INFLATION = 1032  # deflate packs no tighter
-_MAX_TEXT = 1 << 24
 
 
 class _File(NamedTuple):
@@ -170,4 +170,4 @@ def _text(kind: bytes, content: bytes) -> bytes:
         compressed, text = bool(content[0]), content[2:].split(b"\0", 2)[2]
     else:
         compressed, text = (True, content[1:]) if kind == b"zTXt" else (False, content)
-    return zlib.decompressobj().decompress(text, _MAX_TEXT) if compressed else text
+    return zlib.decompressobj().decompress(text, MAX_METADATA_BYTES) if compressed else text

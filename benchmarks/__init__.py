@@ -1,0 +1,1 @@
+"""pixfeed's benchmarks. See README.md."""

@@ -1,0 +1,33 @@
+"""Who runs what. Each module here has `batches(workload, root)`, an endless iterator.
+
+A batch is an array or tensor, or a sequence of them: (image, noise, noisy) or (image, groups).
+Files that a contender converts the input to go under `root / "converted"`, and are not timed.
+"""
+
+from ..workloads import WORKLOADS
+
+_FILES = ["png", "faces", "photos"]
+
+# name: (module, workloads)
+CONTENDERS = {
+    "pixfeed": ("pixfeed", [*WORKLOADS]),
+    "torch": ("torch_by_hand", ["arrays", "diffusion", "cached", "pyramid", "sequences"]),
+    "numpy": ("numpy_by_hand", ["arrays", "cached", "pyramid", "sequences"]),
+    "dataloader": ("dataloader", ["arrays", "diffusion", *_FILES, "cached"]),
+    "tf.data": ("tf_data", ["arrays", "diffusion", *_FILES, "tfrecord", "cached"]),
+    "dali": ("dali", [*_FILES, "tfrecord"]),
+    "ffcv": ("ffcv", ["arrays", "tfrecord", "faces", "photos", "cached"]),
+    "grain": ("grain", ["arrays", *_FILES]),
+    "spdl": ("spdl", ["arrays", *_FILES, "tfrecord"]),
+    "webdataset": ("webdataset", [*_FILES, "tfrecord"]),
+    "limit": ("limit", [*WORKLOADS]),
+}
+
+# Where a peer's work is not quite the others'.
+NOTES = {
+    ("ffcv", "faces"): "area filter, its only one",
+    ("ffcv", "photos"): "area filter, its only one",
+    ("ffcv", "tfrecord"): "from its own format",
+    ("spdl", "tfrecord"): "from loose files",
+    ("webdataset", "tfrecord"): "from tar shards",
+}

@@ -1,0 +1,40 @@
+"""DALI on the CPU, decoding only the region that it keeps."""
+
+from nvidia.dali import fn, math, pipeline_def, tfrecord, types
+
+from ..workloads import CORES, FACE_SIDE
+
+
+def batches(workload, root):
+    @pipeline_def(batch_size=workload.batch, num_threads=CORES, device_id=None)
+    def define():
+        pixels = _decoded(workload, _read(workload, root / workload.input))
+        flips = fn.random.coin_flip()
+        return fn.crop_mirror_normalize(pixels, mirror=flips, mean=127.5, std=127.5)
+
+    pipeline = define()
+    while True:
+        yield pipeline.run()[0]
+
+
+def _read(workload, path):
+    if workload.name != "tfrecord":
+        return fn.readers.file(file_root=str(path), shuffle_after_epoch=True)[0]
+    return fn.readers.tfrecord(
+        path=str(path),
+        index_path=str(path.with_suffix(".idx")),
+        features={"image": tfrecord.FixedLenFeature((), tfrecord.string, "")},
+        random_shuffle=True,
+    )["image"]
+
+
+def _decoded(workload, data):
+    if workload.name == "faces":
+        crop = fn.decoders.image_crop(data, crop=(FACE_SIDE, FACE_SIDE))
+        return fn.resize(crop, size=(64, 64), interp_type=types.INTERP_LANCZOS3)
+    if workload.name == "photos":
+        size = fn.peek_image_shape(data, dtype=types.FLOAT)
+        side = math.min(size[0], size[1])
+        crop = fn.decoders.image_crop(data, crop_h=side, crop_w=side)
+        return fn.resize(crop, size=(256, 256), interp_type=types.INTERP_CUBIC)
+    return fn.decoders.image(data)

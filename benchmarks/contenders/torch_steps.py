@@ -1,0 +1,55 @@
+"""The per-sample and per-batch work of the loaders that leave it to their user.
+
+torchvision's decoders and uint8 resizing release the GIL, and were faster than Pillow and than
+SPDL's FFmpeg on every input. Samples stay uint8 until they are a batch in the main process.
+"""
+
+from pathlib import Path
+
+import torch
+
+from ..workloads import FACE_BOX
+
+_STEPS = torch.linspace(0, 1, 1001)
+_SIGNAL = torch.cos((_STEPS[1:] + 0.008) / 1.008 * torch.pi / 2).clamp(min=0)
+_NOISE = (1 - _SIGNAL**2).sqrt()
+
+
+def decoder(workload):
+    """From a file's bytes or path to a uint8 sample, channels first."""
+    from torchvision.io import ImageReadMode, decode_image
+    from torchvision.transforms.v2 import InterpolationMode
+    from torchvision.transforms.v2.functional import center_crop, resize
+
+    left, top, right, bottom = FACE_BOX
+
+    def decode(source):
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        x = decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB)
+        if workload.name == "faces":
+            return resize(x[:, top:bottom, left:right], [64, 64], InterpolationMode.LANCZOS)
+        if workload.name == "photos":
+            return resize(center_crop(x, min(x.shape[1:])), [256, 256], InterpolationMode.BICUBIC)
+        return x
+
+    return decode
+
+
+def flip(pixels):
+    chosen = (torch.rand(len(pixels)) < 0.5).nonzero()[:, 0]
+    return pixels.index_copy_(0, chosen, pixels.index_select(0, chosen).flip(3))
+
+
+def collate(samples):
+    return flip(torch.stack(samples))
+
+
+def finish(workload, pixels):
+    x = pixels.float().mul_(1 / 127.5).sub_(1)
+    if workload.name == "pyramid":
+        means = torch.nn.functional.avg_pool2d(x, 2).repeat_interleave(2, 3)
+        x.unflatten(2, (-1, 2)).lerp_(means[:, :, :, None], 0.5)
+    if workload.name == "diffusion":
+        t, noise = torch.randint(1000, (len(x), 1, 1, 1)), torch.randn_like(x)
+        return x, noise, (x * _SIGNAL[t]).addcmul_(noise, _NOISE[t])
+    return x

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,7 @@ def _name(trial: Trial) -> str:
 
 def main() -> int:
     arguments = _arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trial is stopped too
     photos = arguments.photos and arguments.photos.expanduser().resolve()
     origin = hashlib.sha256(bytes(photos)).hexdigest()[:12] if photos else "made"
     inputs = Inputs(arguments.inputs.expanduser().resolve() / origin, photos)

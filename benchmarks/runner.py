@@ -18,7 +18,7 @@ from . import gil
 from .checks import WrongWorkError, check
 from .inputs import Inputs
 from .trial import Trial, is_checked
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, files_in
 
 _PATIENCE = 300  # seconds, for a contender to start
 
@@ -44,6 +44,8 @@ class Runner:
     def measure(self, trial: Trial) -> dict[str, float]:
         known = self.inputs.provide(trial.workload)
         (converted := self.inputs.root / "converted").mkdir(exist_ok=True)
+        for file in files_in(self.inputs.root / WORKLOADS[trial.workload].input):
+            file.read_bytes()  # everyone starts with a warm page cache
         before = set(converted.rglob("*"))
         result = self._run(trial, known)
         # A run that converted the input, or filled a cache, is only a rehearsal.

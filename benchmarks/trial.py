@@ -22,7 +22,7 @@ import psutil
 from . import gil
 from .checks import SAMPLES
 from .contenders import CONTENDERS
-from .workloads import FIRST_EPOCHS, Workload, files_in, varied
+from .workloads import FIRST_EPOCHS, WORKLOADS, Workload, files_in, varied
 
 _alive = []  # the contender, until the runner has had a last look at its memory
 
@@ -51,8 +51,9 @@ def _steady(trial: Trial, root: Path, scratch: Path, seconds: float) -> dict[str
             np.savez(scratch / f"batch{number:03}.npz", *fields(batch))
             batch = next(batches)
     del batch
-    # The warm-up empties the contender's queue, and has all that it keeps in place.
-    _take(batches, seconds / 3, workload.rows // workload.batch if workload.keeps else 8)
+    # The warm-up empties the contender's queue, and maps or caches all rows that are kept.
+    epoch = workload.rows * math.prod(WORKLOADS[trial.workload].shape) // math.prod(workload.shape)
+    _take(batches, seconds / 3, 8 if workload.decodes else epoch // workload.batch)
     if trial.variant == "busy thread":
         threading.Thread(target=_spin, daemon=True).start()
         _take(batches, seconds / 3, 4)  # those that were under way

@@ -2,6 +2,8 @@
 
 A batch is an array or tensor, or a sequence of them: (image, noise, noisy) or (image, groups).
 Files that a contender converts the input to go under `root / "converted"`, and are not timed.
+Peers that flip by hand mirror the first half of a shuffled batch, which is far cheaper than to
+toss a coin for each sample.
 """
 
 from ..workloads import WORKLOADS

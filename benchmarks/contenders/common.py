@@ -54,11 +54,10 @@ def on_threads(work: Callable, tasks: Iterator) -> Iterator:
 
 def flip_and_scale(pixels: np.ndarray, width_axis: int = 2) -> np.ndarray:
     """It changes `pixels`."""
-    chosen = np.random.default_rng().random(len(pixels)) < 0.5
     # `take` copies whole pixels, and is several times faster than a reversed slice.
     backwards = np.arange(pixels.shape[width_axis])[::-1]
-    mirrored = pixels[chosen]
-    pixels[chosen] = mirrored.take(backwards, 2) if width_axis == 2 else mirrored[..., ::-1]
+    half = pixels[: len(pixels) // 2]
+    half[...] = half.take(backwards, 2) if width_axis == 2 else half[..., ::-1]
     scaled = np.multiply(pixels, np.float32(1 / 127.5), dtype=np.float32)
     scaled -= 1
     return scaled

@@ -37,7 +37,6 @@ def batches(workload, root):
 
 
 def _finish(workload, pixels):
-    # The rows are in random order, so to mirror the first half is as good as to toss coins.
     mirrored, plain = tf.split(pixels, 2)
     x = tf.cast(tf.concat([tf.reverse(mirrored, [2]), plain], 0), tf.float32) * (1 / 127.5) - 1
     if workload.name != "diffusion":

@@ -10,6 +10,7 @@ import torch
 
 from ..workloads import FACE_BOX
 
+_BLACK = torch.tensor(-1.0)
 _STEPS = torch.linspace(0, 1, 1001)
 _SIGNAL = torch.cos((_STEPS[1:] + 0.008) / 1.008 * torch.pi / 2).clamp(min=0)
 _NOISE = (1 - _SIGNAL**2).sqrt()
@@ -36,8 +37,9 @@ def decoder(workload):
 
 
 def flip(pixels):
-    chosen = (torch.rand(len(pixels)) < 0.5).nonzero()[:, 0]
-    return pixels.index_copy_(0, chosen, pixels.index_select(0, chosen).flip(3))
+    half = pixels[: len(pixels) // 2]
+    half.copy_(half.flip(3))
+    return pixels
 
 
 def collate(samples):
@@ -45,7 +47,8 @@ def collate(samples):
 
 
 def finish(workload, pixels):
-    x = pixels.float().mul_(1 / 127.5).sub_(1)
+    x = pixels.float()
+    torch.add(_BLACK, x, alpha=1 / 127.5, out=x)
     if workload.name == "pyramid":
         means = torch.nn.functional.avg_pool2d(x, 2).repeat_interleave(2, 3)
         x.unflatten(2, (-1, 2)).lerp_(means[:, :, :, None], 0.5)

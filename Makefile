@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OWN_PEERS := benchmarks/.peers
 
-.PHONY: demo test test-bounds fuzz lint
+.PHONY: bench demo test test-bounds fuzz lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
@@ -24,6 +25,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-dev $(if $(PEERS),,$(OWN_PEERS)/installed)
+	$(BIN)/python -m benchmarks $(if $(PEERS),--peers "$(PEERS)") $(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
+
+$(OWN_PEERS)/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(OWN_PEERS)
+	grep -v '^#' $< | while read -r names; do $(OWN_PEERS)/bin/pip install --quiet $$names || echo "Not installed: $$names"; done
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pixfeed needs Python 3.11 or newer: add PYTHON=python3.11 to the command")'

@@ -1,0 +1,85 @@
+"""Each example trains briefly, and must then beat what needs no training."""
+
+import itertools
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import pixfeed as pf
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, *arguments):
+        names = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+        result = names["main"]([*map(str, arguments), "--out", str(tmp_path / "out.png")])
+        assert len(np.unique(Image.open(tmp_path / "out.png"))) > 20
+        return result
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # other tests run beside these, and torch's threads spin
+    yield run
+    torch.set_num_threads(threads)
+
+
+def error(a, b):
+    return np.mean((np.asarray(a) - np.asarray(b)) ** 2)
+
+
+def test_the_ddpm_denoises_unseen_pictures(run):
+    model = run("ddpm", "--steps", 120, "--size", 12)
+    unseen = pf.load("shapes", split="test", size=12, objects=1)
+    image = pf.Loader(unseen, 64, transforms=[pf.Normalize()], to="torch").at(0)["image"]
+    t, level = torch.full([64], 500), pf.Schedule("cosine").alphas_cumprod[500]
+    noisy = level**0.5 * image + (1 - level) ** 0.5 * torch.randn_like(image)
+    with torch.no_grad():
+        denoised = level**0.5 * noisy - (1 - level) ** 0.5 * model(noisy, t)
+    assert error(denoised, image) < 0.5 * error(level**0.5 * noisy, image)
+
+
+def test_the_gan_learns_where_its_pictures_are_bright(run, tmp_path):
+    pictures = np.random.default_rng(0).integers(0, 80, (200, 8, 8, 1), np.uint8)
+    pictures[:, :3] += 170  # an edge that only the last level can draw
+    np.save(tmp_path / "band.npy", pictures)
+    generator = run("progressive_gan", tmp_path / "band.npy", "--size", 8, "--images", 8000)
+    drawn = generator(torch.randn(64, 32), 0).mean(0)[0]
+    wanted = pictures.mean(0)[..., 0] / 127.5 - 1
+    assert error(drawn, wanted) < 0.1 * wanted.var()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("vae", ["--steps", 200]), ("wae", ["--epochs", 1, "--size", 12])]
+)
+def test_an_autoencoder_rebuilds_unseen_pictures(run, name, arguments):
+    sheet = run(name, *arguments)
+    unseen = np.asarray(sheet["held out"])
+    assert error(sheet["reconstructed"], unseen) < 0.5 * error(unseen.mean(0), unseen)
+
+
+def test_the_predictor_beats_repeating_the_last_frame(run):
+    model = run("next_frame", "--steps", 120)
+    unseen, scale = pf.load("flying-shapes", split="test"), pf.Normalize(range=(0, 1))
+    clip = pf.Loader(unseen, 64, transforms=[scale], to="torch").at(0)["image"]
+    with torch.no_grad():
+        predicted = model(clip[:, :3]).sigmoid()
+    assert error(predicted, clip[:, 3]) < 0.6 * error(clip[:, 2], clip[:, 3])
+
+
+def test_the_flow_model_learns_to_use_the_captions(run):
+    model, loader = run("latent_flow", "--vae-steps", 0, "--steps", 150)
+    right, wrong, shapes = 0, 0, set()
+    with torch.no_grad():
+        for batch in itertools.islice(loader, 12):
+            right += model.loss(batch)
+            wrong += model.loss(batch | {"caption": batch["caption"][::-1]})
+            shapes.add(tuple(batch["noisy"].shape[1:]))
+    assert right < 0.99 * wrong
+    assert shapes == {(4, 6, 10), (4, 8, 8), (4, 10, 6)}

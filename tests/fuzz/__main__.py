@@ -43,9 +43,12 @@ def _targets(names):
 
 
 def _report(name, target, inputs):
+    before = os.times()
     counts, faults = runner.run(target, range(inputs))
+    seconds = sum(os.times()[:4]) - sum(before[:4])
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
-    print(f"{name}: {inputs:,} inputs: {outcomes}, {sum(map(len, faults.values())):,} faults")
+    outcomes += f", {sum(map(len, faults.values())):,} faults"
+    print(f"{name}: {inputs:,} inputs in {seconds:.0f} s of the processor: {outcomes}")
     for fault, seeds in faults.items():
         print(f"  {len(seeds):,} x {fault}. Repeat with: {name} --seed {seeds[0]}")
     sys.stdout.flush()

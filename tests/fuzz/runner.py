@@ -68,6 +68,8 @@ def _work(target, seeds, seconds, log):
             signal.setitimer(signal.ITIMER_PROF, seconds)
             signal.alarm(_WAITING)
             log.write(f"{_attempt(target, seed)}\n".encode())
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(0)
 

@@ -34,7 +34,7 @@ def test_each_kind_of_fault_is_noticed_and_has_its_seed(tmp_path):
         class Faulty(target.Target):
             samples = ["0"]
             def input(self, seed):
-                return ["0", "ctypes.string_at(0)", "pf.open('')", "sum(range(10**15))",
+                return ["0", "ctypes.string_at(0)", "pf.open('gone')", "sum(range(10**15))",
                         "bytearray(600 << 20)", "1", "0"][seed]
             def read(self, data):
                 return eval(data)

@@ -31,17 +31,20 @@ def test_each_kind_of_fault_is_noticed_and_has_its_seed(tmp_path):
         import pixfeed as pf
         from fuzz import runner, target
 
+        def refuse():
+            raise pf.DataError
+
         class Faulty(target.Target):
             samples = ["0"]
             def input(self, seed):
-                return ["0", "ctypes.string_at(0)", "pf.open('gone')", "sum(range(10**15))",
+                return ["0", "ctypes.string_at(0)", "refuse()", "sum(range(10**15))",
                         "bytearray(600 << 20)", "1", "0"][seed]
             def read(self, data):
                 return eval(data)
             def judge(self, data, result):
                 assert result == 0
 
-        print(json.dumps(runner.run(Faulty(pathlib.Path(sys.argv[1])), range(7), seconds=2)))
+        print(json.dumps(runner.run(Faulty(pathlib.Path(sys.argv[1])), range(7), seconds=1)))
     """
     counts, faults = json.loads(run_python(code, tmp_path, cwd=TESTS))
     assert counts == {"read": 2, "refused": 1}

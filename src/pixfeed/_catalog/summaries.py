@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from pixfeed._arguments import keyword_options
+from pixfeed._catalog import generated, known
+
 
 class Summary(NamedTuple):
     content: str
@@ -9,26 +12,35 @@ class Summary(NamedTuple):
     obtained: str  # "download", "manual" or "generated"
 
 
-_TEST, _VALID, _ALL = ("train", "test"), ("train", "valid"), ("train", "valid", "test")
-
-SUMMARIES = {
-    "mnist": Summary("Handwritten digits, 28x28", _TEST, "download"),
-    "fashion-mnist": Summary("Clothes, 28x28", _TEST, "download"),
-    "cifar10": Summary("Photos in 10 classes, 32x32", _TEST, "download"),
-    "cifar100": Summary("Photos in 100 classes, 32x32", _TEST, "download"),
-    "dsprites": Summary("Shapes with known factors, 64x64", ("train",), "download"),
-    "celeba": Summary("Faces with attributes, 178x218", _ALL, "manual"),
-    "imagenet32-oord": Summary("ImageNet without labels, 32x32", _VALID, "manual"),
-    "imagenet64-oord": Summary("ImageNet without labels, 64x64", _VALID, "manual"),
-    "imagenet32-chrabaszcz": Summary("ImageNet with labels, 32x32", _VALID, "manual"),
-    "imagenet64-chrabaszcz": Summary("ImageNet with labels, 64x64", _VALID, "manual"),
-    "ffhq": Summary("Faces, 1024x1024 or 128x128", _VALID, "manual"),
-    "gmm": Summary("Points of a Gaussian mixture", _ALL, "generated"),
-    "circle-gmm": Summary("Points of Gaussians on a circle", _ALL, "generated"),
-    "stacked-mnist": Summary("Three digits as colour channels", _ALL, "generated"),
-    "perturbed-mnist": Summary("Digits with random edits", _ALL, "generated"),
-    "shapes": Summary("Overlapping shapes, with masks", _ALL, "generated"),
-    "flying-shapes": Summary("Clips of shapes, with masks", _ALL, "generated"),
-    "multi-mnist": Summary("Overlapping digits, with masks", _ALL, "generated"),
-    "flying-mnist": Summary("Clips of digits, with masks", _ALL, "generated"),
+_CONTENTS = {
+    "mnist": "Handwritten digits, 28x28",
+    "fashion-mnist": "Clothes, 28x28",
+    "cifar10": "Photos in 10 classes, 32x32",
+    "cifar100": "Photos in 100 classes, 32x32",
+    "dsprites": "Shapes with known factors, 64x64",
+    "celeba": "Faces with attributes, 178x218",
+    "imagenet32-oord": "ImageNet without labels, 32x32",
+    "imagenet64-oord": "ImageNet without labels, 64x64",
+    "imagenet32-chrabaszcz": "ImageNet with labels, 32x32",
+    "imagenet64-chrabaszcz": "ImageNet with labels, 64x64",
+    "ffhq": "Faces, 1024x1024 or 128x128",
+    "gmm": "Points of a Gaussian mixture",
+    "circle-gmm": "Points of Gaussians on a circle",
+    "stacked-mnist": "Three digits as colour channels",
+    "perturbed-mnist": "Digits with random edits",
+    "shapes": "Overlapping shapes, with masks",
+    "flying-shapes": "Clips of shapes, with masks",
+    "multi-mnist": "Overlapping digits, with masks",
+    "flying-mnist": "Clips of digits, with masks",
 }
+
+
+def _summary(name: str) -> Summary:
+    if name in generated.DATASETS:
+        return Summary(_CONTENTS[name], ("train", "valid", "test"), "generated")
+    splits = tuple(split for split in known.CARDS[name].splits if split != "all")
+    is_downloaded = "download" in keyword_options(known.DATASETS[name])
+    return Summary(_CONTENTS[name], splits, "download" if is_downloaded else "manual")
+
+
+SUMMARIES = {name: _summary(name) for name in known.DATASETS | generated.DATASETS}

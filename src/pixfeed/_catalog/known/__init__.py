@@ -19,3 +19,5 @@ DATASETS: dict[str, Callable[..., Dataset]] = {
     "imagenet64-chrabaszcz": partial(imagenet.chrabaszcz, 64),
     "ffhq": ffhq.ffhq,
 }
+_CARDS = *mnist.CARDS, *cifar.CARDS, dsprites.CARD, celeba.CARD, *imagenet.CARDS.values(), ffhq.CARD
+CARDS = {card.name: card for card in _CARDS}

@@ -21,7 +21,7 @@ from pixfeed._storage.index import Index, stored_index
 PICTURES = 202_599
 
 _ADDRESS = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
-_CARD = Card(
+CARD = Card(
     "celeba",
     {"train": 162_770, "valid": 19_867, "test": 19_962, "all": PICTURES},
     f"non-commercial research only; see {_ADDRESS}",
@@ -34,8 +34,8 @@ _COUNT_LINE = re.compile(rb"\A(\xef\xbb\xbf)? *\d+ *(?=[\r\n])")
 
 
 def celeba(root: Path | None, split: str) -> Dataset:
-    _CARD.check_split(split)
-    home = Home(_CARD.name, root, _FOLDERS)
+    CARD.check_split(split)
+    home = Home(CARD.name, root, _FOLDERS)
     pictures, partition = find_pictures(root), _find_list(home, "Eval", "list_eval_partition")
     if pictures is None:
         needed = "img_align_celeba.zip (with list_eval_partition.txt and list_attr_celeba.txt)"
@@ -47,16 +47,16 @@ def celeba(root: Path | None, split: str) -> Dataset:
     columns, names, chosen = dict(data._columns), None, np.ones(len(data), bool)
     if partition and split != "all":
         parts, _ = _look_up(partition, 1, _PARTS, data, numbers)
-        chosen = parts[:, 0] == list(_CARD.splits).index(split)
+        chosen = parts[:, 0] == list(CARD.splits).index(split)
     if attributes := _find_list(home, "Anno", "list_attr_celeba"):
         present, names = _look_up(attributes, 40, _PRESENCE, data, numbers)
         columns["label"] = ArrayColumn(present.astype(np.float32))
-    return _CARD.describe(select_split(data, numbers, chosen, split), split, names, columns)
+    return CARD.describe(select_split(data, numbers, chosen, split), split, names, columns)
 
 
 def find_pictures(root: Path | None, prefer_png: bool = False) -> Path | None:
     """The folder or the zip of the aligned faces."""
-    home = Home(_CARD.name, root, _FOLDERS)
+    home = Home(CARD.name, root, _FOLDERS)
     if prefer_png and (found := home.first("img_align_celeba_png/", "Img/img_align_celeba_png/")):
         return found
     places = (f"{folder}img_align_celeba{end}" for end in ("/", ".zip") for folder in ("", "Img/"))

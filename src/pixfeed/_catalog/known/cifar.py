@@ -64,6 +64,7 @@ _HUNDRED = _Edition(
         168513733,
     ),
 )
+CARDS = _TEN.card, _HUNDRED.card
 
 
 def cifar10(root: Path | None, split: str, *, download: bool = True) -> Dataset:

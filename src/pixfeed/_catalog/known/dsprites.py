@@ -17,7 +17,7 @@ from pixfeed._formats.open import open
 SPRITES = 737_280
 FILE_NAMES = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz", "dsprites.npz"
 
-_CARD = Card(
+CARD = Card(
     "dsprites",
     {"train": SPRITES},
     "Apache-2.0 (that of its repository)",
@@ -33,16 +33,16 @@ _SHAPES = "square", "ellipse", "heart"
 
 
 def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset:
-    _CARD.check_split(split)
+    CARD.check_split(split)
     allowed = flag("download", download)
-    home = Home(_CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master"))
+    home = Home(CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master"))
     path = home.first(*FILE_NAMES) or home.download([_REMOTE], allowed)[0]
     data = read_sprites(path, ["image", "latents_classes", "latents_values"])
     if data.fields["latents_classes"].shape != (6,):
         raise DataError(f"'latents_classes' in {path} lacks the six factors. Download it again.")
     factors = data._read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
     shapes = ArrayColumn(factors[:, 1].astype(np.int64))
-    return _CARD.describe(data, split, _SHAPES, data._columns | {"label": shapes})
+    return CARD.describe(data, split, _SHAPES, data._columns | {"label": shapes})
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:

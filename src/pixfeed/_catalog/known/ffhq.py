@@ -9,7 +9,7 @@ from pixfeed._catalog.known.numbered import open_numbered, select_split
 from pixfeed._dataset import Dataset
 
 _ADDRESS = "https://github.com/NVlabs/ffhq-dataset"
-_CARD = Card(
+CARD = Card(
     "ffhq",
     {"train": 60_000, "valid": 10_000, "all": 70_000},
     "CC BY-NC-SA 4.0, and each picture's own; not to be used for face recognition",
@@ -21,10 +21,10 @@ _NUMBERS = {"train": (0, 60_000), "valid": (60_000, 70_000), "all": (0, 2**62)}
 
 
 def ffhq(root: Path | None, split: str, *, size: int | None = None) -> Dataset:
-    _CARD.check_split(split)
+    CARD.check_split(split)
     if size is not None and whole_number("size", size) not in _EDITIONS:
         raise ValueError(f"size must be 1024 or 128, not {size}. For others, call data.resize.")
-    home = Home(_CARD.name, root, ("FFHQ", "ffhq-dataset"))
+    home = Home(CARD.name, root, ("FFHQ", "ffhq-dataset"))
     stems = [stem for side, stem in _EDITIONS.items() if size in (None, side)]
     path = next(filter(None, (home.first(f"{stem}/", f"{stem}.zip") for stem in stems)), None)
     if path is None and (size is None or home.root.name in stems):
@@ -36,4 +36,4 @@ def ffhq(root: Path | None, split: str, *, size: int | None = None) -> Dataset:
     data, numbers = open_numbered(path)
     start, stop = _NUMBERS[split]
     chosen = (start <= numbers) & (numbers < stop)
-    return _CARD.describe(select_split(data, numbers, chosen, split), split)
+    return CARD.describe(select_split(data, numbers, chosen, split), split)

@@ -30,6 +30,11 @@ _CITATIONS = {
     "chrabaszcz": "Chrabaszcz, Loshchilov and Hutter (2017), A Downsampled Variant of ImageNet as "
     "an Alternative to the CIFAR datasets",
 }
+CARDS = {
+    (edition, side): Card(f"imagenet{side}-{edition}", ROWS[edition], _LICENSE, citation)
+    for edition, citation in _CITATIONS.items()
+    for side in (32, 64)
+}
 _BATCH = re.compile(r"(train_data_batch_\d+|val_data)(\.npz)?")
 
 
@@ -69,7 +74,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
 
 
 def _card(edition: str, side: int, split: str) -> Card:
-    card = Card(f"imagenet{side}-{edition}", ROWS[edition], _LICENSE, _CITATIONS[edition])
+    card = CARDS[edition, side]
     card.check_split(split)
     return card
 

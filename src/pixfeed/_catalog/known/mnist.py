@@ -96,6 +96,7 @@ _FASHION = _Edition(
         ),
     },
 )
+CARDS = _MNIST.card, _FASHION.card
 
 
 def mnist(root: Path | None, split: str, *, download: bool = True) -> Dataset:

@@ -50,6 +50,14 @@ def test_help_has_examples_whose_flags_exist(cli, name):
     assert set(re.findall(r"--[a-z-]+", " ".join(examples))) <= flags
 
 
+@pytest.mark.parametrize("group", ["", "cache"])
+def test_no_summary_is_cut_off_in_80_columns(cli, monkeypatch, group):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = cli(*group.split(), "--help").out.partition("Commands:\n")[2].splitlines()
+    assert lines
+    assert all(re.fullmatch(r"  \w+ +[^.]+\.", line) for line in lines)
+
+
 def test_the_manual_names_every_flag():
     docs = Path(__file__).parents[2] / "docs"
     text = "".join(page.read_text() for page in docs.glob("*.md"))
@@ -133,6 +141,12 @@ def test_a_fault_gets_a_message_and_an_exit_code(cli, files, line, code, message
         ("https://token@host:8080/a@2x.zip?sig=1&x=2", "https://host:8080/a@2x.zip?..."),
         ("http://host:80/a@b", "http://host:80/a@b"),
         ("abfs://container@account/shard-?.tar", "abfs://container@account/shard-?.tar"),
+        ("https://me:pw@[::1]:8080/a?token", "https://[::1]:8080/a?..."),
+        ("zip://a::s3://AKIA:se/cret@bucket/a.zip", "zip://a::s3://bucket/a.zip"),
+        (
+            "at https://me:pw@host/a?sig=1. Retry (s3://k:s@b).",
+            "at https://host/a?.... Retry (s3://b).",
+        ),
     ],
 )
 def test_the_printed_python_has_no_credentials(url, shown):

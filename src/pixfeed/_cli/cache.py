@@ -34,7 +34,7 @@ def build(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Prepare every row now, so that no epoch waits for it.
+    """Prepare every row now, ahead of training.
 
     It can be interrupted, and goes on where it stopped. A program finds the cache if it opens
     and resizes the data in the same way, as the printed line does.
@@ -73,7 +73,7 @@ def build(
 
 @app.command("list")
 def list_cache(as_json: AsJson = False) -> None:
-    """Show what each entry is for, its size and its last use.
+    """Show each entry's source, size and last use.
 
     \b
     Examples:
@@ -109,7 +109,7 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Remove the entries that meet all the given conditions.
+    """Remove the entries that meet all conditions.
 
     Encoded latents and downloads go only if they are named. Files that pixfeed did not write
     always stay.

@@ -26,7 +26,7 @@ _NAMED_ROWS = 4  # on one line
 
 @takes_source
 def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> None:
-    """Read everything, and list what is damaged or suspicious.
+    """Read everything, and list the faults.
 
     It lists unreadable rows, label faults, NaNs, blank captions, odd sizes, exact duplicates
     and rows that splits share. It exits with 1 if anything is unreadable; the rest is advice.

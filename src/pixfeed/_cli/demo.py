@@ -33,7 +33,7 @@ def demo(
         "pixfeed-demo.png"
     ),
 ) -> None:
-    """Stream diffusion batches, and draw clean and noised samples.
+    """Stream diffusion batches, and draw a few.
 
     \b
     Examples:

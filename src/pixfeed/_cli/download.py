@@ -22,7 +22,7 @@ def download(
     split: Annotated[str | None, typer.Option(metavar="NAME", help="By default all.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download well-known datasets ahead of their use.
+    """Download well-known datasets.
 
     Files that are there are kept. New ones appear only once their checksum is right. Where
     you must accept a dataset's terms yourself, the error says what to fetch and where to put it.

@@ -38,7 +38,7 @@ def export(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a dataset, without loss, in a layout that other tools read.
+    """Write a lossless copy that other tools read.
 
     A folder gets PNG files (for FID), .zip is StyleGAN's, and .npy is NumPy's. A .h5 file is Neural
     EM's if there are clips or masks, and otherwise ProGAN's pyramid. DEST appears whole or not at

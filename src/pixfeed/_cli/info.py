@@ -18,7 +18,7 @@ _SHOWN_TEXT = 60  # letters
 
 @takes_source
 def info(source: Source, as_json: AsJson = False) -> None:
-    """Describe a dataset: its splits, fields, classes and sizes.
+    """Describe splits, fields, classes and sizes.
 
     It reads only headers and labels, and ends with the line of Python that opens the data.
 

@@ -9,8 +9,9 @@ import typer
 from pixfeed._arguments import one_of
 from pixfeed._cli.protection import check_apart
 from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json, without_credentials
+from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
 from pixfeed._progress import progress
+from pixfeed._storage.urls import without_credentials
 
 if TYPE_CHECKING:
     from pixfeed._dataset import Dataset
@@ -46,7 +47,9 @@ def preview(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw what the model will see: a labelled contact sheet, a GIF or a scatter plot.
+    """Draw what the model will see.
+
+    The picture is a labelled contact sheet, a GIF of clips, or a scatter plot of points.
 
     \b
     Examples:

@@ -16,10 +16,10 @@ _LISTED_CHANNELS = 32
 
 @takes_source
 def stats(source: Source, threads: Threads = None, as_json: AsJson = False) -> None:
-    """Measure the mean and the deviation, per channel and overall.
+    """Measure the mean and the deviation.
 
-    One stable pass covers every pixel of every picture field. Values are in the data's own
-    unit, which pf.Normalize takes. --fields chooses others, such as points.
+    One stable pass covers every pixel of every picture field, per channel and overall. Values
+    are in the data's own unit, which pf.Normalize takes. --fields chooses others, such as points.
 
     \b
     Examples:

@@ -9,29 +9,18 @@ from typing import Annotated, Any
 
 import typer
 
+from pixfeed._storage.urls import without_credentials
+
 Report = dict[str, Any]  # as --json prints it; the text is made from the same
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 # Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-_URL = re.compile(
-    r"""(\w://)
-    (?: [^/\s:\[?]* : (?!\d+(?:[/?\s]|$)) [^@\s]* @ )?  # a secret key may have slashes; no port
-    (?: (?<!abfs://) (?<!abfss://) (?<!az://) [^/\s]* @ )?  # Azure writes container@account
-    ([^\s?]*)
-    (\?[^\s=]+=\S*[^\s.,:;)])?""",
-    re.VERBOSE,
-)
 
 
 def plain(text: object) -> str:
     """One line that a terminal only shows: whatever it would obey is written as an escape."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def without_credentials(text: str) -> str:
-    """Drops the password and the signed query of every URL."""
-    return _URL.sub(lambda url: f"{url[1]}{url[2]}{'?...' if url[3] else ''}", text)
 
 
 def say(*lines: object) -> None:

@@ -7,6 +7,8 @@ from typing import Self
 S3_SCHEMES = ("s3", "s3a")
 
 _START = re.compile(r"(?:[A-Za-z][\w+.-]*::)*([A-Za-z][\w+.-]+)://")
+# A URL in a sentence ends before any punctuation, and each link of a chain counts by itself.
+_IN_TEXT = re.compile(r"""[A-Za-z][\w+.-]{1,30}://(?:(?!::[\w+.-]+://)\S)*[^\s.,:;)'"]""")
 _COLLAPSED = re.compile(r"(?i)(?:^|/)(https?|s3a?|gc?s|az|abfss?|s?ftp|hf):/[^/]")
 _USERINFO = re.compile(r"[^/?]*@")
 # Secret keys have slashes, and few people escape them.
@@ -32,6 +34,16 @@ def collapsed_scheme(path: str) -> str | None:
 def shown(source: str) -> str:
     """A path, or a URL without its credentials."""
     return str(Url.parse(source)) if is_url(source) else source
+
+
+def without_credentials(text: str) -> str:
+    """Any text, with each URL in it as it may be shown. "?..." marks a query that is left out."""
+
+    def show(found: re.Match[str]) -> str:
+        url = Url.parse(found[0])
+        return f"{url}?..." if url.query else str(url)
+
+    return _IN_TEXT.sub(show, text)
 
 
 @dataclass(frozen=True)

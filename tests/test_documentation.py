@@ -1,11 +1,142 @@
+"""The docstrings and the manual are run, and held against the code."""
+
+import contextlib
 import doctest
 import inspect
+import re
+import struct
+import textwrap
+import tomllib
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import random_pixels
+from page_files import make_files
+from support import joined, random_pixels, run_python
 
 import pixfeed as pf
+from pixfeed._formats import detect
+
+ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/README.md"), *MANUAL]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda it: str(it.relative_to(ROOT)))
+
+BLOCK = re.compile(
+    r"^(?:<!-- not run: (?P<excuse>\S.+) -->\n+)?(?P<indent> *)```(?P<language>\w*)\n"
+    r"(?P<code>(?s:.*?))^ *```$",
+    re.MULTILINE,
+)
+
+
+class Enough(Exception):
+    """Ends an example whose loop does not."""
+
+
+def stop(*_batch):
+    raise Enough
+
+
+def readers_names():
+    """What the pages leave to their reader."""
+    return {
+        "np": np,
+        "pf": pf,
+        "data": pf.open(random_pixels(10, 218, 178, 3)),
+        "model": lambda noisy, *_: noisy,
+        "vae": lambda image, target: image - target,
+        "mse": lambda output, target: ((output - target) ** 2).mean(),
+        "step": stop,
+        **dict(zip("abc", random_pixels(3, 50).astype(int) % 10, strict=True)),
+    }
+
+
+def run_page(page, names):
+    """Runs its blocks in turn, so that each has the names of those before it."""
+    text = page.read_text()
+    blocks = [block for block in BLOCK.finditer(text) if block["language"] == "python"]
+    make_files("".join(block["code"] for block in blocks if not block["excuse"]))
+    for block in blocks:
+        lines_before = "\n" * text.count("\n", 0, block.start("code"))
+        code = compile(lines_before + textwrap.dedent(block["code"]), page, "exec")
+        if not block["excuse"]:
+            with contextlib.suppress(Enough):
+                exec(code, names)
+
+
+def links(page):
+    """The file and the anchor of each relative link."""
+    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
+    for path, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", prose):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@each_page
+def test_the_python_runs(page, home):
+    if "Accelerator(" in page.read_text():  # its state would outlast this test
+        code = """
+            import pathlib, sys
+            sys.path.append(sys.argv[1])
+            from test_documentation import readers_names, run_page
+            run_page(pathlib.Path(sys.argv[2]), readers_names() | {"__name__": "__main__"})
+        """
+        run_python(code, ROOT / "tests", page)
+    else:
+        run_page(page, {} if page == ROOT / "README.md" else readers_names())
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_links_every_page():
+    assert set(MANUAL) - {target for target, _ in links(ROOT / "README.md")} == set()
+
+
+def test_the_readme_names_every_extra():
+    extras = PROJECT["project"]["optional-dependencies"]
+    named = re.findall(r"[`\[](\w+)[`\]]", (ROOT / "README.md").read_text())
+    assert set(extras) - set(named) == {"dev"}
+
+
+def test_the_architecture_has_the_layers_that_are_enforced():
+    [contract] = PROJECT["tool"]["importlinter"]["contracts"]
+    cells = re.findall(r"^\| (`_.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    listed = [*(set(re.findall(r"\w+", cell)) for cell in cells), {"__main__"}]
+    assert listed == [set(layer.split(" | ")) for layer in reversed(contract["layers"])]
+
+
+def test_the_format_and_the_transform_of_the_architecture_work(home, monkeypatch):
+    module = types.ModuleType(__name__)
+    module.np = np
+    run_page(ROOT / "docs/architecture.md", vars(module))
+    monkeypatch.setattr(detect, "_FORMATS", (*detect._FORMATS, module))
+    pixels = random_pixels(10, 6, 8, 3)
+    for number, part in enumerate([pixels[:4], pixels[4:]]):
+        header = b"RGB8" + struct.pack("<3I", *part.shape[:3])
+        Path(f"{number}.rgb").write_bytes(header + part.tobytes())
+    loader = pf.Loader(pf.open("*.rgb"), 4, transforms=[module.Invert()], channels_first=True)
+    found = joined(loader)
+    stored = pixels[found["index"]].transpose(0, 3, 1, 2)
+    inverted = (found["image"] == 255 - stored).all(axis=(1, 2, 3))
+    assert 0 < inverted.sum() < 10
+    assert np.array_equal(found["image"][~inverted], stored[~inverted])
 
 
 @pytest.mark.parametrize("name", pf.__all__)

@@ -1,0 +1,133 @@
+"""Small stand-ins for the files that the manual's examples open."""
+
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+from formats.records.writer import labelled, png, write_records
+from published import pack, write, write_cifar10, write_cifar_batch, write_idx
+from support import random_pixels, save_picture
+
+PIXELS = random_pixels(40, 32, 32, 3)
+
+
+def make_files(code):
+    """Makes what this code mentions, in the working folder, which must also be the home."""
+    for mention, make in _MAKERS.items():
+        if mention in code:
+            make()
+
+
+def _pictures(pattern, count=20, pixels=PIXELS):
+    """`{0}` counts the pictures, and `{1}` is a class from 0 to 9."""
+    return [save_picture(Path(pattern.format(i, i % 10)), pixels[i]) for i in range(count)]
+
+
+def _zip(stem):
+    _pictures("packed/{0}.png")
+    shutil.make_archive(stem, "zip", "packed")
+
+
+def _shards():
+    _pictures("shard/{0}.png", 1)
+    first = pack(Path("shard"), Path("laion/00000.tar"))
+    for number in range(1, 128):
+        os.link(first, f"laion/{number:05}.tar")
+
+
+def _birds():
+    rows = (f"{path.name},wren\n" for path in _pictures("birds/{0}.png"))
+    Path("birds/metadata.csv").write_text("file_name,species\n" + "".join(rows))
+
+
+def _mnist(folder, train=20):
+    for stem, rows in ("train", train), ("t10k", 20):
+        write_idx(Path(folder), stem, random_pixels(rows, 28, 28), np.arange(rows) % 10)
+
+
+def _cifar100():
+    labels = {"fine_labels": np.arange(40), "coarse_labels": np.arange(40) % 20}
+    for split in "train", "test":
+        write_cifar_batch(Path("cifar-100-python", split), PIXELS, **labels)
+    pack(Path("cifar-100-python"), Path("cifar-100-python.tar.gz"))
+
+
+def _celeba(root, count):
+    first = save_picture(Path(root, "img_align_celeba/000001.jpg"), random_pixels(218, 178, 3))
+    for number in range(2, count + 1):
+        os.link(first, first.with_stem(f"{number:06}"))
+    parts = "".join(f"{number:06}.jpg {number % 3}\n" for number in range(1, count + 1))
+    write(Path(root, "list_eval_partition.txt"), parts.encode())
+
+
+def _hdf5(path, **arrays):
+    Path(path).parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+def _scans():
+    planes = PIXELS.transpose(0, 3, 1, 2)
+    _hdf5("scans.h5", ct=planes, organs=planes[:, :1] % 4)
+
+
+def _flying_shapes():
+    groups = (random_pixels(21, 5, 28, 28, 1) % 4).astype(np.float32)
+    arrays = {"training/features": groups.clip(max=1), "training/groups": groups}
+    _hdf5("data/flying_shapes.h5", **arrays)
+
+
+def _imagenet_records(path, key):
+    rows = [{key: png(PIXELS[row % 40]), "label": row + 1} for row in range(128)]
+    write_records(Path(path), rows)
+
+
+def _pyramid():
+    for level in 2, 3:
+        planes = random_pixels(4, 3, 2**level, 2**level)
+        rows = [{"shape": list(each.shape), "data": each.tobytes()} for each in planes]
+        write_records(Path(f"ffhq/tfrecords/ffhq-r{level:02}.tfrecords"), rows)
+
+
+def _parquet():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    Path("cifar100/data").mkdir(parents=True)
+    table = {"img": [{"bytes": png(PIXELS[0]), "path": "0.png"}], "coarse_label": [3]}
+    pq.write_table(pa.table(table), "cifar100/data/test-00000-of-00001.parquet")
+
+
+_TFDS = "tensorflow_datasets/cifar10/3.0.2/cifar10-train.tfrecord-00000-of-00001"
+_MAKERS = {
+    '"photos': lambda: _pictures("photos/{0}.png"),
+    '"flowers/"': lambda: _pictures("flowers/{1}/{0}.png"),
+    '"imagenet/"': lambda: _pictures("imagenet/train/n{1}/{0}.png"),
+    '"scraped/"': lambda: _pictures("scraped/{0}.png"),
+    '"birds/"': _birds,
+    '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),
+    '"laion/': _shards,
+    '"videos/"': lambda: _pictures("videos/run/take1/frame{0}.jpg", 152, PIXELS.repeat(4, 0)),
+    '"JPEGImages/"': lambda: _pictures("JPEGImages/bear/{0}.jpg"),
+    '"Annotations/"': lambda: _pictures("Annotations/bear/{0}.png", 20, PIXELS[..., :1] % 3),
+    '"ffhq-256.npy"': lambda: np.save("ffhq-256.npy", random_pixels(7010, 8, 8, 3)),
+    '"mnist.npz"': lambda: np.savez("mnist.npz", x_train=PIXELS[..., 0], x_test=PIXELS[..., 1]),
+    '"cifar-100-python.tar.gz"': _cifar100,
+    '"scans.h5"': _scans,
+    '"~/tensorflow_datasets/': lambda: write_records(Path(_TFDS), labelled(PIXELS)),
+    '"imagenet/train-*"': lambda: _imagenet_records("imagenet/train-0", "image/encoded"),
+    '"imagenet/64x64"': lambda: _imagenet_records("imagenet/64x64/0.tfrecord", "image_raw"),
+    '"ffhq/tfrecords"': _pyramid,
+    '"cifar100/data"': _parquet,
+    'load("mnist")': lambda: _mnist(Path(os.environ["PIXFEED_CACHE"], "datasets/mnist")),
+    '"~/torchvision-data"': lambda: write_cifar10(Path("torchvision-data/cifar-10-batches-py")),
+    '"stacked-mnist"': lambda: _mnist("data"),
+    'celeba", "data"': lambda: _celeba("data", 30),
+    '"wae/celebA"': lambda: _celeba(".", 20_001),
+    '"wae/mnist"': lambda: _mnist("data/mnist", 10_000),
+    '"vdvae/cifar10"': lambda: write_cifar10(Path("data"), 1004, ".bin"),
+    '"cifar10/32x32"': lambda: _pictures("cifar10/32x32/{1}/{0}.png", 130, PIXELS.repeat(4, 0)),
+    '"nem/flying_shapes"': _flying_shapes,
+}

@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from pixfeed._inspection import reading
 from support import random_pixels
 
 from pixfeed._cli.main import run
+from pixfeed._inspection import reading
 
 
 @pytest.fixture(autouse=True)

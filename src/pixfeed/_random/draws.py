@@ -24,6 +24,11 @@ class Rng:
     ...     batch["image"] *= gain[:, None, None, None]
     ...     return batch
     >>> loader = pf.Loader(data, 8, transforms=[pf.Normalize(range=(0, 1)), brighten])
+    >>> def draw(batch, rng):
+    ...     return batch | {"z": rng.normal(16), "k": rng.integers(10), "at": rng.position}
+    >>> batch = pf.Loader(data, 3, transforms=[draw]).at(200)
+    >>> batch["z"].shape, batch["k"].shape, batch["at"]
+    ((3, 16), (3,), array([200, 201, 202]))
 
     Attributes:
         position: Each sample's position in the run, as int64. It is negative for padding.

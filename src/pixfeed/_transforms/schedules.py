@@ -64,22 +64,38 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        """The number of timesteps. Step 0 already has some noise."""
+        """The number of timesteps. Step 0 already has some noise.
+
+        >>> pf.Schedule("linear", 500).steps
+        500
+        """
         return len(self._betas)
 
     @property
     def betas(self) -> Table:
-        """The variance that each step adds, as float64."""
+        """The variance that each step adds, as float64.
+
+        >>> pf.Schedule("linear", 3, beta_range=(0.1, 0.3)).betas
+        array([0.1, 0.2, 0.3])
+        """
         return self._betas.copy()
 
     @property
     def alphas_cumprod(self) -> Table:
-        """The running product of 1 - beta up to and including each step, as float64."""
+        """The running product of 1 - beta up to and including each step, as float64.
+
+        >>> pf.Schedule([0.5, 0.5]).alphas_cumprod
+        array([0.5 , 0.25])
+        """
         return self._signal.copy()
 
     @property
     def snr(self) -> Table:
-        """The signal-to-noise ratio at each step, as float64."""
+        """The signal-to-noise ratio at each step, as float64.
+
+        >>> pf.Schedule([0.2, 0.375]).snr
+        array([4., 1.])
+        """
         with np.errstate(divide="ignore"):
             return self._signal / (1 - self._signal)
 

@@ -157,3 +157,14 @@ def test_a_range_selects_like_a_slice():
     assert DATA.select(range(-2, 1))[:]["label"].tolist() == [18, 19, 0]
     with pytest.raises(IndexError, match="no row 20"):
         DATA.select(range(21))
+
+
+def test_no_name_in_a_repr_or_an_error_can_steer_a_terminal(tmp_path):
+    for name in "a\x1b[2J\n", "b":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "\x1b]0;title\x07.png").write_bytes(b"junk")
+    data = pf.open(tmp_path)
+    assert r"2 classes: a\x1b[2J\n, b" in repr(data)
+    with pytest.raises(pf.DataError) as caught:
+        data[1]
+    assert r"b/\x1b]0;title\x07.png" in str(caught.value)

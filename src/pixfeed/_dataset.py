@@ -17,7 +17,7 @@ from pixfeed._columns.sequences import Sequences
 from pixfeed._digest import digest, spread
 from pixfeed._encoding.encode import encoded
 from pixfeed._encoding.encoder import Encoder
-from pixfeed._errors import BadRowError, DataError
+from pixfeed._errors import BadRowError, DataError, plain
 from pixfeed._filling.caches import fill_caches
 from pixfeed._filling.pieces import PLACES
 from pixfeed._images.buckets import Buckets
@@ -84,7 +84,7 @@ class Dataset:
         for name, text in ("license", self.license), ("citation", self.citation):
             if text:
                 lines.append(f"  {name}: {text}")
-        return "\n".join(lines)
+        return "\n".join(map(plain, lines))
 
     def _repr_html_(self) -> str | None:
         from pixfeed._sheets.notebook import dataset_html
@@ -98,12 +98,21 @@ class Dataset:
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each label, if the source has names."""
+        """The name of each label, if the source has names.
+
+        >>> labelled = pf.open({"image": data, "label": ["dog", "cat"] * 50})
+        >>> labelled.classes, labelled[:2]["label"]
+        (['cat', 'dog'], array([1, 0]))
+        """
         return None if self._classes is None else list(self._classes)
 
     @property
     def license(self) -> str | None:
-        """The terms of a well-known dataset, or where to read them."""
+        """The terms of a well-known dataset, or where to read them.
+
+        >>> data.license is None, data.citation is None  # only `pf.load` knows them
+        (True, True)
+        """
         return self._origin.license
 
     @property

@@ -1,5 +1,15 @@
 """What pixfeed raises about data. A senseless argument gets Python's ValueError or TypeError."""
 
+import re
+
+# Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+
+
+def plain(text: object) -> str:
+    """One line that a terminal only shows: whatever it would obey is written as an escape."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
 
 class DataError(Exception):
     """The data is missing, damaged or ambiguous. The message names the place and the remedy.
@@ -12,6 +22,10 @@ class DataError(Exception):
     """
 
     __module__ = "pixfeed"
+
+    def __str__(self) -> str:
+        """It quotes names from the data, and a traceback prints it as it is."""
+        return "\n".join(map(plain, super().__str__().split("\n")))
 
 
 class BadRowError(DataError):

@@ -1,7 +1,6 @@
 """All that a command prints goes through here, since names and captions are other people's text."""
 
 import json
-import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -9,18 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from pixfeed._errors import plain
 from pixfeed._storage.urls import without_credentials
 
 Report = dict[str, Any]  # as --json prints it; the text is made from the same
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-
-# Controls, lone surrogates (the bytes of an undecodable name), line breaks, and reordering marks.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-
-
-def plain(text: object) -> str:
-    """One line that a terminal only shows: whatever it would obey is written as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(*lines: object) -> None:

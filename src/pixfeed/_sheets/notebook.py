@@ -23,14 +23,13 @@ _LONGEST = 160  # characters of a text
 def dataset_html(data: "Dataset") -> str | None:
     """The summary and a few rows. No fault of the data keeps a notebook from showing it."""
     try:
-        lines = repr(data).split("\n")
+        summary = html.escape(repr(data))
     except Exception:
         return None
     try:
         figures = _figures(data) if len(data) else ""
     except Exception as error:
         figures = _note(f"No pictures: {error}")
-    summary = "\n".join(html.escape(_printable(line)) for line in lines)
     # The classes keep MathJax from taking dollar signs in a caption for formulas.
     return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{summary}</pre>{figures}</div>'
 
@@ -72,7 +71,3 @@ def _note(text: str) -> str:
 
 def _short(text: str) -> str:
     return plain(text[:_LONGEST]) + "..." * (len(text) > _LONGEST)
-
-
-def _printable(line: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in line)

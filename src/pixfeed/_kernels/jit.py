@@ -3,6 +3,7 @@
 Numba itself is imported only then: that takes longer than opening most datasets.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -98,13 +99,16 @@ class _Kernel(Generic[P, R]):
     def _compile(self) -> Callable[P, R]:
         with _compiling:
             if self._compiled is None:
-                try:
-                    self._compiled = self._jit(cache=True)
-                except Exception:  # an unwritable or damaged cache; a real fault recurs below
-                    self._compiled = self._jit(cache=False)
+                self._compiled = self._load_or_compile()
             return self._compiled
 
-    def _jit(self, *, cache: bool) -> Callable[P, R]:
+    def _load_or_compile(self) -> Callable[P, R]:
+        for afresh in False, True:  # the second try replaces damaged files
+            with contextlib.suppress(Exception):
+                return self._jit(cache=True, afresh=afresh)
+        return self._jit(cache=False)  # the cache is unwritable, or a real fault recurs here
+
+    def _jit(self, *, cache: bool, afresh: bool = False) -> Callable[P, R]:
         import numba
 
         import pixfeed._kernels.vectors  # noqa: F401  # it must register its types beforehand
@@ -119,6 +123,8 @@ class _Kernel(Generic[P, R]):
         variant = repr((signature, constants, cpu, numba.config.BOUNDSCHECK)).encode()
         suffix = hashlib.sha256(_sources() + variant).hexdigest()[:16]
         self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
+        if afresh:  # with no signature, this only empties the kernel's cache
+            numba.njit(cache=True)(self._function).recompile()
 
         options = {"nogil": self._release_gil, "cache": cache, "no_cfunc_wrapper": True}
         decorate = numba.njit([signature], error_model="numpy", **options)

@@ -15,6 +15,8 @@ from pixfeed._storage.files import File
 _SMALL = 1 << 20  # bytes up to which all of an array is fingerprinted
 _WORTH_A_KERNEL = 1 << 14  # bytes
 
+Place = tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]  # shape, dtype, offset, strides
+
 
 class ArrayColumn(Column):
     """`array` has rows as its first axis, and any strides. It may be a view of `file.mapped`."""
@@ -46,13 +48,17 @@ class ArrayColumn(Column):
 
     def stamp(self) -> str:
         if self._file is not None:
-            return digest(self._file.stamp(), str(self._place_in(self._file)))
+            return array_stamp(self._file, self._place_in(self._file))
         step = max(1, 16 * _SMALL // max(self._array[:1].nbytes, 1))
         return digest(*(digest(self._array[i : i + step]) for i in range(0, len(self), step)))
 
-    def _place_in(self, file: File) -> tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]:
+    def _place_in(self, file: File) -> Place:
         array = self._array
         return array.shape, array.dtype, array.ctypes.data - file.mapped.ctypes.data, array.strides
+
+
+def array_stamp(file: File, place: Place) -> str:
+    return digest(file.stamp(), str(place))
 
 
 def array_fingerprint(

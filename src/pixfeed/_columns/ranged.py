@@ -1,4 +1,4 @@
-"""Rows of arrays in remote files, which cannot be mapped."""
+"""Rows of arrays in files that cannot be mapped, being remote, or that must not be."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.array import array_fingerprint, gather
+from pixfeed._columns.array import array_fingerprint, array_stamp, gather
 from pixfeed._columns.chunked import ChunkedColumn
 from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._columns.concatenated import ConcatenatedColumn, concatenated, grouped
@@ -78,6 +78,28 @@ class RangedColumn(Column):
         offsets = np.add.outer(rows * self._run, self._starts).ravel()
         spans = self._files.read(np.zeros_like(offsets), offsets, np.full_like(offsets, self._run))
         return self._layout.arrange(spans.buffer.view(self._dtype).reshape(len(rows), -1))
+
+
+class UnmappedColumn(RangedColumn):
+    """Of a local file. It has the stamp of the same array mapped, and so finds the same latents."""
+
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        layout: Layout,
+        kind: Kind,
+    ) -> None:
+        super().__init__(file, offset, shape, dtype, layout, kind)
+        self.rows_per_chunk = 1
+        strides = [math.prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape))]
+        unread = layout.arrange(np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, strides))
+        self._stamp = array_stamp(file, (unread.shape, unread.dtype, offset, unread.strides))
+
+    def stamp(self) -> str:
+        return self._stamp
 
 
 class _RemoteShards(ConcatenatedColumn):

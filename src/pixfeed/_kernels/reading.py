@@ -65,15 +65,19 @@ def _read(libc: Any, root: Any, names: Any, ranges: Any, name: Any, status: Any,
             if file >= 0:
                 call(libc[_CLOSE], (file,))
             file = np.int32(call(libc[_OPENAT], (folder, name, _READ_ONLY, 0)))
+            if file < 0:
+                break
+        place, size = np.int64(out.ctypes.data) + ranges[i, PLACE], ranges[i, SIZE]
+        sound = call(libc[_PREAD], (file, place, size, ranges[i, OFFSET])) == size
+        if i + 1 == len(ranges) or ranges[i + 1, NAME_START] != opened:
+            # Only a look after the reads also sees a change that came during them.
             name[0] = 0
             query = (file, name, _AT_EMPTY_PATH, _WANT_SIZE_AND_TIME, status)
-            if file < 0 or np.int32(call(libc[_STATX], query)) != 0:
+            if np.int32(call(libc[_STATX], query)) != 0:
                 break
             modified = status[_STATX_SECONDS] * 1_000_000_000 + status[_STATX_NANOSECONDS]
             if status[_STATX_SIZE] != ranges[i, FILE_SIZE] or modified != ranges[i, MODIFIED]:
                 break
-        place, size = np.int64(out.ctypes.data) + ranges[i, PLACE], ranges[i, SIZE]
-        sound = call(libc[_PREAD], (file, place, size, ranges[i, OFFSET])) == size
         i += 1
     if file >= 0:
         call(libc[_CLOSE], (file,))

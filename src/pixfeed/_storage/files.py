@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._arguments import one_of
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._kernels.reading import read_ranges
@@ -22,6 +23,11 @@ from pixfeed._storage.packed import Spans, Strings
 def is_clutter(name: str) -> bool:
     """Whether a file or folder of this name is left behind by a tool, and is never data."""
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+
+
+def reads_plainly() -> bool:
+    """Whether the user forbids maps of sources: one whose file shrinks kills the process."""
+    return one_of("PIXFEED_MMAP", os.environ.get("PIXFEED_MMAP") or "on", ("on", "off")) == "off"
 
 
 def unreadable(path: str, error: OSError) -> DataError:
@@ -71,16 +77,19 @@ class File:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """A seekable stream, provided that the file is unchanged."""
+        """A seekable stream, provided that the file is unchanged, and stays so to the end."""
         with contextlib.ExitStack() as stack:
             try:
                 stream = stack.enter_context(open(self.path, "rb"))
             except OSError as error:
                 raise unreadable(self.path, error) from error
-            status = os.fstat(stream.fileno())
-            if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-                raise changed(self.path)
-            yield stream
+            self._check_unchanged(stream)
+            try:
+                yield stream
+            except Exception:  # a change must not pass for damage
+                self._check_unchanged(stream)
+                raise
+            self._check_unchanged(stream)
 
     def read(self, offset: int, size: int) -> bytes:
         """These bytes, or fewer where the file ends."""
@@ -91,6 +100,8 @@ class File:
     @functools.cached_property
     def mapped(self) -> NDArray[np.uint8]:
         """The whole file as a read-only array, which must not be empty. It holds no descriptor."""
+        if reads_plainly():
+            return np.frombuffer(self.read(0, self.size), np.uint8)
         with self.open() as stream:
             try:
                 return map_file(stream.fileno(), self.size)
@@ -110,6 +121,13 @@ class File:
         names = Strings.of(file.path.lstrip("/") for file in files)
         sizes, modified = [file.size for file in files], [file.modified for file in files]
         return FileSet(os.sep, names, np.array(sizes, np.int64), np.array(modified, np.int64))
+
+    def _check_unchanged(self, stream: BinaryIO) -> None:
+        if stream.closed:  # by a parser
+            return
+        status = os.fstat(stream.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+            raise changed(self.path)
 
 
 @dataclass(frozen=True, eq=False)

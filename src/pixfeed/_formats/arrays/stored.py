@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
 from pixfeed._columns.layout import Layout
-from pixfeed._columns.ranged import RangedColumn, suits_ranges
+from pixfeed._columns.ranged import RangedColumn, UnmappedColumn, suits_ranges
 from pixfeed._errors import DataError
-from pixfeed._storage.files import File
+from pixfeed._storage.files import File, reads_plainly
+
+_MOST_RUNS = 1024  # of a row that is worth reading from a disk, however short they are
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ class Mapped(Stored):
 
     def values(self) -> NDArray[Any]:
         extent = self.locate()
-        if not extent.file.is_remote:
+        if not (extent.file.is_remote or reads_plainly()):
             return self._map(extent)
         data = extent.file.read(self._start(extent), extent.size - self.header)
         return np.ndarray(self.shape, self.dtype, data, order=self.order)
@@ -93,8 +95,12 @@ class Mapped(Stored):
     def column(self, layout: Layout, kind: Kind) -> Column:
         extent = self.locate()
         file, shape, dtype = extent.file, self.shape, self.dtype
-        if file.is_remote and self.order == "C" and suits_ranges(shape, dtype, layout):
+        suits = suits_ranges(shape, dtype, layout)
+        if self.order == "C" and file.is_remote and suits:
             return RangedColumn(file, self._start(extent), shape, dtype, layout, kind)
+        suits = (suits or math.prod(shape[: layout.row_axis]) <= _MOST_RUNS) and 0 not in shape
+        if self.order == "C" and not file.is_remote and suits and reads_plainly():
+            return UnmappedColumn(file, self._start(extent), shape, dtype, layout, kind)
         return ArrayColumn(layout.arrange(self._map(extent)), kind, file)
 
     def _map(self, extent: Extent) -> NDArray[Any]:

@@ -132,6 +132,9 @@ def test_the_same_rows_in_another_order_are_refused():
     [
         ({"version": 2}, "Upgrade pixfeed"),
         ({"version": None}, "not a loader's state"),
+        ({"version": 0}, "'version' is 0"),
+        ({"position": True}, "'position' is True"),
+        ({"position": 2**62}, f"'position' is {2**62}"),
         ({"position": -1}, "'position' is -1"),
         ({"position": 1.5}, "'position' is 1.5"),
     ],

@@ -1,13 +1,16 @@
 """A loader's saved state."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pixfeed._errors import DataError
+from pixfeed._loader.cursor import MAX_POSITION
 from pixfeed._plans.steps import Stepper
 
 _VERSION = 1
+_RANGES = {"version": (1, _VERSION), "position": (0, MAX_POSITION)}
 
 
 class Run(NamedTuple):
@@ -57,8 +60,7 @@ def restore(run: Run, state: object) -> tuple[int, int]:
         )
     for key, example in _common(run, 0, 0).items():
         value = state.get(key)
-        is_count = isinstance(value, numbers.Integral) and int(value) >= 0
-        if not (isinstance(value, str) if isinstance(example, str) else is_count):
+        if not (isinstance(value, str) if isinstance(example, str) else _is_count(key, value)):
             raise DataError(
                 f"This is not a loader's state, or it is damaged: its {key!r} is {value!r}. Give "
                 "the dict from state_dict() as it was."
@@ -74,6 +76,13 @@ def restore(run: Run, state: object) -> tuple[int, int]:
             "then, or set loader.position to go on regardless."
         )
     return int(state["position"]), int(state["label_calls"])
+
+
+def _is_count(key: str, value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        return False
+    low, high = _RANGES.get(key, (0, math.inf))
+    return low <= int(value) <= high
 
 
 def _common(run: Run, position: int, label_calls: int) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from pixfeed._columns.shelved import ShelvedColumn
 from pixfeed._columns.stored import StoredColumn
 from pixfeed._columns.uncut import UncutColumn
 from pixfeed._digest import digest
-from pixfeed._errors import BadRowError, DataError
-from pixfeed._storage.cache_folder import note_use, unwritable
+from pixfeed._errors import BadRowError
+from pixfeed._storage.cache_folder import CannotStoreError, note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
 _PIECE = 1 << 24  # bytes prepared at a time
@@ -101,7 +101,8 @@ class CachedColumn(Column):
 
     @functools.cached_property
     def store(self) -> RowStore:
-        return RowStore(f"rows/{self._key or _key_of(self.inner)}", len(self), self.row_size)
+        key = self._key or _key_of(self.inner)
+        return RowStore(f"rows/{key}", len(self), self.row_size, salt=int(key[:8], 16))
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         array = self.in_memory(rows)
@@ -152,10 +153,6 @@ class CachedBuckets(ShelvedColumn):
         return self._caches[number]
 
 
-class CannotStoreError(DataError):
-    """The rows were prepared, but the cache folder did not take them."""
-
-
 def fill_some(source: Column, store: RowStore, missing: Rows) -> None:
     """Stores the first of these sorted rows, and any neighbours that are unpacked with them."""
     together, row_size = source.rows_per_chunk, store.rows.shape[1]
@@ -172,7 +169,7 @@ def fill_some(source: Column, store: RowStore, missing: Rows) -> None:
     try:
         store.put(rows, values.reshape(len(rows), -1).view(np.uint8))
     except OSError as error:
-        raise CannotStoreError(str(unwritable(error))) from error
+        raise unwritable(error) from error
 
 
 def _key_of(column: Column) -> str:

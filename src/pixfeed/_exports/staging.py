@@ -44,10 +44,11 @@ def staged(destination: Path, beside: Sequence[str], check: Callable[[], None]) 
     finally:
         try:
             _clear(stage)
+            with contextlib.suppress(OSError):  # once it is released, it may be another's
+                (stage / _LOCK).unlink()
         finally:
             lock.release()
         with contextlib.suppress(OSError):  # another export may have moved in
-            (stage / _LOCK).unlink(missing_ok=True)
             stage.rmdir()
 
 
@@ -62,7 +63,10 @@ def _commit(stage: Path, name: str, beside: Sequence[str]) -> None:
         (new / name).replace(home / name)
         return
     journal = {"name": name, "written": {each: _mark(new / each) for each in written}}
-    (new / _JOURNAL).write_text(json.dumps(journal))
+    with (new / _JOURNAL).open("w") as stream:
+        stream.write(json.dumps(journal))
+        stream.flush()
+        os.fsync(stream.fileno())
     (new / _JOURNAL).replace(stage / _JOURNAL)
     old.mkdir()
     for each in present:

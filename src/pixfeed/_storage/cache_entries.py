@@ -14,6 +14,7 @@ from typing import NamedTuple
 import filelock
 
 from pixfeed._storage.cache_folder import NOTES, cache_folder, read_note, unwritable
+from pixfeed._storage.sealed import seal_of
 
 COSTLY = "latents", "datasets"  # kinds that pixfeed cannot make again by itself
 
@@ -76,7 +77,7 @@ def remove(entry: Entry) -> bool:
             for lock in locks:
                 stack.enter_context(filelock.FileLock(lock, blocking=False))
             for file in entry.files:
-                for path in *_on_disk(folder / file), folder / NOTES / file:
+                for path in *_on_disk(folder / file), seal_of(folder / file), folder / NOTES / file:
                     path.unlink(missing_ok=True)
     except filelock.Timeout:
         return False

@@ -20,28 +20,37 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
-def unwritable(error: OSError) -> DataError:
-    return DataError(
+class CannotStoreError(DataError):
+    """The cache folder does not take what it is given. Some callers can do without it."""
+
+
+def unwritable(error: OSError) -> CannotStoreError:
+    return CannotStoreError(
         f"Cannot write to the cache folder {cache_folder()}: {error.strerror or error}. "
         "Set PIXFEED_CACHE to a writable folder with enough room."
     )
 
 
-def stored(name: str, write: Callable[[BinaryIO], None], source: str = "") -> Path:
-    """The cache's file of this name, such as "expanded/<key>", made by `write` if it is missing.
+def stored(
+    name: str,
+    write: Callable[[BinaryIO], None],
+    source: str = "",
+    is_sound: Callable[[Path], bool] = os.path.exists,
+) -> Path:
+    """The cache's file of this name, such as "expanded/<key>", made by `write` unless it is sound.
 
     The file appears whole or not at all. Of several processes, one writes it and the others wait.
     `write` must raise DataError for faults of its source: an OSError is blamed on the cache.
     """
     path = cache_folder() / name
     note_use(path, source)
-    if path.exists():
+    if is_sound(path):
         return path
     partial = path.with_name(f"{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f"{path.name}.lock")):
-            if path.exists():
+            if is_sound(path):
                 return path
             try:
                 with partial.open("wb") as stream:
@@ -76,6 +85,6 @@ def read_note(note: Path) -> tuple[str, str] | None:
     try:
         with note.open("rb") as stream:
             source, content = json.loads(stream.read(1 << 16))["pixfeed"]
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
     return str(source), str(content)

@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 from pixfeed._errors import DataError
 from pixfeed._progress import progress
-from pixfeed._storage.cache_folder import cache_folder, stored
+from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.files import File
+from pixfeed._storage.sealed import sealed
 from pixfeed._storage.signatures import starts_with_record
 
 BLOCK = 1 << 20
@@ -56,7 +57,7 @@ def expanded(file: File, limit: int | None = None) -> File:
 
 
 def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -> File:
-    """The cache's file for `key`, written from `blocks` if it is missing. `name` is the source's.
+    """The cache's file for `key`, written from `blocks` if need be. `name` is the source's.
 
     What a stream will expand to is not known beforehand, so the room is checked at each block.
     """
@@ -72,7 +73,7 @@ def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -
                 )
             out.write(block)
 
-    return File.at(stored(f"expanded/{key}", write, name))
+    return File.at(sealed(f"expanded/{key}", write, name, thorough=False))
 
 
 def damaged(name: str, error: Exception) -> DataError:

@@ -1,34 +1,35 @@
 """What a format learns by scanning its files is kept in the cache folder."""
 
-import zipfile
+import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._storage.cache_folder import stored, unwritable
+from pixfeed import __version__
+from pixfeed._digest import digest
+from pixfeed._storage.cache_folder import CannotStoreError
+from pixfeed._storage.sealed import sealed
 
 Index = dict[str, NDArray[Any]]
 
 
 def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
     """The arrays that `build` returns, built once. `key` is a digest of all they depend on."""
+    built = functools.cache(build)
 
     def write(out: BinaryIO) -> None:
-        np.savez(out, allow_pickle=False, **build())
+        np.savez(out, allow_pickle=False, **built())
 
-    path = stored(f"index/{key}.npz", write, source)
     try:
-        return _load(path)
-    except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile):
-        try:
-            path.unlink(missing_ok=True)
-        except OSError as error:
-            raise unwritable(error) from error
-        return _load(stored(f"index/{key}.npz", write))
-
-
-def _load(path: Any) -> Index:
-    with open(path, "rb") as stream, np.load(stream) as arrays:  # the zip's checksums catch damage
-        return dict(arrays)
+        path = sealed(f"index/{digest(key, __version__)}.npz", write, source, thorough=True)
+        with open(path, "rb") as stream, np.load(stream) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:  # the cache is just being cleared
+        return built()
+    except CannotStoreError as error:
+        index = built()
+        warnings.warn(f"{error} Until then, each run indexes the data again.", stacklevel=1)
+        return index

@@ -166,7 +166,7 @@ class LatentFolder:
             return {}
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror}. Check its mode.") from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise DataError(
                 f"{path} is damaged ({error}). Restore it, or delete it and call data.encode again."
             ) from error

@@ -8,6 +8,7 @@ Users' latents lie in such files, so the layout and the checksum never change.
 """
 
 import contextlib
+import errno
 import functools
 import itertools
 import mmap
@@ -15,6 +16,7 @@ import os
 import shutil
 import threading
 import weakref
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import deflate
@@ -47,6 +49,7 @@ class RowStore:
         self._start = -(-8 * count // _PAGE) * _PAGE
         self._size = self._start + count * row_size
         self._is_remote = on_network(self.path)
+        self._refusal: tuple[object, ...] = ()  # why the file is open only for reading
         try:
             self._descriptor, self.writable = self._open()
             weakref.finalize(self, os.close, self._descriptor).atexit = False
@@ -78,6 +81,8 @@ class RowStore:
 
     def put(self, rows: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
         """Stores sorted rows. It does not write through the map, where a full disk would crash."""
+        if self._refusal:
+            raise OSError(*self._refusal)
         self._write(self._start, rows, data)
         if self._durable:
             os.fsync(self._descriptor)
@@ -110,6 +115,13 @@ class RowStore:
 
     @functools.cached_property
     def _writable_sums(self) -> NDArray[np.uint64]:
+        # A copy of the file may have holes here, and filling one on a full disk would crash.
+        if hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(self._descriptor, 0, self._start)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # not merely unsupported
+                    raise
         mapped = mmap.mmap(self._descriptor, self._start, access=mmap.ACCESS_WRITE)
         return np.frombuffer(mapped, "<u8", len(self.rows))
 
@@ -120,19 +132,23 @@ class RowStore:
             _write_at(self._descriptor, data[first:end].ravel().data, offset)
 
     def _open(self) -> tuple[int, bool]:
-        path = stored(str(self.path), self._create)
-        if (size := path.stat().st_size) < self._start:
-            path.unlink(missing_ok=True)
-            stored(str(path), self._create)
-        elif size < self._size:  # the rows before the cut are still good
+        path = stored(str(self.path), self._create, is_sound=self._has_sums)
+        if path.stat().st_size < self._size:  # the rows before the cut are still good
             os.truncate(path, self._size)
         binary = getattr(os, "O_BINARY", 0)
         # Without O_DSYNC, NFS widens a write to whole pages, over another machine's rows.
         exact = getattr(os, "O_DSYNC", 0) if self._is_remote else 0
         try:
             return os.open(path, os.O_RDWR | binary | exact), True
-        except OSError:
+        except OSError as error:
+            self._refusal = error.errno, error.strerror
             return os.open(path, os.O_RDONLY | binary), False
+
+    def _has_sums(self, path: Path) -> bool:
+        try:
+            return path.stat().st_size >= self._start
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def _create(self, out: BinaryIO) -> None:
         check_room(self._start, f"{self._start // 8:,} rows")

@@ -1,0 +1,173 @@
+"""What pixfeed itself has saved: the files of the cache folder, and a loader's state."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from fuzz.mutations import extreme, mutate
+from fuzz.target import Target
+from support import random_pixels
+
+import pixfeed as pf
+from pixfeed._storage.index import stored_index
+from pixfeed._storage.latent_folder import Form, LatentFolder, Shelf
+from pixfeed._storage.row_store import RowStore
+
+PIXELS = random_pixels(12, 12, 12, 3)
+ROWS, BYTES = np.arange(12), PIXELS.reshape(12, -1)
+JSON_WORDS = b"null", b"true", b"-", b"1e999", b"NaN", b".5", b"[]", b"{}", b'""', b"[" * 1100
+
+
+class CacheFiles(Target):
+    """An input is a byte that says which file, and then its content. Its time stays as it was.
+
+    Making a file again takes far longer than reading it, and is left to `tests/failures`.
+    """
+
+    quick = 300
+    patterns = ()
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.cache = os.environ["PIXFEED_CACHE"] = str(folder / "kept")  # between inputs
+        self.make()
+        self.paths = [next(Path(self.cache).glob(each)) for each in self.patterns]
+        self.contents = [path.read_bytes() for path in self.paths]
+
+    def make(self):
+        raise NotImplementedError
+
+    def use(self):
+        raise NotImplementedError
+
+    def valid(self):
+        return [bytes([i]) + content for i, content in enumerate(self.contents)]
+
+    def mutated(self, data, rng):
+        return data[:1] + mutate(data[1:], rng, self.contents, self.words)
+
+    def read(self, data):
+        os.environ["PIXFEED_CACHE"] = self.cache
+        for i, path in enumerate(self.paths):
+            path.write_bytes(data[1:] if i == data[0] else self.contents[i])
+            os.utime(path, (1, 1))
+        return self.use()
+
+
+class Index(CacheFiles):
+    patterns = "index/*.npz", "index/*.seal"
+
+    def make(self):
+        places = np.array([(0, 30), (30, 9)], [("offset", "i8"), ("size", "u4")])
+        self.arrays = {"0/0/places": places, "0/labels": np.arange(600)}
+        stored_index("key", lambda: self.arrays, "")
+        os.utime(next(Path(self.cache).glob(self.patterns[0])), (1, 1))
+        self.use()  # the seal now holds that time, and no clock's
+
+    def use(self):
+        def build():
+            raise pf.DataError("It would be built again.")
+
+        return stored_index("key", build, "")
+
+    def judge(self, data, result):
+        assert result.keys() == self.arrays.keys()
+        assert all(_same(result[name], array) for name, array in self.arrays.items())
+
+
+class Pixels(CacheFiles):
+    patterns = ("rows/key",)
+
+    def make(self):
+        self.use().put(ROWS, BYTES)
+
+    def use(self):
+        return RowStore("rows/key", *BYTES.shape, salt=5)
+
+    def judge(self, data, store):
+        believed = np.ones(len(ROWS), bool)
+        believed[store.missing(ROWS)] = False
+        assert _same(store.rows[believed], BYTES[believed])
+        assert believed.all() or data not in self.samples
+        return "read" if believed.all() else "read in part"
+
+
+class Latents(Pixels):
+    patterns = "latents/*/description.json", "latents/*/*.rows"
+    words = JSON_WORDS
+    shelf, form = Shelf("all", len(ROWS), "rows"), Form((1, 1, 6, 6, 3), "float32", "NCHW")
+
+    def make(self):
+        folder = LatentFolder("recipe", "stamp", {"key": "toy", "rows": len(ROWS)})
+        with folder.locked():
+            folder.describe(self.shelf, {"image": self.form})
+            folder.put(self.shelf, ROWS, {"image": BYTES})
+
+    def use(self):
+        folder = LatentFolder("recipe", "stamp", {})
+        return folder.forms, folder.stores(self.shelf)["image"]
+
+    def judge(self, data, result):
+        assert result[0] == {"all": {"image": self.form}}
+        return super().judge(data, result[1])
+
+
+class State(Target):
+    """An input is a byte that says which loader, and then a JSON object."""
+
+    quick = 2000
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        data = pf.open({"image": PIXELS, "label": np.arange(12) % 3})
+        settings = [
+            (data, {"seed": 7}),
+            (data, {"plan": pf.Weighted([1, 2, 3], by="label"), "endless": True}),
+            (data.resize([(12, 12), (4, 8)]), {}),
+        ]
+        self.pairs = [[pf.Loader(d, 5, threads=0, **o) for _ in "ab"] for d, o in settings]
+
+    def valid(self):
+        for i, (loader, _) in enumerate(self.pairs):
+            next(iter(loader))
+            yield bytes([i]) + json.dumps(loader.state_dict()).encode()
+
+    def mutated(self, data, rng):
+        if rng.random() < 0.5:
+            state = json.loads(data[1:])
+            key = rng.choice([*state, "position"])
+            odd = [None, True, False, 1.0, float("nan"), "", "1", [], {}, [1, 2], "endless", -1]
+            state[key] = rng.choice([rng.choice(odd), rng.randrange(40), extreme(rng, 70)])
+            return data[:1] + json.dumps(state).encode()
+        while True:  # text that is no JSON never reaches pixfeed
+            text = mutate(data[1:], rng, self.samples, JSON_WORDS)
+            with contextlib.suppress(ValueError, RecursionError):
+                if isinstance(json.loads(text), dict):
+                    return data[:1] + text
+
+    def read(self, data):
+        loader = self.pairs[data[0]][0]
+        loader.load_state_dict(json.loads(data[1:]))
+        return loader.position, loader.random_labels(2), next(iter(loader))["index"]
+
+    def judge(self, data, result):
+        said, sound = json.loads(data[1:]), json.loads(self.samples[data[0]][1:])
+        for key in "version", "dataset", "rows", "seed", "order":
+            assert repr(said[key]) == repr(sound[key])
+        assert repr(said["position"]) == repr(result[0])
+        if said["position"] % 12:
+            assert all(
+                said.get(key) == sound[key] for key in sound.keys() & {"global_batch", "last"}
+            )
+        placed = self.pairs[data[0]][1]
+        placed.position = said["position"]
+        assert _same(result[2], next(iter(placed))["index"])
+
+
+def _same(first, second):
+    return first.dtype == second.dtype and np.array_equal(first, second)
+
+
+TARGETS = {"index": Index, "pixels": Pixels, "latents": Latents, "state": State}

@@ -10,7 +10,8 @@ from pixfeed._arguments import one_of, real_number
 from pixfeed._cli.advice import advice
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json, table
-from pixfeed._cli.threads import Threads, cores, thread_count
+from pixfeed._cli.threads import Threads, thread_count
+from pixfeed._cores import usable_cores
 from pixfeed._progress import progress
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def bench(
         "transforms": names,
         "cached": data._caches,
         "threads": threads,
-        "cores": cores(),
+        "cores": usable_cores(),
         "busy_cores": rate.cpu_seconds / rate.seconds,
         "step_ms": step_ms,
         "waited": rate.waited / rate.seconds,

@@ -1,18 +1,18 @@
 """The size of every picture of a column, found once and kept in the cache folder."""
 
 import concurrent.futures
-import os
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Bucketing, Column
+from pixfeed._cores import usable_cores
 from pixfeed._digest import digest
 from pixfeed._progress import progress
 from pixfeed._storage.index import Index, stored_index
 
 _BATCH = 256  # rows
-_THREADS = min(8, os.cpu_count() or 1)  # they wait for storage, and check PNGs without the GIL
+_MOST_THREADS = 8  # they wait for storage, and check PNGs without the GIL
 
 
 def sizes_of(column: Column) -> Bucketing:
@@ -43,7 +43,7 @@ def _scan(column: Column) -> Index:
 
     with (
         progress("Reading the pictures' sizes", len(sizes)) as advance,
-        concurrent.futures.ThreadPoolExecutor(_THREADS) as pool,
+        concurrent.futures.ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
     ):
         for count in pool.map(survey, range(0, len(sizes), _BATCH)):
             advance(count)

@@ -16,8 +16,9 @@ from pixfeed._columns.stored import Part
 from pixfeed._encoding.encoder import Encoder
 from pixfeed._encoding.outputs import Reading
 from pixfeed._errors import DataError
-from pixfeed._filling.job import Faults, Piece, cores_of_this_rank
+from pixfeed._filling.job import Faults, Piece
 from pixfeed._filling.pieces import without_bad_rows
+from pixfeed._frameworks.ranks import cores_of_this_rank
 from pixfeed._storage.latent_folder import EMPTY, Form, Forms, LatentFolder, Shelf
 from pixfeed._storage.row_store import check_room
 

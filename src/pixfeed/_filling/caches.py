@@ -6,8 +6,9 @@ import numpy as np
 
 from pixfeed._columns.cached import CachedColumn, caches_of, fill_some
 from pixfeed._columns.column import Column, Rows
-from pixfeed._filling.job import Faults, Piece, cores_of_this_rank
+from pixfeed._filling.job import Faults, Piece
 from pixfeed._filling.pieces import run_pieces, warn_of, without_bad_rows
+from pixfeed._frameworks.ranks import cores_of_this_rank
 from pixfeed._selection import Selection
 from pixfeed._storage.row_store import RowStore
 

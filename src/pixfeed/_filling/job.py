@@ -1,12 +1,10 @@
 """Work that is split into pieces."""
 
-import os
 from typing import NamedTuple, Protocol
 
 from pixfeed._columns.column import Rows
 from pixfeed._digest import digest
 from pixfeed._filling.claims import claim
-from pixfeed._frameworks.ranks import ranks_on_this_machine
 
 Faults = list[str]  # what is wrong with each unreadable row
 
@@ -30,8 +28,3 @@ def run_piece(job: Job, wait: bool, piece: Piece) -> Faults | None:
     """None if another process is at it, unless this one is to wait."""
     with claim(digest(*piece), wait) as ours:
         return job.run(piece) if ours else None
-
-
-def cores_of_this_rank() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // ranks_on_this_machine())

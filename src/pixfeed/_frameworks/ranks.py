@@ -3,6 +3,8 @@
 import os
 import sys
 
+from pixfeed._cores import usable_cores
+
 
 def find_world_size(given: int | None) -> int:
     if given is not None:
@@ -33,8 +35,8 @@ def find_rank(given: int | None, world_size: int) -> int:
     return rank
 
 
-def ranks_on_this_machine() -> int:
-    return _from_environment("LOCAL_WORLD_SIZE", low=1) or 1
+def cores_of_this_rank() -> int:
+    return max(usable_cores() // (_from_environment("LOCAL_WORLD_SIZE", low=1) or 1), 1)
 
 
 def refuse_repeating_workers() -> None:

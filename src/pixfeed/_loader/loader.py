@@ -1,13 +1,13 @@
 """`pf.Loader`."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from pixfeed._arguments import flag, one_of, seed_number, whole_number
+from pixfeed._cores import MOST_THREADS_BY_DEFAULT
 from pixfeed._dataset import Dataset
 from pixfeed._extras import needs
 from pixfeed._frameworks import ranks
@@ -27,8 +27,6 @@ from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
 
 Names = str | Sequence[str] | Mapping[str, str]
-
-_MAX_DEFAULT_THREADS = 8
 
 
 class Loader:
@@ -57,8 +55,8 @@ class Loader:
         channels_first: Lay out pictures and masks as (..., C, H, W). The default is for torch only.
         rank: By default that of the torch or JAX job, or else `RANK`, looked up at each use.
         world_size: Likewise, or else `WORLD_SIZE`.
-        threads: By default this rank's share of the cores, at most 8. With 0, each batch is made
-            by the thread that asks for it.
+        threads: By default this rank's share of the cores that the CPU quota allows, at most
+            16. With 0, each batch is made by the thread that asks for it.
         prefetch: How many batches are under way at once. The default is two more than `threads`.
         on_error: "substitute" replaces a damaged row by another, the same one on every run, with
             one warning. `index` then names the substitute.
@@ -132,9 +130,9 @@ class Loader:
             )
         self._assembler = Assembler(data, chain, self._handoff, self._substitutes)
 
-        threads = whole_number(
-            "threads", _default_threads() if threads is None else threads, 0, 1024
-        )
+        if threads is None:
+            threads = min(ranks.cores_of_this_rank(), MOST_THREADS_BY_DEFAULT)
+        threads = whole_number("threads", threads, 0, 1024)
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
         self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch)
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
@@ -350,8 +348,3 @@ class Loader:
         if self._handoff.receive:
             self._handoff.receive(batch)
         return batch
-
-
-def _default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min((cores or 1) // ranks.ranks_on_this_machine(), _MAX_DEFAULT_THREADS))

@@ -48,7 +48,7 @@ def test_the_ranks_share_the_quota(machine, monkeypatch, quota, ranks, threads):
     machine("0::/", {"cpu.max": f"{quota}000 1000"})
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     before = set(threading.enumerate())
-    with pf.Loader(pf.open(np.zeros((100, 4, 4, 3), np.uint8)), 2) as loader:
+    with pf.Loader(pf.open(np.zeros((100, 8, 8, 3), np.uint8)), 2) as loader:
         loop = iter(loader)
         next(loop)
         assert len(set(threading.enumerate()) - before) == threads

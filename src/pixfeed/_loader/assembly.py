@@ -1,6 +1,7 @@
-"""Makes the batch of one step: rows, columns, transforms, framework."""
+"""Makes the batches of steps: rows, columns, transforms, framework."""
 
 import functools
+import itertools
 
 from pixfeed._buffers import Allocate
 from pixfeed._columns.column import Column, Rows
@@ -9,7 +10,7 @@ from pixfeed._errors import BadRowError
 from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.substitution import Faults, Substitutes
 from pixfeed._plans.lots import Lots
-from pixfeed._plans.steps import Step, Stepper
+from pixfeed._plans.steps import Samples, Step, Stepper
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.draft import Draft
@@ -30,14 +31,20 @@ class Assembler:
         self._substitutes = substitutes
         self._kinds = {name: column.kind for name, column in data._columns.items()}
         self._kinds |= {"index": "plain", "padding": "plain"}
+        self.can_bundle = chain.keeps_samples_apart and substitutes is None
 
-    def make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
+    def make(self, stepper: Stepper, allocate: Allocate, steps: list[Step]) -> list[Made]:
+        """Several steps must be alike, and are for an assembler that `can_bundle`."""
         try:
-            return self._make(stepper, allocate, step)
+            if len(steps) > 1:
+                return self._bundle(stepper, allocate, steps)
+            batch, faults = self._make(stepper, allocate, steps[0].lod, stepper.samples(steps[0]))
+            return [(self._handoff(batch), faults)]
         except StopIteration as error:  # it would pass for the end of the epoch
             raise RuntimeError("A transform raised StopIteration.") from error
         except Exception as error:
-            error.add_note(f"In the batch at position {step.start}: see loader.at({step.start}).")
+            start = steps[0].start
+            error.add_note(f"In the batch at position {start}: see loader.at({start}).")
             if isinstance(error, BadRowError):
                 error.add_note('To train on past bad rows, give the Loader on_error="substitute".')
             raise
@@ -49,8 +56,17 @@ class Assembler:
             self._substitutes.report(faults)
         return batch
 
-    def _make(self, stepper: Stepper, allocate: Allocate, step: Step) -> Made:
-        samples, levels, lod = stepper.samples(step), stepper.levels, step.lod or 0.0
+    def _bundle(self, stepper: Stepper, allocate: Allocate, steps: list[Step]) -> list[Made]:
+        whole, _ = self._make(stepper, allocate, steps[0].lod, stepper.samples(*steps))
+        ends = itertools.accumulate((step.size * len(stepper.ranks) for step in steps), initial=0)
+        parts = itertools.starmap(slice, itertools.pairwise(ends))
+        cut = [(name, values) for name, values in whole.items() if type(values) is not float]  # lod
+        return [(self._handoff(whole | {n: v[part] for n, v in cut}), {}) for part in parts]
+
+    def _make(
+        self, stepper: Stepper, allocate: Allocate, lod: float | None, samples: Samples
+    ) -> Made:
+        levels, lod = stepper.levels, lod or 0.0
         if stepper.lots:
             read = functools.partial(self._read_lot, stepper.lots, allocate)
         else:
@@ -68,7 +84,7 @@ class Assembler:
                 fade = lod % 1 if self._kinds[name] == "picture" else 0.0
                 draft.fields[name] = draft.fields[name]._replace(fade=fade, zoom=zoom)
             draft.fields["lod"] = lod
-        return self._handoff(self._chain(draft, samples.positions)), faults
+        return self._chain(draft, samples.positions), faults
 
     def _read_lot(self, lots: Lots, allocate: Allocate, index: Rows) -> Draft:
         return self._read(lots.columns_like(int(index[0])), allocate, index)

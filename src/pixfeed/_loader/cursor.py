@@ -1,6 +1,5 @@
 """A loader's position, and the iterators that move it."""
 
-import functools
 import itertools
 import threading
 import time
@@ -11,8 +10,9 @@ import numpy as np
 
 from pixfeed._buffers import BufferPool
 from pixfeed._frameworks.handoff import Handoff
-from pixfeed._loader.assembly import Assembler, Made
-from pixfeed._loader.prefetch import Prefetcher, StoppedError
+from pixfeed._loader.assembly import Assembler
+from pixfeed._loader.bundles import Lookahead, Maker
+from pixfeed._loader.prefetch import StoppedError
 from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
 
@@ -24,7 +24,9 @@ _BUFFERS_PER_BATCH = 8
 class Cursor:
     """Delivers the batch at the position, and keeps those after it under way."""
 
-    def __init__(self, assembler: Assembler, handoff: Handoff, threads: int, prefetch: int) -> None:
+    def __init__(
+        self, assembler: Assembler, handoff: Handoff, threads: int, prefetch: int, bundled: bool
+    ) -> None:
         self.position = 0
         self.placed = True  # the next pass starts at the position, even within an epoch
         self.asked_epoch: int | None = None  # the next pass runs it anew, if it was abandoned
@@ -35,11 +37,12 @@ class Cursor:
         self._handoff = handoff
         self._threads = threads
         self._prefetch = prefetch
-        self._prefetcher: Prefetcher[Step, Made] | None = None
+        self._bundled = bundled
+        self._lookahead: Lookahead | None = None
         self._prefetched_by: Stepper | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"lock": None, "_prefetcher": None, "_prefetched_by": None}
+        return vars(self) | {"lock": None, "_lookahead": None, "_prefetched_by": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.RLock())
@@ -51,11 +54,12 @@ class Cursor:
         """Work ahead is wasted unless the steps after this one are `foreseeable`."""
         asked = time.perf_counter()
         try:
+            made = None
             if self._threads and self._prefetch and foreseeable:
-                made = self._prefetcher_at(stepper, step).take()
-            else:
+                made = self._lookahead_at(stepper, step).take()
+            if made is None:
                 self.rest()
-                made = self._assembler.make(stepper, np.empty, step)
+                [made] = self._assembler.make(stepper, np.empty, [step])
             batch = self._assembler.release(made)
             if self._handoff.receive:
                 self._handoff.receive(batch)
@@ -68,21 +72,21 @@ class Cursor:
 
     def rest(self, *, wait: bool = False) -> None:
         """Stops the threads and lets the buffers go."""
-        prefetcher, self._prefetcher = self._prefetcher, None
-        if prefetcher is not None:
-            prefetcher.stop(wait=wait)
+        lookahead, self._lookahead = self._lookahead, None
+        if lookahead is not None:
+            lookahead.stop(wait=wait)
 
-    def _prefetcher_at(self, stepper: Stepper, step: Step) -> Prefetcher[Step, Made]:
-        prefetcher = self._prefetcher
+    def _lookahead_at(self, stepper: Stepper, step: Step) -> Lookahead:
+        lookahead = self._lookahead
         same_steps = self._prefetched_by is stepper or self._prefetched_by == stepper
-        if prefetcher is None or not (same_steps and prefetcher.is_at(step)):
+        if lookahead is None or not (same_steps and lookahead.is_at(step)):
             self.rest()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2), self._handoff.memory)
-            make = functools.partial(self._assembler.make, stepper, pool.empty)
+            maker = Maker(self._assembler, stepper, pool.empty)
             steps = itertools.chain([step], stepper.steps(step.following))
-            prefetcher = Prefetcher(make, steps, self._threads, self._prefetch)
-            self._prefetcher, self._prefetched_by = prefetcher, stepper
-        return prefetcher
+            lookahead = Lookahead(maker, steps, self._threads, self._prefetch, self._bundled)
+            self._lookahead, self._prefetched_by = lookahead, stepper
+        return lookahead
 
 
 class Pass:

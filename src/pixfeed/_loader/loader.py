@@ -57,7 +57,8 @@ class Loader:
         world_size: Likewise, or else `WORLD_SIZE`.
         threads: By default this rank's share of the cores that the CPU quota allows, at most
             16. With 0, each batch is made by the thread that asks for it.
-        prefetch: How many batches are under way at once. The default is two more than `threads`.
+        prefetch: How many batches are under way at once. The default is two more than `threads`;
+            and more if they are quick to make and the loop still has to wait for them.
         on_error: "substitute" replaces a damaged row by another, the same one on every run, with
             one warning. `index` then names the substitute.
         max_bad_rows: How many rows may be substituted before that is an error. The default is
@@ -133,8 +134,10 @@ class Loader:
         if threads is None:
             threads = min(ranks.cores_of_this_rank(), MOST_THREADS_BY_DEFAULT)
         threads = whole_number("threads", threads, 0, 1024)
+        stays_on_host = device is None and to != "jax"
+        bundled = prefetch is None and stays_on_host and self._assembler.can_bundle
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
-        self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch)
+        self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch, bundled)
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
         self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
         self._loaded: Mapping[str, Any] | None = None  # the state that gave the position
@@ -215,9 +218,8 @@ class Loader:
                 f'No batch starts at position {position}: last="drop" leaves out the rest of that '
                 "epoch. Give an earlier position."
             )
-        return self._received(
-            self._assembler.release(self._assembler.make(stepper, np.empty, step))
-        )
+        [made] = self._assembler.make(stepper, np.empty, [step])
+        return self._received(self._assembler.release(made))
 
     def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
         """The batch at `position`, at any size and level. It never runs out of epochs.

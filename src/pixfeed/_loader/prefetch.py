@@ -46,6 +46,9 @@ class _Job(Generic[Task, Result]):
         self._error = StoppedError()
         self._done.release()
 
+    def is_done(self) -> bool:
+        return not self._done.locked()
+
     def result(self) -> Result:
         # Not every system lets Ctrl-C interrupt an endless wait.
         while not self._done.acquire(timeout=0.2):
@@ -80,17 +83,20 @@ class Prefetcher(Generic[Task, Result]):
             self._threads.append(thread)
             _threads.add(thread)
 
-    def is_at(self, task: Task) -> bool:
-        """Whether `take` would give this task's result. Threads do not survive a fork."""
+    def next_task(self) -> Task | None:
+        """The one that `take` would give, if any. Threads do not survive a fork."""
         running = not self._stopped and self._process == os.getpid()
-        return running and bool(self._ahead) and self._ahead[0].task == task
+        return self._ahead[0].task if running and self._ahead else None
 
-    def take(self) -> Result:
-        """The next task's result, or its error."""
+    def is_done(self) -> bool:
+        """Whether `take` would not wait."""
+        return self._ahead[0].is_done()
+
+    def take(self) -> tuple[Task, Result]:
+        """The next task and its result, or else its error."""
         result = self._ahead[0].result()
         self._submit()
-        self._ahead.popleft()
-        return result
+        return self._ahead.popleft().task, result
 
     def stop(self, *, wait: bool = False) -> None:
         """Drops what has not begun. For the rest it waits briefly or, with `wait`, to the end."""

@@ -100,10 +100,11 @@ class Stepper:
                 yield step
                 start = step.following
 
-    def samples(self, step: Step) -> Samples:
-        if len(self.ranks) == 1:
-            return self._slice(step, self.ranks[0])
-        slices = [self._slice(step, rank) for rank in self.ranks]
+    def samples(self, *steps: Step) -> Samples:
+        """This process's samples of these steps, end to end."""
+        slices = [self._slice(step, rank) for step in steps for rank in self.ranks]
+        if len(slices) == 1:
+            return slices[0]
         samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
         samples.positions.flags.writeable = False
         return samples

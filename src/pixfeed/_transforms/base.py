@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ Transform = Callable[[Batch, Rng], Batch]
 
 class BuiltIn(ABC):
     """A transform that edits a Draft. The Loader hands one Draft from each to the next."""
+
+    _keeps_batch_axis: ClassVar[bool] = True  # as the first one of every field
 
     def __call__(self, batch: Batch, rng: Rng) -> Batch:
         draft = Draft(len(rng.position), rng._kinds, np.empty)

@@ -38,6 +38,8 @@ class Chain:
             seen[name] += 1
             if built_in is None:
                 self._last_foreign = number
+        # Whether a slice of its result is the result for that slice.
+        self.keeps_samples_apart = all(own and own._keeps_batch_axis for _, _, own in self._links)
 
     def __call__(self, draft: Draft, positions: NDArray[np.int64]) -> Batch:
         after_foreign = False

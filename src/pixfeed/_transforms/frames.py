@@ -134,6 +134,8 @@ class TimeMajor(BuiltIn):
 
     per_frame: Sequence[str] = ()
 
+    _keeps_batch_axis = False
+
     def _apply(self, draft: Draft, rng: Rng) -> None:
         pixels = draft.pixel_fields()
         for name in (*pixels, *self.per_frame):

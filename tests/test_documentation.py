@@ -8,6 +8,7 @@ import struct
 import textwrap
 import tomllib
 import types
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/README.md"), *MANUAL]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda it: str(it.relative_to(ROOT)))
+SLOW = ROOT / "docs/frameworks.md", ROOT / "docs/distributed.md"  # they train
 
 BLOCK = re.compile(
     r"^(?:<!-- not run: (?P<excuse>\S.+) -->\n+)?(?P<indent> *)```(?P<language>\w*)\n"
@@ -66,6 +67,10 @@ def run_page(page, names):
                 exec(code, names)
 
 
+def title(page):
+    return str(page.relative_to(ROOT))
+
+
 def links(page):
     """The file and the anchor of each relative link."""
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
@@ -84,7 +89,9 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
 
-@each_page
+@pytest.mark.parametrize(
+    "page", [pytest.param(it, marks=[pytest.mark.slow] * (it in SLOW)) for it in PAGES], ids=title
+)
 def test_the_python_runs(page, home):
     if "Accelerator(" in page.read_text():  # its state would outlast this test
         code = """
@@ -98,7 +105,7 @@ def test_the_python_runs(page, home):
         run_page(page, {} if page == ROOT / "README.md" else readers_names())
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=title)
 def test_the_links_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists()
@@ -148,6 +155,20 @@ def test_every_public_name_has_an_example_that_runs(name):
     for examples in doctest.DocTestFinder().find(value, name, module=False, globs=names):
         runner.run(examples)
     assert runner.failures == 0
+
+
+@pytest.mark.parametrize("name", [name for name in pf.__all__ if name[0].isupper()])
+def test_every_method_and_property_is_described_and_used_in_an_example(name):
+    owner = getattr(pf, name)
+    members = {
+        key: member
+        for key, member in vars(owner).items()
+        if key[0] != "_" and isinstance(member, types.FunctionType | property | cached_property)
+    }
+    assert [key for key, member in members.items() if not member.__doc__] == []
+    text = "\n".join(each.__doc__ for each in [owner, *members.values()])
+    code = "\n".join(re.findall(r"^ *(?:>>>|\.\.\.) .*", text, re.MULTILINE))
+    assert set(members) - set(re.findall(r"\.(\w+)", code)) == set()
 
 
 def test_type_checkers_see_the_same_names():

@@ -144,7 +144,11 @@ class Loader:
 
     @property
     def dataset(self) -> Dataset:
-        """The dataset that was given."""
+        """The dataset that was given.
+
+        >>> pf.Loader(data, 8).dataset is data
+        True
+        """
         return self._data
 
     @property
@@ -159,7 +163,13 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that `position` lies in. Setting it moves to that epoch's start."""
+        """The epoch that `position` lies in. Setting it moves to that epoch's start.
+
+        >>> loader = pf.Loader(data, 8)
+        >>> loader.epoch = 2
+        >>> loader.position
+        200
+        """
         return self.position // self._steps.order.length
 
     @epoch.setter
@@ -169,7 +179,13 @@ class Loader:
 
     @property
     def bad_rows(self) -> dict[int, str]:
-        """The rows that this loader has substituted so far, and what is wrong with each."""
+        """The rows that this loader has substituted so far, and what is wrong with each.
+
+        >>> loader = pf.Loader(data, 8, on_error="substitute")
+        >>> batches = list(loader)
+        >>> loader.bad_rows
+        {}
+        """
         return dict(self._substitutes.reported) if self._substitutes else {}
 
     @property
@@ -306,7 +322,12 @@ class Loader:
         self._label_draws, self._loaded = (position, label_calls), dict(state_dict)
 
     def close(self) -> None:
-        """Ends the current iterator and stops the threads. A new loop would start them again."""
+        """Ends the current iterator and stops the threads. A new loop would start them again.
+
+        >>> loader = pf.Loader(data, 8, endless=True)
+        >>> batch = next(iter(loader))
+        >>> loader.close()  # as at the end of `with loader:`
+        """
         self._cursor.passes += 1
         self._cursor.rest(wait=True)
 

@@ -4,19 +4,22 @@ A batch's Python holds the GIL and runs from cold CPU caches, so it can cost as 
 A sample is the same in any batch, so a bundle of batches needs that Python only once.
 """
 
+import functools
 import itertools
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._buffers import Allocate
-from pixfeed._loader.assembly import Assembler, Made
+from pixfeed._loader.assembly import Made
 from pixfeed._loader.prefetch import Prefetcher
-from pixfeed._plans.steps import Step, Stepper
+from pixfeed._plans.steps import Step
+
+Make = Callable[[Allocate, list[Step]], list[Made]]
 
 # A bundle stays within all three.
 _MOST_BATCHES = 64
@@ -47,9 +50,18 @@ class Lookahead:
     """
 
     def __init__(
-        self, maker: "Maker", steps: Iterator[Step], threads: int, depth: int, bundled: bool
+        self,
+        make: Make,
+        allocate: Allocate,
+        steps: Iterator[Step],
+        threads: int,
+        depth: int,
+        bundled: bool,
     ) -> None:
-        self._prefetcher = Prefetcher(maker, _tasks(steps), threads, depth)
+        bundle = functools.partial(_bundle, make, allocate)
+        self._prefetcher: Prefetcher[_Task, _Bundle] = Prefetcher(
+            bundle, _tasks(steps), threads, depth
+        )
         self._bundled = bundled
         self._is_first = True  # every consumer waits for that one
         self._ready: deque[tuple[Step, Made]] = deque()
@@ -74,29 +86,22 @@ class Lookahead:
         return self._ready.popleft()[1]
 
 
-class Maker(NamedTuple):
-    """What the threads run."""
+def _bundle(make: Make, allocate: Allocate, task: _Task) -> _Bundle:
+    steps, start, sizes = task.steps, time.perf_counter(), [1]
 
-    assembler: Assembler
-    stepper: Stepper
-    allocate: Allocate
+    def weighing(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        array = allocate(shape, dtype)
+        sizes.append(array.nbytes)
+        return array
 
-    def __call__(self, task: _Task) -> _Bundle:
-        steps, start, sizes = task.steps, time.perf_counter(), [1]
-
-        def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-            array = self.allocate(shape, dtype)
-            sizes.append(array.nbytes)
-            return array
-
-        try:
-            made = self.assembler.make(self.stepper, allocate, steps)
-        except Exception:
-            if len(steps) == 1:
-                raise
-            return _Bundle([], 0)
-        used = max(sum(sizes) / _MOST_BYTES, (time.perf_counter() - start) / _MOST_SECONDS)
-        return _Bundle(made, int(sum(step.size for step in steps) / used))
+    try:
+        made = make(weighing, steps)
+    except Exception:
+        if len(steps) == 1:
+            raise
+        return _Bundle([], 0)
+    used = max(sum(sizes) / _MOST_BYTES, (time.perf_counter() - start) / _MOST_SECONDS)
+    return _Bundle(made, int(sum(step.size for step in steps) / used))
 
 
 def _tasks(steps: Iterator[Step]) -> Iterator[_Task]:

@@ -1,5 +1,6 @@
 """A loader's position, and the iterators that move it."""
 
+import functools
 import itertools
 import threading
 import time
@@ -11,7 +12,7 @@ import numpy as np
 from pixfeed._buffers import BufferPool
 from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.assembly import Assembler
-from pixfeed._loader.bundles import Lookahead, Maker
+from pixfeed._loader.bundles import Lookahead
 from pixfeed._loader.prefetch import StoppedError
 from pixfeed._plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
@@ -82,9 +83,11 @@ class Cursor:
         if lookahead is None or not (same_steps and lookahead.is_at(step)):
             self.rest()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._prefetch + 2), self._handoff.memory)
-            maker = Maker(self._assembler, stepper, pool.empty)
+            make = functools.partial(self._assembler.make, stepper)
             steps = itertools.chain([step], stepper.steps(step.following))
-            lookahead = Lookahead(maker, steps, self._threads, self._prefetch, self._bundled)
+            lookahead = Lookahead(
+                make, pool.empty, steps, self._threads, self._prefetch, self._bundled
+            )
             self._lookahead, self._prefetched_by = lookahead, stepper
         return lookahead
 

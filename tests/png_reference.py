@@ -12,7 +12,7 @@ ADAM7 += [(0, 1, 1, 2)]
 
 def chunks_of(data):
     at, chunks = 8, []
-    while at < len(data):
+    while at < len(data) and not (chunks and chunks[-1][0] == b"IEND"):
         length, kind = struct.unpack_from(">I4s", data, at)
         chunks.append((kind, data[at + 8 : at + 8 + length]))
         at += 12 + length

@@ -1,7 +1,18 @@
 """How much a file may claim. Each lies well above real use, and docs/limits.md states it."""
 
 MAX_PIXELS = 1 << 27  # of one picture
+MAX_SIDE = 1 << 20  # decoders and filters take memory for each row and column
+MAX_JPEG_SCANS = 1000  # each may take a few bytes, and a pass over the whole picture
 MAX_METADATA_BYTES = 1 << 24  # of a PNG's text, or of a tar's extended header
 MAX_MEMBER_BYTES = 1 << 30  # of one file in an archive
+MAX_NAME_BYTES = 4096  # of a member, or of a link's target; as in Linux
+MAX_NESTING = 100  # of folders in an archive, and of JSON's lists and objects
+MAX_TAR_PADDING = 1 << 22  # more zeros than these stand for lost members
 MAX_LINKS_IN_A_ROW = 40  # within an archive; as in Linux
 MAX_FILES_PER_ENTRY = 100  # of an archive: links to folders of links multiply without end
+MAX_CAPTIONS = 1000  # that the rows of a table give one picture
+
+# Compressed data may expand to FREE_EXPANSION bytes, and beyond that by one of these factors.
+FREE_EXPANSION = 1 << 26
+MAX_EXPANSION_IN_MEMORY = 100
+MAX_EXPANSION_ON_DISK = 2000  # twice what deflate can reach

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from pixfeed._images import jpeg
 from pixfeed._images.decoding import Decoding
-from pixfeed._images.png import GREY, PALETTE, RGB, RGBA, SIGNATURE
+from pixfeed._images.png import GREY, MAX_INFLATION, PALETTE, RGB, RGBA, SIGNATURE
 from pixfeed._kernels.jpeg import plain_jpeg_shapes
 from pixfeed._kernels.png import decode_pngs
-from pixfeed._limits import MAX_PIXELS
+from pixfeed._limits import MAX_PIXELS, MAX_SIDE
 from pixfeed._storage.packed import Spans
 
 _GROUP_PIXELS = 1 << 20  # how many are decoded ahead of their use
@@ -101,6 +101,9 @@ def _survey_pngs(
     suits = _kinds(channels, decoding.mode == "ids")[headers["colour"], headers["depth"]]
     suits &= (headers["opening"] == _OPENING) & (headers["methods"] == b"")  # all three are 0
     suits &= (pixels > 0) & (pixels <= MAX_PIXELS)
+    suits &= np.maximum(headers["height"], headers["width"]) <= MAX_SIDE
+    # Memory is taken before any checksum is checked, so only for as much as the file could fill.
+    suits &= pixels * headers["depth"] <= (files.stops - files.starts)[which] * (8 * MAX_INFLATION)
     return which[suits], headers[suits]
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pixfeed._limits import MAX_PIXELS
+from pixfeed._limits import MAX_PIXELS, MAX_SIDE
 
 CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 
@@ -20,7 +20,8 @@ class Decoding:
 
 
 def check_size(height: int, width: int) -> None:
-    if not 0 < height * width <= MAX_PIXELS:
+    if not 0 < height * width <= MAX_PIXELS or max(height, width) > MAX_SIDE:
         raise BadPictureError(
-            f"it claims to be {width}x{height}, but a picture has 1 to {MAX_PIXELS:,} pixels"
+            f"it claims to be {width}x{height}, but a picture has 1 to {MAX_PIXELS:,} pixels, "
+            f"and at most {MAX_SIDE:,} a side"
         )

@@ -1,5 +1,6 @@
 """JPEG, through simplejpeg where that gives Pillow's bytes."""
 
+import itertools
 import re
 import struct
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from pixfeed._images import pillow
 from pixfeed._images.decoding import BadPictureError, Decoding, check_size
 from pixfeed._images.orientation import find_orientation, upright, upright_size
+from pixfeed._limits import MAX_JPEG_SCANS
 
 SIGNATURE = b"\xff\xd8\xff"
 COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names for the modes
@@ -18,10 +20,14 @@ COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names 
 _APP1, _SCAN = 0xE1, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _USUAL_FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)  # neither lossless nor hierarchical
+_PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 _NO_SEGMENT = frozenset((0x00, 0x01, 0xFF, *range(0xD0, 0xDA)))
+_NEXT_SEGMENT = re.compile(rb"\xff[^\x00\x01\xff\xd0-\xd9]")
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _SEGMENT, _FRAME = struct.Struct(">BBH").unpack_from, struct.Struct(">BHHB").unpack_from
-_END = re.compile(rb"\xff\xd9")
+_END, _SCAN_OR_END = re.compile(rb"\xff\xd9"), re.compile(rb"\xff[\xd9\xda]")
+# A Huffman code for 64 pixels takes a bit or more. Arithmetic codes, which are rare, have no floor.
+_PIXELS_PER_BYTE, _FREE_PIXELS = 1024, 1 << 22
 # After these warnings libjpeg makes pixels up, and Pillow passes them on without a word.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 
@@ -30,7 +36,7 @@ class _Header(NamedTuple):
     height: int
     width: int
     components: int
-    usual: bool
+    frame: int
     orientation: int
     scan: int  # where the pixels begin
 
@@ -51,7 +57,12 @@ def stated_size(head: memoryview, decoding: Decoding) -> tuple[int, int]:
 
 def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """The picture, which is `out` itself if it could be decoded straight into that."""
-    height, width, components, usual, orientation, _ = _read_header(data, decoding)
+    height, width, components, frame, orientation, scan = _read_header(data, decoding)
+    if height * width > _FREE_PIXELS + _PIXELS_PER_BYTE * len(data):
+        raise BadPictureError(f"it claims to be {width}x{height}, but has only {len(data):,} bytes")
+    if frame in _PROGRESSIVE_FRAMES:
+        _check_scans(data[scan:])
+    usual = frame in _USUAL_FRAMES and components in (1, 3)
     mode = decoding.mode
     if mode == "ids" or (mode == "L" and components > 1):  # Pillow's grey is not JPEG's own
         mode = "L" if components == 1 else "RGB"
@@ -79,13 +90,20 @@ def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None
     return pixels if orientation == 1 else upright(pixels, orientation)
 
 
+def _check_scans(data: memoryview) -> None:
+    markers = itertools.islice(_SCAN_OR_END.finditer(data), MAX_JPEG_SCANS + 1)
+    scans = itertools.takewhile(lambda found: found[0][1] == _SCAN, markers)
+    if len(list(scans)) > MAX_JPEG_SCANS:
+        raise BadPictureError(f"it has more than {MAX_JPEG_SCANS:,} scans")
+
+
 def _read_header(data: memoryview, decoding: Decoding) -> _Header:
-    at, frame, exif, xmp = 2, 0, b"", b""
+    at, frame, exif, xmp = 2, 0, bytearray(), b""
     try:
         while True:
             lead, marker, length = _SEGMENT(data, at)
             if lead != 0xFF or marker in _NO_SEGMENT:  # decoders skip padding and stray bytes
-                at += 1
+                at = found.start() if (found := _NEXT_SEGMENT.search(data, at)) else len(data)
                 continue
             if marker == _SCAN:
                 break
@@ -108,6 +126,6 @@ def _read_header(data: memoryview, decoding: Decoding) -> _Header:
     if bits != 8:
         raise BadPictureError(f"it is a {bits}-bit JPEG, and only 8-bit ones are read")
     check_size(height, width)
-    orientation = find_orientation(exif, xmp) if (exif or xmp) and not decoding.plain_convert else 1
-    usual = frame in _USUAL_FRAMES and components in (1, 3)
-    return _Header(height, width, components, usual, orientation, at)
+    turns = (exif or xmp) and not decoding.plain_convert
+    orientation = find_orientation(bytes(exif), xmp) if turns else 1
+    return _Header(height, width, components, frame, orientation, at)

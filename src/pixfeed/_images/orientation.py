@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 _TAG = 0x0112
+_LONGEST_PREFIX = 60
 _INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # by TIFF's field type
 _IN_XMP = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 
@@ -21,8 +22,10 @@ def find_orientation(exif: bytes, xmp: bytes) -> int:
 
 def _from_exif(exif: bytes) -> int | None:
     # Pillow's reader costs more than a small picture does, and warns about tags of no concern.
-    while exif.startswith(b"Exif\0\0"):
-        exif = exif[6:]
+    start = 0
+    while start < _LONGEST_PREFIX and exif.startswith(b"Exif\0\0", start):  # some tools repeat it
+        start += 6
+    exif = exif[start:]
     order = {b"II": "<", b"MM": ">"}.get(exif[:2])
     if order is None:
         return None

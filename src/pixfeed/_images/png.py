@@ -23,7 +23,7 @@ _DEPTHS = {GREY: (1, 2, 4, 8, 16), PALETTE: (1, 2, 4, 8)}  # the others have 8 o
 # The first column and row of each interlaced pass, and its steps across and down.
 _ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2)]
 _ADAM7 += [(0, 1, 1, 2)]
-_MAX_INFLATION = 1032  # deflate packs no tighter
+MAX_INFLATION = 1032  # deflate packs no tighter
 
 
 class _File(NamedTuple):
@@ -107,6 +107,9 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
     for kind in found.keys() - {b"PLTE", b"IDAT", b"IEND"}:
         if not kind[0] & 0x20:
             raise BadPictureError(f"it has an unexpected {kind.decode('latin-1')!r} chunk")
+    for kind in b"PLTE", b"tRNS":
+        if kind in found and sum(each == kind for each, _ in rest) > 1:
+            raise BadPictureError(f"it has two {kind.decode()!r} chunks")
     chunks = {b"IHDR": bytes(header)}
     if colour == PALETTE:
         chunks[b"PLTE"] = palette = bytes(found.get(b"PLTE", b""))
@@ -122,7 +125,7 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
     for left, top, across, down in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
         if bits := len(range(left, width, across)) * _SAMPLES[colour] * depth:
             inflated_size += len(range(top, height, down)) * (1 + (bits + 7) // 8)
-    if inflated_size > _MAX_INFLATION * len(chunks[b"IDAT"]):
+    if inflated_size > MAX_INFLATION * len(chunks[b"IDAT"]):
         raise BadPictureError("its pixels are missing")
     orientation = 1 if decoding.plain_convert else _orientation(rest)
     return _File(height, width, depth, colour, orientation, chunks, inflated_size)
@@ -148,19 +151,22 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
 
 
 def _orientation(chunks: list[tuple[bytes, memoryview]]) -> int:
-    exif = profile = xmp = b""
+    texts = {}  # only the last of each keyword is inflated
     for kind, content in chunks:
         if kind == b"eXIf":
-            exif = bytes(content)
+            texts[b"exif"] = kind, bytes(content)
         elif kind in (b"tEXt", b"zTXt", b"iTXt"):
             key, _, rest = bytes(content).partition(b"\0")
-            with contextlib.suppress(zlib.error, ValueError, IndexError):
-                if key == b"exif":
-                    exif = _text(kind, rest)
-                elif key == b"Raw profile type exif":  # as ImageMagick writes it
-                    profile = bytes.fromhex(_text(kind, rest).split(b"\n", 3)[3].decode())
-                elif key == b"XML:com.adobe.xmp":
-                    xmp = _text(kind, rest)
+            texts[key] = kind, rest
+    exif = profile = xmp = b""
+    for key, (kind, rest) in texts.items():
+        with contextlib.suppress(zlib.error, ValueError, IndexError):
+            if key == b"exif":
+                exif = _text(kind, rest)
+            elif key == b"Raw profile type exif":  # as ImageMagick writes it
+                profile = bytes.fromhex(_text(kind, rest).split(b"\n", 3)[3].decode())
+            elif key == b"XML:com.adobe.xmp":
+                xmp = _text(kind, rest)
     return find_orientation(exif or profile, xmp)
 
 

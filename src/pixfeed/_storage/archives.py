@@ -1,13 +1,15 @@
 """The members of zips and tars, read at random."""
 
 import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._digest import digest, remembered, spread
-from pixfeed._errors import BadRowError
+from pixfeed._errors import BadRowError, DataError
+from pixfeed._limits import FREE_EXPANSION, MAX_EXPANSION_IN_MEMORY, MAX_MEMBER_BYTES
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.entries import BARE, Place, unpacked
@@ -24,7 +26,8 @@ from pixfeed._storage.zip import (
     zip_entries,
 )
 
-_LARGEST = 1 << 30  # bytes of one member
+_COMPARED = 1 << 20  # bytes at a time
+_UNPACK = "If that is true, unpack the archive; if not, download or copy it again."
 _PLACE = np.dtype(
     [("archive", "<u4"), ("offset", "<i8")]
     + [(field, "<u4") for field in ("extent", "packed", "size", "crc")]
@@ -61,9 +64,7 @@ class Archives:
                 except OSError as error:
                     raise unreadable(given.path, error) from error
                 found = unpacked(entries, given.path, functools.partial(_alike, file))
-                kept = [
-                    name for name in found if name and not any(map(is_clutter, name.split("/")))
-                ]
+                kept = [name for name in found if not any(map(is_clutter, name.split("/")))]
                 if zipped:
                     kept.sort()
                     advance(1)
@@ -76,8 +77,15 @@ class Archives:
 def _alike(file: File, first: Place, second: Place) -> bool:
     if (first.size, first.crc) != (second.size, second.crc):
         return False
-    size = min(first.size, _LARGEST) if first.method == BARE else 0  # a tar has no checksums
-    return file.read(first.offset, size) == file.read(second.offset, size)
+    size = first.size if first.method == BARE else 0  # a tar has no checksums
+    parts = ((at, min(_COMPARED, size - at)) for at in range(0, size, _COMPARED))
+    return all(
+        file.read(first.offset + at, n) == file.read(second.offset + at, n) for at, n in parts
+    )
+
+
+def _expands_too_far(packed: NDArray[np.integer], size: NDArray[np.integer]) -> NDArray[np.bool_]:
+    return np.asarray(size > FREE_EXPANSION + MAX_EXPANSION_IN_MEMORY * packed.astype(np.int64))
 
 
 def _table(archive: int, places: list[Place]) -> NDArray[np.void]:
@@ -100,11 +108,9 @@ class ArchiveMembers(NamedMembers):
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
         places = self.places[rows]
-        if (huge := np.maximum(places["size"], places["extent"]) > _LARGEST).any():
-            raise BadRowError(
-                f"{self.name(int(rows[huge][0]))} claims to have over 1 GiB. If that is true, "
-                "unpack the archive; if not, download or copy it again."
-            )
+        if (large := np.maximum(places["size"], places["extent"]) > FREE_EXPANSION).any():
+            for row in rows[large].tolist():
+                self._check_size(row)
         raw = self._raw(places, places["extent"])
         if (places["method"] == BARE).all():
             return raw
@@ -115,6 +121,17 @@ class ArchiveMembers(NamedMembers):
         except BadMemberError as error:
             raise self._damaged(int(rows[len(contents)]), error) from error
         return Spans.of(contents)  # type: ignore[arg-type]
+
+    def each(self, rows: Sequence[int]) -> Iterator[bytes]:
+        """These are all kept in memory, so the limit on expansion holds for their sum."""
+        places = self.places[np.array(rows, np.int64)]
+        packed = np.minimum(places["packed"], places["extent"])
+        if (over := _expands_too_far(packed.cumsum(), places["size"].cumsum())).any():
+            raise DataError(
+                f"The texts up to {self.name(rows[int(over.argmax())])} claim to expand more than "
+                f"{MAX_EXPANSION_IN_MEMORY} times. {_UNPACK}"
+            )
+        return super().each(rows)
 
     def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
         places = self.places[rows]
@@ -146,6 +163,16 @@ class ArchiveMembers(NamedMembers):
 
     def stamp(self) -> str:
         return self._archives.given.stamp()
+
+    def _check_size(self, row: int) -> None:
+        place = self.places[row]
+        if max(place["size"], place["extent"]) > MAX_MEMBER_BYTES:
+            claim = f"have over {MAX_MEMBER_BYTES >> 30} GiB"
+        elif _expands_too_far(min(place["packed"], place["extent"]), place["size"]):
+            claim = f"expand more than {MAX_EXPANSION_IN_MEMORY} times"
+        else:
+            return
+        raise BadRowError(f"{self.name(row)} claims to {claim}. {_UNPACK}")
 
     def _raw(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> Spans:
         which, offsets = places["archive"].astype(np.int64), places["offset"].astype(np.int64)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from pixfeed._errors import DataError
+from pixfeed._limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK
 from pixfeed._progress import progress
 from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.files import File
@@ -48,6 +49,11 @@ def expanded(file: File, limit: int | None = None) -> File:
                     raise DataError(
                         f"{file} is longer than its header says: it expands to more than "
                         f"{limit:,} bytes. Download, copy or write it again."
+                    )
+                if given > FREE_EXPANSION + MAX_EXPANSION_ON_DISK * packed.tell():
+                    raise DataError(
+                        f"{file} expands more than {MAX_EXPANSION_ON_DISK:,} times. If that is "
+                        "plausible, decompress it yourself."
                     )
                 yield block
                 advance(packed.tell() - taken)

@@ -1,16 +1,16 @@
 """What an archive holds, as if it were unpacked: clean names, links followed."""
 
+import functools
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pixfeed._errors import DataError
+from pixfeed._limits import MAX_FILES_PER_ENTRY, MAX_LINKS_IN_A_ROW, MAX_NAME_BYTES, MAX_NESTING
 from pixfeed._storage.files import is_clutter
 
 STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods, and bytes with no header or checksum
-_LINK_DEPTH = 40  # as in Linux
-_LINKED_FILES = 100  # for each entry: links to folders of links multiply without end
 
 
 class Place(NamedTuple):
@@ -39,11 +39,20 @@ def unpacked(
     found: dict[str, Place | Link] = {}
     linked = False
     for name, entry in entries:
+        _check_path(name, archive)
         if isinstance(entry, Link):
+            _check_path(entry.target, archive)
             if entry.hard and _clean(entry.target) in found:
                 entry = found[_clean(entry.target)]
             linked = True
-        name = _clean(name)
+        given, name = name, _clean(name)
+        if not name or given.endswith("/"):
+            if isinstance(entry, Place) and not entry.size:
+                continue  # a folder, as zips and early tars store it
+            raise DataError(
+                f"{archive} has a file with a folder's name, {given!r}. It is damaged: download or "
+                "copy it again."
+            )
         earlier, found[name] = found.get(name), entry
         if not isinstance(earlier, Place) or any(map(is_clutter, name.split("/"))):
             continue
@@ -55,6 +64,16 @@ def unpacked(
     if linked:
         return dict(_Links(found, archive).files())
     return found  # type: ignore[return-value]
+
+
+def _check_path(path: str, archive: str) -> None:
+    if len(path) > MAX_NESTING and (
+        len(path.encode(errors="surrogateescape")) > MAX_NAME_BYTES or path.count("/") > MAX_NESTING
+    ):
+        raise DataError(
+            f"{archive} has a path of over {MAX_NAME_BYTES:,} bytes or {MAX_NESTING} folders "
+            f"({path[:60]}...). Pack it with shorter names."
+        )
 
 
 def _clean(name: str) -> str:
@@ -69,12 +88,15 @@ class _Links:
 
     def __init__(self, entries: dict[str, Place | Link], archive: str) -> None:
         self._entries, self._archive = entries, archive
-        self._steps_left = _LINKED_FILES * len(entries)
+        self._steps_left = MAX_FILES_PER_ENTRY * len(entries)
+        self._resolve = functools.cache(self._follow)
         self._children: dict[str, dict[str, None]] = defaultdict(dict)
         for name in entries:
             while name and name not in self._children[folder := posixpath.dirname(name)]:
                 self._children[folder][name] = None
                 name = folder
+        for name in entries.keys() & self._children.keys():  # a link would hide what is below it
+            raise self._error(name, "is also the name of a folder")
 
     def files(self) -> Iterator[tuple[str, Place]]:
         for name in self._entries:
@@ -83,9 +105,10 @@ class _Links:
     def _below(self, path: str, shown: str, inside: tuple[str, ...]) -> Iterator[tuple[str, Place]]:
         """The files at or below `path`, named as if it were `shown`."""
         self._steps_left -= 1
-        if self._steps_left < 0 or len(inside) > _LINK_DEPTH:
+        if self._steps_left < 0 or len(inside) > MAX_NESTING:
             raise self._error(shown, "is part of a maze of links")
-        real = self._resolve(path)
+        _check_path(shown, self._archive)
+        real = path if isinstance(self._entries.get(path), Place) else self._resolve(path)
         if isinstance(entry := self._entries.get(real), Place):
             yield shown, entry
         elif real not in self._children:
@@ -96,19 +119,17 @@ class _Links:
                     child, f"{shown}/{posixpath.basename(child)}", (*inside, real)
                 )
 
-    def _resolve(self, path: str) -> str:
-        if isinstance(self._entries.get(path), Place):
-            return path
+    def _follow(self, path: str) -> str:
         done: list[str] = []
         ahead, followed = path.split("/")[::-1], 0
-        while ahead:
+        while ahead and len(done) <= MAX_NESTING + 1:  # nothing lies deeper
             part = ahead.pop()
             if part == "..":
                 if not done:
                     raise self._error(path, "is a link that leads out of the archive")
                 done.pop()
             elif isinstance(link := self._entries.get("/".join([*done, part])), Link):
-                if (followed := followed + 1) > _LINK_DEPTH:
+                if (followed := followed + 1) > MAX_LINKS_IN_A_ROW:
                     raise self._error(path, "is a link that leads round in a circle")
                 if link.hard:
                     done = []

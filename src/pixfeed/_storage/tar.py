@@ -9,13 +9,19 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from pixfeed._errors import DataError
+from pixfeed._limits import MAX_METADATA_BYTES, MAX_TAR_PADDING
 from pixfeed._storage.entries import BARE, Entry, Link, Place
 from pixfeed._storage.files import File
 
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
-_LONGEST_EXTENSION = 1 << 24
+_END, _RECORD = 2 * _BLOCK, 20 * _BLOCK  # a tar ends in zeros, often up to a whole record
+_EXTENSIONS = b"LKxXg"
+_NO_FILES = b"3456ADV"  # devices, folders, pipes, access lists and labels; unknown kinds are files
 _PAX_RECORD = re.compile(rb"(\d{1,9}) ([^=]+)=")
+_PAX_KEYS = b"path", b"linkpath", b"size", b"GNU.sparse.major", b"GNU.sparse.size"
+
+_Extended = dict[bytes, bytes]
 
 
 def is_tar(head: bytes) -> bool:
@@ -25,44 +31,74 @@ def is_tar(head: bytes) -> bool:
 def tar_entries(file: File, shown: str, advance: Callable[[float], None]) -> Iterator[Entry]:
     """The files and links, in their order. `advance` is told of each share of the whole."""
     with file.open() as stream:
-        offset, ended, told = 0, False, 0
-        extended: dict[bytes, bytes] = {}
+        offset = start = told = 0
+        shared: _Extended = {}  # what is said of all later members
+        own: _Extended = {}  # and of the next one
+        described = False  # whether there has to be a next one
         while len(header := _read(stream, offset, _BLOCK)) == _BLOCK:
-            offset += _BLOCK
-            if ended := header == _ZEROS:  # go on: tars may have been joined end to end
+            if header == _ZEROS and not described:
+                offset = start = _after_end(stream, start, offset, file.size, shown)
+                if offset == file.size:
+                    advance(1 - told / file.size)
+                    return
+                shared = {}
                 continue
-            kind = header[156:157]
+            kind, extended = header[156:157], shared | own
             try:
                 size = _size(header, extended)
-                if kind in b"LKxX":
-                    extended |= _extension(kind, stream, size)
+                if kind in _EXTENSIONS:
+                    said = _extension(kind, stream, size, shown)
+                    if kind == b"g":
+                        shared |= said
+                    elif any(own.setdefault(key, value) != value for key, value in said.items()):
+                        raise ValueError  # the member between two extensions is lost
             except ValueError as error:
-                raise _broken(shown, f"is damaged at byte {offset - _BLOCK:,}") from error
-            if kind not in b"LKxXg":
-                name = _text(extended.get(b"path") or _name(header))
+                raise _broken(shown, f"is damaged at byte {offset:,}") from error
+            offset, described = offset + _BLOCK, kind in b"LKxX"
+            if kind not in _EXTENSIONS:
+                name, own = _text(extended.get(b"path") or _name(header)), {}
                 if offset + size > file.size:
-                    raise _broken(shown, f"is cut off within {name}")
-                if (
-                    kind == b"S"
-                    or b"GNU.sparse.major" in extended
-                    or b"GNU.sparse.size" in extended
-                ):
-                    raise DataError(f"{name} in {shown} is sparse. Pack it without --sparse.")
+                    raise _broken(shown, f"is cut off within {name:.200}")
+                _check_whole(kind, extended, f"{name:.200} in {shown}")
                 if kind in b"12":
-                    yield (
-                        name,
-                        Link(_text(extended.get(b"linkpath") or header[157:257]), kind == b"1"),
-                    )
-                elif kind in b"07\0" and not name.endswith("/"):
+                    target = _text(extended.get(b"linkpath") or header[157:257])
+                    yield name, Link(target, hard=kind == b"1")
+                elif kind not in _NO_FILES:
                     yield name, Place(offset, size, size, size, 0, BARE)
-                extended = {}
             offset += size + -size % _BLOCK
             if offset - told > 1 << 22:
                 advance((offset - told) / file.size)
                 told = offset
-        if not ended:
-            raise _broken(shown, f"is cut off at byte {file.size:,}")
-        advance(1 - told / file.size)
+        raise _broken(shown, f"is cut off at byte {file.size:,}")
+
+
+def _after_end(stream: BinaryIO, start: int, end: int, file_size: int, shown: str) -> int:
+    """Where the zeros at `end` stop. Another tar may be joined there to the one from `start`.
+
+    Other runs of zeros have replaced members, as in a download that set its room aside and stopped.
+    """
+    zeros = 0
+    while zeros <= MAX_TAR_PADDING and (ahead := _read(stream, end + zeros, 2 * _RECORD)):
+        rest = ahead.lstrip(b"\0")
+        zeros += len(ahead) - len(rest)
+        if rest:
+            break
+    if zeros <= MAX_TAR_PADDING:
+        if end + zeros == file_size:
+            return file_size
+        zeros -= zeros % _BLOCK
+        if zeros == _END or (
+            _END < zeros < _END + _RECORD and (end + zeros - start) % _RECORD == 0
+        ):
+            return end + zeros
+    raise _broken(shown, f"is damaged at byte {end:,}: zeros stand where members should")
+
+
+def _check_whole(kind: bytes, extended: _Extended, member: str) -> None:
+    if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
+        raise DataError(f"{member} is sparse. Pack it without --sparse.")
+    if kind == b"M":
+        raise DataError(f"{member} starts in another volume. Unpack the volumes together.")
 
 
 def _read(stream: BinaryIO, offset: int, size: int) -> bytes:
@@ -81,18 +117,19 @@ def _is_sound(header: bytes) -> bool:
     return stated == total or stated == total - 256 * sum(byte > 127 for byte in header)  # signed
 
 
-def _size(header: bytes, extended: dict[bytes, bytes]) -> int:
+def _size(header: bytes, extended: _Extended) -> int:
     """How many bytes follow this header."""
     if not _is_sound(header):
         raise ValueError
     kind = header[156:157]
-    if kind in b"123456":  # links, devices and folders have no content, whatever they state
-        return 0
-    stated = kind not in b"LKxXg" and extended.get(b"size")
-    size = int(stated) if stated else _number(header[124:136])
+    stated = kind not in _EXTENSIONS and extended.get(b"size")
+    if stated and not stated.isdigit():
+        raise ValueError
+    size = _number(header[124:136])
+    size = int(stated) if stated else size
     if not 0 <= size < 1 << 62:
         raise ValueError
-    return size
+    return 0 if kind in b"123456" else size  # links, devices and folders have no content
 
 
 def _number(field: bytes) -> int:
@@ -111,19 +148,31 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
-def _extension(kind: bytes, stream: BinaryIO, size: int) -> dict[bytes, bytes]:
-    """What a GNU long name or a pax header says about the next member."""
-    if size > _LONGEST_EXTENSION:
-        raise ValueError
-    data = stream.read(size)
+def _extension(kind: bytes, stream: BinaryIO, size: int, shown: str) -> _Extended:
+    """What a GNU long name or a pax header says."""
+    if size > MAX_METADATA_BYTES:
+        raise DataError(
+            f"{shown} has an extended header of over {MAX_METADATA_BYTES >> 20} MiB. Pack it "
+            "without extended attributes."
+        )
+    data = stream.read(size + -size % _BLOCK)
     if kind in b"LK":
-        return {b"path" if kind == b"L" else b"linkpath": data}
-    records, start = {}, 0
-    while start < len(data) and data[start]:
-        match = _PAX_RECORD.match(data, start)
-        if not match or (stop := start + int(match[1])) <= match.end():
+        if not 0 < len(name := data.partition(b"\0")[0]) <= size:
             raise ValueError
-        records[match[2]], start = data[match.end() : stop - 1], stop
+        return {b"path" if kind == b"L" else b"linkpath": name}
+    if _PAX_RECORD.match(data, size):  # it goes on beyond its size
+        raise ValueError
+    records, start, data = {}, 0, data[:size].rstrip(b"\0")
+    while start < len(data):
+        match = _PAX_RECORD.match(data, start)
+        stop = start + int(match[1]) if match else 0
+        if not match or stop <= match.end() or data[stop - 1 : stop] != b"\n":
+            raise ValueError
+        if match[2] in _PAX_KEYS:
+            records[match[2]] = data[match.end() : stop - 1]
+        start = stop
+    if any(0 in value for value in records.values()):
+        raise ValueError
     return records
 
 

@@ -1,20 +1,25 @@
 """Lists a zip, and unpacks its members from bytes that were read elsewhere."""
 
+import contextlib
 import stat
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import deflate
 
 from pixfeed._errors import DataError
+from pixfeed._limits import MAX_NAME_BYTES
 from pixfeed._storage.entries import DEFLATED, STORED, Entry, Link, Place
-from pixfeed._storage.files import File
+from pixfeed._storage.files import File, is_clutter
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
 LONGEST_HEADER = LOCAL_HEADER.size + 2 * 0xFFFF
+_END = struct.Struct("<4s6xH10x")  # signature, and the count of entries
 _LISTED = b"PK\x01\x02"  # starts each entry in the list of members
+_UTF8_FLAG, _UNICODE_PATH = 0x800, b"up"  # the second is the tag of an extra field
 _TRUSTED_SIZE = 1 << 24  # beyond it, memory is taken only as real bytes come out
 _METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 
@@ -33,8 +38,13 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
         try:
             with zipfile.ZipFile(stream) as archive:
                 infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
+                _check_count(len(infos), stream, file.size - _END.size - len(archive.comment))
             if any(_LISTED in i.orig_filename.encode() + i.comment for i in infos):
                 raise ValueError("one entry runs into the next")
+            if infos and 0 < infos[0].header_offset < file.size:  # zipfile would skip that
+                raise ValueError("it leaves out the start, as if two zips were joined")
+            if not file.is_remote:
+                _compare_names(infos, stream)
         except (
             zipfile.BadZipFile,
             NotImplementedError,
@@ -50,16 +60,15 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
     stops = [info.header_offset for info in infos[1:]] + [file.size]
     for info, stop in zip(infos, stops, strict=False):
         name = _name(info)
-        if name.endswith("/"):
+        if name.endswith("/") and not info.file_size:
             continue
         _check(info, f"{name} in {shown}", file.size)
         offset, packed = info.header_offset, info.compress_size
         extent = min(min(stop, file.size) - offset, LONGEST_HEADER + packed)
         # Nothing else guards the list of members, whose names give the labels.
-        spelled = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
-        crc = info.CRC ^ zlib.crc32(spelled)
+        crc = info.CRC ^ zlib.crc32(_spelled(info))
         place = Place(offset, extent, packed, info.file_size, crc, info.compress_type)
-        if stat.S_ISLNK(info.external_attr >> 16) and packed <= 4096:
+        if stat.S_ISLNK(info.external_attr >> 16) and max(packed, info.file_size) <= MAX_NAME_BYTES:
             try:
                 target = unpack(memoryview(file.read(offset, extent)), *place[2:])
             except BadMemberError as error:
@@ -112,13 +121,53 @@ def _name_and_data(raw: memoryview, packed: int) -> tuple[memoryview, memoryview
 
 
 def _name(info: zipfile.ZipInfo) -> str:
-    name = info.filename.replace("\\", "/")
-    if name.isascii() or info.flag_bits & 0x800:
-        return name
-    try:  # macOS writes UTF-8 without the flag that says so
-        return name.encode("cp437").decode()
-    except UnicodeError:
-        return name
+    """The same in every version of Python, of which only some know the Unicode path."""
+    name = info.orig_filename
+    if not name.isascii() or _UNICODE_PATH in info.extra:
+        with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without the flag that says so
+            name = (_unicode_path(info) or _spelled(info)).decode()
+    return name.partition("\0")[0].replace("\\", "/")
+
+
+def _spelled(info: zipfile.ZipInfo) -> bytes:
+    return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_FLAG else "cp437")
+
+
+def _unicode_path(info: zipfile.ZipInfo) -> bytes:
+    """The name in UTF-8, which Info-ZIP and WinRAR add to one in a code page."""
+    at, extra = 0, info.extra
+    while at < len(extra):
+        tag, start = extra[at : at + 2], at + 4
+        at = start + int.from_bytes(extra[at + 2 : start], "little")
+        version_and_crc = b"\1" + zlib.crc32(_spelled(info)).to_bytes(4, "little")
+        if tag == _UNICODE_PATH and extra.startswith(version_and_crc, start, at):
+            return extra[start + 5 : at]
+    return b""
+
+
+def _check_count(count: int, stream: BinaryIO, end: int) -> None:
+    """zipfile does not. Past 16 bits, writers either give the largest number or let it wrap."""
+    stream.seek(end)
+    signature, stated = _END.unpack(stream.read(_END.size))
+    if signature == b"PK\5\6" and stated not in (0xFFFF, count & 0xFFFF):
+        raise ValueError(f"it has {count:,} entries, not {stated:,}")
+
+
+def _compare_names(infos: list[zipfile.ZipInfo], stream: BinaryIO) -> None:
+    """A damaged name shows when its member is read. But it could hide it, or add a class.
+
+    Either sets it apart in its folder, its suffix or as clutter, so one of each sort is checked.
+    """
+    sorts = {}
+    for info in (info for info in infos if info.file_size):
+        folder, _, name = info.filename.rpartition("/")
+        sorts[folder, name.rpartition(".")[2] if "." in name else "", is_clutter(name)] = info
+    for info in sorts.values():
+        stream.seek(info.header_offset)
+        with contextlib.suppress(BadMemberError):  # that concerns only its own row
+            raw = memoryview(stream.read(LOCAL_HEADER.size + len(_spelled(info)) + 1))
+            if _name_and_data(raw, 0)[0] != _spelled(info):
+                raise ValueError(f"{info.filename!r} has another name in its own header")
 
 
 def _check(info: zipfile.ZipInfo, member: str, archive_size: int) -> None:

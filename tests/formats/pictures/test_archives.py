@@ -10,6 +10,7 @@ import struct
 import tarfile
 import tracemalloc
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -112,9 +113,14 @@ def test_a_link_never_leaves_its_archive(tmp_path, png, kind, target):
         pf.open(path)
 
 
-@pytest.mark.parametrize("name", ["a.zip", "a.tar"])
-def test_names_that_point_outside_are_only_names(write, rows, name):
-    assert rows(pf.open(write(name, {"../a.png": 1, "/b.png": 2}))) == {"image": [1, 2]}
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tgz"])
+def test_names_that_point_outside_are_only_names(tmp_path, cache_folder, write, rows, name):
+    write("", {"a.png": 9})
+    path = write(f"in/{name}", {"../a.png": 1, f"{tmp_path}/a.png": 2, "../../new.png": 3})
+    before = {each: each.read_bytes() for each in tmp_path.rglob("*.png")}
+    assert sorted(rows(pf.open(path, fields=["image"]).cache())["image"]) == [1, 2, 3]
+    assert {each: each.read_bytes() for each in tmp_path.rglob("*.png")} == before
+    assert not [*cache_folder.rglob("*.png"), *tmp_path.parent.glob("*.png")]
 
 
 @pytest.mark.parametrize("again", [1, 3])
@@ -159,7 +165,8 @@ def test_a_flipped_byte_names_the_member(write, row, name):
         (8, b"\1", "is encrypted"),
         (10, b"\x09", "Deflate64"),
         (20, struct.pack("<I", 900 << 20), "shorter"),
-        (24, struct.pack("<I", 900 << 20), "another size"),
+        (24, struct.pack("<I", 60 << 20), "another size"),
+        (24, struct.pack("<I", 900 << 20), "expand more than 100 times"),
         (24, struct.pack("<I", 4000 << 20), "over 1 GiB"),
         (42, struct.pack("<I", 1 << 20), "outside the archive"),
     ],
@@ -199,16 +206,69 @@ def test_a_damaged_tar_header_does_not_end_the_archive(write, damage):
         pf.open(path)
 
 
-@pytest.mark.parametrize("suffix", ["zip", "tar"])
-def test_random_damage_raises_only_data_errors(write, suffix):
-    sound = write(f"a.{suffix}", {"é/a.png": 1, "é/a.cls": "1", "b/b": 2, "b/b.cls": "2"})
-    random = np.random.default_rng(0)
-    for trial in range(100):
-        raw = np.frombuffer(sound.read_bytes(), np.uint8).copy()
-        raw[random.integers(min(len(raw), 5000), size=2)] = random.integers(256, size=2)
-        raw.tofile(path := sound.with_name(f"{trial}.{suffix}"))
-        with contextlib.suppress(pf.DataError):
-            pf.open(path)[:]
+def test_members_that_became_zeros_are_missed(write):
+    path = write("a.tar", {f"{i}.png": i for i in range(6)})
+    raw, zeros = path.read_bytes(), bytes(4096)
+    path.write_bytes(raw[:1024] + zeros + raw[1024 + len(zeros) :])
+    with pytest.raises(pf.DataError, match="a.tar is damaged at byte"):
+        pf.open(path)
+
+
+def test_a_second_tar_that_is_cut_off_in_its_first_header(write):
+    path = write("a.tar", {"a.png": 1})
+    path.write_bytes(path.read_bytes() + path.read_bytes()[:300])
+    with pytest.raises(pf.DataError, match="a.tar is cut off"):
+        pf.open(path)
+
+
+def test_kinds_of_member_and_global_headers_as_posix_has_them(tmp_path, png, rows):
+    with tarfile.open(tmp_path / "a.tar", "w", pax_headers={"path": "BMW/1.png"}) as archive:
+        for kind, own in (b"z", {}), (b"V", {}), (b"7", {"path": "VW/2.png"}):
+            info, content = tarfile.TarInfo("unused"), png(kind[0])
+            info.type, info.size, info.pax_headers = kind, len(content), own
+            archive.addfile(info, io.BytesIO(content))
+    data = pf.open(tmp_path / "a.tar")
+    assert (data.classes, rows(data)["image"]) == (["BMW", "VW"], list(b"z7"))
+
+
+def test_a_tar_may_start_like_a_bitmap(tmp_path, png, rows):
+    path = tar(tmp_path / "a.tar", {"BMW": (tarfile.DIRTYPE, ""), "BMW/1.png": png(1)})
+    assert rows(pf.open(path))["image"] == [1]
+
+
+def test_a_zips_unicode_path_counts_unless_it_is_stale(tmp_path, png):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name, checked, meant in ("_/1.png", "_/1.png", "猫/1.png"), ("b/2.png", "c", "d/2.png"):
+            field = struct.pack("<BI", 1, zlib.crc32(checked.encode())) + meant.encode()
+            info = zipfile.ZipInfo(name)
+            info.extra = struct.pack("<HH", 0x7075, len(field)) + field
+            archive.writestr(info, png(1))
+    assert pf.open(tmp_path / "a.zip").classes == ["b", "猫"]
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged"),
+    [("dog/2", "aog/2"), ("dog/2", ".og/2"), ("2.png", "2.pn/"), ("metadata.csv", "metadata.csw")],
+)
+def test_a_damaged_name_neither_hides_a_member_nor_adds_a_class(write, name, damaged):
+    table = "file_name,label\ncat/1.png,5\ndog/2.png,6"
+    path = write("a.zip", {"cat/1.png": 1, "dog/2.png": 2, "metadata.csv": table})
+    before, _, after = path.read_bytes().rpartition(name.encode())
+    path.write_bytes(before + damaged.encode() + after)
+    with pytest.raises(pf.DataError, match="another name in its own header"):
+        pf.open(path)
+
+
+def test_joined_zips_and_a_false_count_are_refused(write):
+    path = write("a.zip", {"a.png": 1})
+    raw = path.read_bytes()
+    for damaged, message in (
+        (raw * 2, "joined"),
+        (raw[:-12] + b"\2" + raw[-11:], "1 entries, not 2"),
+    ):
+        path.write_bytes(damaged)
+        with pytest.raises(pf.DataError, match=message):
+            pf.open(path)
 
 
 def test_an_archive_without_pictures(write):

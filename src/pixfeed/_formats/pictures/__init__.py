@@ -3,4 +3,4 @@
 from pixfeed._formats.format import Format
 from pixfeed._formats.pictures import archive, folder
 
-FORMATS: tuple[Format, ...] = (folder, archive)
+FORMATS: tuple[Format, ...] = (archive, folder)  # a tar starts with a name, such as "BMW/"

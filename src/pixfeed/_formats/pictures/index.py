@@ -24,7 +24,7 @@ from pixfeed._storage.index import Index
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Strings
 
-_VERSION = 5  # raise it when the same files would give another index
+_VERSION = 6  # raise it when the same files would give another index
 
 
 def index_key(kind: str, files: FileSet, request: Request) -> str:

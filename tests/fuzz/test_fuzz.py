@@ -24,6 +24,12 @@ def test_mutated_files_are_read_as_they_stand_or_refused(family):
     assert " 0 faults" in done.stdout
 
 
+def test_a_file_past_a_limit_is_refused_under_the_cap_on_memory():
+    command = [sys.executable, "-m", "fuzz.oversized"]
+    done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory")
 def test_each_kind_of_fault_is_noticed_and_has_its_seed(tmp_path):
     code = """

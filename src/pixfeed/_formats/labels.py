@@ -54,7 +54,8 @@ def checked_labels(
     labelled = stored != _UNLABELLED
     labels = stored.astype(np.int64) + offset * labelled
     fitted = classes and stored.max(initial=0) < len(classes)  # else the offset is what mends them
-    if classes and fitted and all(n.isdecimal() and int(n) == i for i, n in enumerate(classes)):
+    numbered = (_INTEGER.fullmatch(name) and int(name) == i for i, name in enumerate(classes or ()))
+    if classes and fitted and all(numbered):
         classes = [*map(str, range(-offset, 0)), *classes[max(-offset, 0) :]]  # numbered folders
     if labelled.any() and (offset or classes is not None):
         low, high = int(labels[labelled].min()), int(labels[labelled].max())

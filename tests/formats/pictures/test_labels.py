@@ -51,6 +51,7 @@ SAVED = {
     "bare names": CSV.replace("p/", "").replace(".png", ""),
     "upper case": CSV.replace("a.png", "A.PNG"),
     "decomposed": CSV.replace("é", "e\u0301"),
+    "padded": CSV.replace("two", "two\0\0") + "\0" * 300,
     "totals": CSV + "Total,15,\n",
     "repeated row": CSV + "p/b.png,0.0,two\n",
 }
@@ -67,8 +68,9 @@ def test_a_table_reads_the_same_however_it_was_saved(write, rows, how):
         json.dumps(RECORDS, indent=2),
         "// mine\r\n" + JSONL.replace("\n", ",\r\n\r\n"),
         JSONL.replace("3", '"3.0"'),
+        JSONL.replace("caption", "Caption", 1),
     ],
-    ids=["array", "commas", "strings"],
+    ids=["array", "commas", "strings", "keys"],
 )
 def test_json_lines_read_the_same_however_they_were_saved(write, rows, table):
     assert rows(pf.open(write("set", PICTURES | {"metadata.jsonl": table}))) == EXPECTED
@@ -108,8 +110,14 @@ def test_windows_code_pages(encoding, text):
         ("file_name,label\n", "names none of the pictures.*a.png"),
         ("", "metadata.csv is empty"),
         ("file_name,text\np/a.png,고양이".encode("cp949"), "encoding .* line 2.*UTF-8"),
+        (CSV.encode().replace(b"two", b"tw\xef"), "encoding .* line 3.*UTF-8"),
+        (CSV.replace(",12,", ",\x002,"), "Line 4 .* zero bytes"),
+        (CSV.replace(",12,", ",1.200,"), "1.200 .* Write 1200 or 1.2000"),
+        (CSV.replace(",12,", ",1²,"), "é.png has the label '1²'"),
+        (CSV.replace(",3,", ",0.5,").replace(",0,", ",1e39,"), "b.png is too large"),
+        (CSV.replace(",0,", f",{'9' * 5000},"), "b.png has the label '999"),
     ],
-    ids=range(17),
+    ids=range(23),
 )
 def test_a_faulty_table_names_the_cause(write, table, message):
     path = write("set", PICTURES | {"metadata.csv": table})
@@ -122,6 +130,18 @@ def test_a_name_that_fits_two_pictures_is_refused(write):
     path = write("set", {"p/a.png": 1, "q/a.png": 2, "metadata.csv": "file_name,label\na.png,1"})
     with pytest.raises(pf.DataError, match="could be .*p/a.png or .*q/a.png"):
         pf.open(path)
+
+
+def test_a_class_may_be_named_like_a_column(write):
+    table = "image_id,label\na.png,file\nb.png,saw"
+    data = pf.open(write("set", {"a.png": 1, "b.png": 2, "metadata.csv": table}))
+    assert data.classes == ["file", "saw"]
+
+
+def test_brackets_within_text_are_no_nesting(write):
+    caption = '\\"[{' * 200 + "\\"
+    files = {"a.png": 1, "a.json": json.dumps({"caption": caption, "boxes": [[0]] * 200})}
+    assert pf.open(write("set", files))[0]["caption"] == caption
 
 
 def test_names_become_classes_that_agree_across_splits(pack, rows):
@@ -164,6 +184,7 @@ def test_stylegan(pack, labels, dtype):
     [
         ('{"labels": [["a.png", 1]]}', "b.png.* is not in .*dataset.json"),
         ('{"labels": [["a.png", [1]], ["b.png", [1, 2]]]}', "same length"),
+        ('{"labels": [["a.png", [1]], ["b.png", [NaN]]]}', r"b.png.* is \[nan\]"),
         ('{"labels": [1, 2]}', "list of"),
         ('{"labels": [', "dataset.json.* is not valid JSON"),
     ],

@@ -125,7 +125,7 @@ def _read_tables(
                 if first is cell:
                     continue
                 if name == "caption" and spelled.get(row) == files[entry]:
-                    source.values[row] = captions.together(first, cell)
+                    source.values[row] = captions.together(first, cell, samples.name(row))
                 elif _MEANINGS[name](first) != _MEANINGS[name](cell):
                     raise DataError(
                         f"{samples.name(row)} has two {name}s, {first!r} and, in "

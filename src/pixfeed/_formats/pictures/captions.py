@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 from pixfeed._columns.text import several
+from pixfeed._errors import DataError
 from pixfeed._formats.pictures.text import decode_text, tidy
+from pixfeed._limits import MAX_CAPTIONS
 
 SUFFIXES = ("txt", "caption")
 
@@ -17,10 +19,14 @@ def read_lines(data: bytes, name: str) -> Lines:
     return Lines(decode_text(data, name))
 
 
-def together(first: Any, second: Any) -> list[Any]:
+def together(first: Any, second: Any, picture: str) -> list[Any]:
     """The captions of two rows of a table that are for the same picture, each once."""
     captions = list(first) if isinstance(first, list) else [first]
     more = second if isinstance(second, list) else [second]
+    if len(captions) + len(more) > MAX_CAPTIONS:
+        raise DataError(
+            f"A table gives {picture} over {MAX_CAPTIONS:,} captions. Check its file names."
+        )
     return captions + [each for each in more if each not in captions]
 
 

@@ -10,6 +10,7 @@ from pixfeed._formats.pictures.table import Table
 from pixfeed._formats.pictures.text import tidy
 
 FILE_COLUMNS = ("file_name", "file_path", "image_path", "image", "path", "file", "image_id")
+_IDENTIFIER = re.compile(r"[^\s\d]*\d\S*")  # one word with a digit
 
 
 def are_remarks(cells: list[str]) -> list[bool]:
@@ -18,7 +19,7 @@ def are_remarks(cells: list[str]) -> list[bool]:
     if 2 * sum(suffixed) >= len(cells):
         return [not each for each in suffixed]
     pairs = zip(cells, suffixed, strict=True)
-    return [not (sure or re.fullmatch(r"\S*\d\S*", cell.strip())) for cell, sure in pairs]
+    return [not (sure or _IDENTIFIER.fullmatch(cell.strip())) for cell, sure in pairs]
 
 
 class Finder:

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from pixfeed._formats.pictures.text import tidy
 Label = int | float | str | tuple[float, ...]
 
 _BLANK = re.compile(r"|n/a|#[A-Z/0]+[!?]|#N/A|nan|-?inf(inity)?|null", re.IGNORECASE)
+_DIGITS_IN_GROUPS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _TRUTH = {"false": 0, "true": 1}
 
 
@@ -39,8 +40,20 @@ def parse_label(cell: Any) -> Label | None:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() else cell if math.isfinite(cell) else None
     if isinstance(cell, list) and cell and all(isinstance(each, int | float) for each in cell):
-        return tuple(cell)
+        is_finite = all(math.isfinite(each) for each in cell if isinstance(each, float))
+        return tuple(cell) if is_finite else None
     return int(cell) if isinstance(cell, int) else None
+
+
+def check_points(texts: Collection[str], source: str) -> None:
+    """Among whole numbers, 1.200 may be how a German spreadsheet shows 1200."""
+    rest = [text for text in texts if not text.isdecimal()]
+    if 0 < len(rest) < len(texts) and all(map(_DIGITS_IN_GROUPS.fullmatch, rest)):
+        text = min(rest)
+        raise DataError(
+            f"The label {text} of {source} is unclear among whole numbers. Write "
+            f"{text.replace('.', '')} or {text}0."
+        )
 
 
 def number_labels(
@@ -64,9 +77,10 @@ def number_labels(
     if not words:
         whole = all(isinstance(label, int) for label in numbers)
         try:
-            return np.array(labels, np.int64 if whole else np.float32), None
-        except OverflowError as error:
-            largest = max(numbers, key=lambda label: len(str(label)))
+            with np.errstate(over="raise"):
+                return np.array(labels, np.int64 if whole else np.float32), None
+        except (OverflowError, FloatingPointError) as error:
+            largest = max(numbers, key=lambda label: np.abs(np.array([label], object)).max())
             raise DataError(
                 f"The label of {name(labels.index(largest))} is too large. Mend it."
             ) from error

@@ -8,7 +8,7 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.pictures.annotations import COLUMNS
 from pixfeed._formats.pictures.captions import read_lines, stored_caption, together
 from pixfeed._formats.pictures.finder import FILE_COLUMNS, are_remarks
-from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
+from pixfeed._formats.pictures.labels import Label, check_points, number_labels, parse_label
 from pixfeed._formats.pictures.table import read_json_lines, read_table
 from pixfeed._formats.pictures.text import decode_text, tidy
 from pixfeed._storage.files import File, FileSet
@@ -39,6 +39,7 @@ def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
         if (label := parse_label(cell)) is None:
             raise DataError(f"{name} has no label in {request.source}. Give it a number or a name.")
         labels.append(label)
+    check_points({cell for cell in cells if isinstance(cell, str)}, request.source)
     numbers, classes = number_labels(labels, lambda row: f"{names[row]} in {request.source}")
     return Dataset({field: ArrayColumn(numbers)}, origin, classes)
 
@@ -46,7 +47,7 @@ def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
 def _by_picture(names: list[str], cells: list[object]) -> tuple[list[str], list[object]]:
     captions: dict[str, object] = {}
     for name, cell in zip(names, cells, strict=True):
-        captions[name] = together(captions[name], cell) if name in captions else cell
+        captions[name] = together(captions[name], cell, name) if name in captions else cell
     return list(captions), list(captions.values())
 
 

@@ -16,7 +16,7 @@ from pixfeed._formats.pictures.annotations import Annotations, read_annotations
 from pixfeed._formats.pictures.captions import stored_caption
 from pixfeed._formats.pictures.classes import buried_splits, name_classes, take_splits
 from pixfeed._formats.pictures.finder import fold
-from pixfeed._formats.pictures.labels import Label, number_labels, parse_label
+from pixfeed._formats.pictures.labels import Label, check_points, number_labels, parse_label
 from pixfeed._formats.pictures.samples import Samples
 from pixfeed._storage.packed import Strings
 
@@ -163,7 +163,7 @@ def _check_spelling(labelled: list[tuple[Split, list[Any]]], samples: Samples) -
 
 def _as_stated(label: Any) -> Any:
     """A numbered folder as a table would give it."""
-    return int(label) if type(label) is str and label.isdecimal() else label
+    return int(label) if type(label) is str and label.isdecimal() and len(label) < 19 else label
 
 
 def _check_one_kind(labelled: list[tuple[Split, list[Any]]], samples: Samples) -> None:
@@ -184,6 +184,7 @@ def _parse(cells: list[Any], split: Split, samples: Samples) -> list[Label | Non
     texts = {text: parse_label(text) for text in {cell for cell in cells if type(cell) is str}}
     labels = [texts[cell] if type(cell) is str else parse_label(cell) for cell in cells]
     if None not in labels:
+        check_points(texts, f"the pictures around {samples.name(split.rows[0])}")
         return labels
     if any(cell not in (None, "") for cell in cells):
         i = labels.index(None)

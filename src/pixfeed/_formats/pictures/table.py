@@ -10,14 +10,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pixfeed._errors import DataError
+from pixfeed._formats.pictures.samples import has_picture_suffix
 from pixfeed._formats.pictures.text import decode_text
+from pixfeed._limits import MAX_NESTING
 
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 50  # lines that may stand above the header
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+# Full-width signs and the true minus. Unicode's own folding would also make 12 of 1².
+_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]|(?://|#|```).*)*")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
+_MOST_COPIES = 8  # of a column
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Table:
 
     name: str
     header: list[str]
-    rows: list[list[Any]]
+    rows: list[Any]  # lists in the order of the header, or dicts
     lines: list[int]  # where each row starts in the file, if that is known
 
     def place(self, row: int) -> str:
@@ -38,13 +46,28 @@ class Table:
         """The column with the first of these names that it has, in any case or spacing."""
         for name in names:
             found = [i for i, each in enumerate(self.header) if plain(each) == plain(name)]
+            if len(found) > _MOST_COPIES:
+                raise self._twice(name)
+            if found and self.rows and isinstance(self.rows[0], dict):
+                keys = [self.header[i] for i in found]
+                return [row[name] if name in row else self._cell(row, keys) for row in self.rows]
             found = [i for i in found if self.header[i] == name] or found
             columns = [[row[i] if i < len(row) else None for row in self.rows] for i in found]
             if any(column != columns[0] for column in columns):
-                raise DataError(f"{self.name} has two columns named {name!r}. Rename one.")
+                raise self._twice(name)
             if columns:
                 return columns[0]
         return None
+
+    def _cell(self, record: dict[str, Any], keys: list[str]) -> Any:
+        """Each record may spell its key in a way of its own."""
+        first, *others = [record[key] for key in keys if key in record] or [None]
+        if any(other != first for other in others):
+            raise self._twice(keys[0])
+        return first
+
+    def _twice(self, name: str) -> DataError:
+        return DataError(f"{self.name} has two columns named {name!r}. Rename one.")
 
 
 def plain(name: str) -> str:
@@ -54,8 +77,8 @@ def plain(name: str) -> str:
 
 def number(cell: str) -> int | float | None:
     """The number that a cell spells, if any: "3", "3.0" and "3,0" are all the integer 3."""
-    cell = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
-    if not _NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell) or len(cell) > 100:
+    cell = cell.translate(_AS_ASCII).strip()
+    if len(cell) > 100 or not _NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell):
         return None
     if cell.lstrip("+-").isdigit():
         return int(cell)
@@ -72,8 +95,9 @@ def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
     for separators in _SEPARATORS[:-1], " ":
         headers = []
         for (start, line), separator in itertools.product(enumerate(lines), separators):
-            cells = list(map(plain, _cells(line, separator)))
-            if found := [ranks[cell] for cell in cells if cell in ranks]:
+            cells = _cells(line, separator)
+            found = [ranks[cell] for cell in map(plain, cells) if cell in ranks]
+            if found and not any(map(has_picture_suffix, cells)):  # or its class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
             _, _, start, _, separator = min(headers)
@@ -101,6 +125,7 @@ def read_json_lines(data: bytes, name: str) -> Table:
         line, counted = line + text.count("\n", counted, start), start
         try:
             record, start = decoder.raw_decode(text, start)
+            _check_nesting(text[counted:start])
         except (ValueError, RecursionError) as error:
             raise _not_json(name, error) from error
         if not isinstance(record, dict):
@@ -110,22 +135,37 @@ def read_json_lines(data: bytes, name: str) -> Table:
     if not records:
         raise DataError(f"{name} is empty. Export it again, or remove it.")
     header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
-    return Table(name, header, [list(map(record.get, header)) for record in records], lines)
+    return Table(name, header, records, lines)
 
 
 def read_json(data: bytes, name: str) -> Any:
     try:
-        return json.loads(decode_text(data, name), strict=False)
+        _check_nesting(text := decode_text(data, name))
+        return json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         raise _not_json(name, error) from error
 
 
+def _check_nesting(text: str) -> None:
+    """What `json` can just read would overflow the stack when it is compared or shown."""
+    if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+        unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+        signs = np.frombuffer(unescaped.translate(None, _NO_STRUCTURE), np.uint8)
+        outer = signs[~np.logical_xor.accumulate(signs == ord('"'))] | 0x20  # "[" becomes "{"
+        steps = (outer == ord("{")).view(np.int8) - (outer == ord("}"))
+        if steps.cumsum(dtype=np.int8).max(initial=0) > MAX_NESTING:  # it wraps only beyond that
+            raise RecursionError
+
+
 def _not_json(name: str, error: Exception) -> DataError:
+    if isinstance(error, RecursionError):
+        return DataError(f"{name} nests over {MAX_NESTING} lists or objects. Flatten or remove it.")
     return DataError(f"{name} is not valid JSON ({error}). Mend it, or write it again.")
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    line = line[: min(100_000, csv.field_size_limit())]
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _rows(text: str, name: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
@@ -139,6 +179,11 @@ def _rows(text: str, name: str, separator: str, skipped: int) -> Iterator[tuple[
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise DataError(
+                f"Line {line} of {name} has a cell of over {csv.field_size_limit():,} characters. "
+                "Shorten it, or close its quote."
+            ) from error
         raise DataError(
             f"Line {line} of {name} has a stray or unclosed quote ({error}). Put the whole cell "
             "in quotes, and double those within it."

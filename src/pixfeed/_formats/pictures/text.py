@@ -14,6 +14,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PADDING = re.compile(r'(?<=[^\0])\0{1,255}(?=[",;|\t\n])')  # of a cell of fixed width
 _SIGNS = "\xa0«»°±§©®·\xd7µ£¥€™№…•\u2013—\u2018\u2019“”„"
 _WIDE = "\u3000-\u303f\uff01-\uff5e\u2010-\u33ff"  # punctuation, kana and units
 
@@ -31,7 +32,14 @@ def decode_text(data: bytes, name: str) -> str:
                 f"The encoding of {name} is unclear (see line {line}). Save it as UTF-8."
             ) from error
         text = legacy
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" not in text:
+        return text
+    kept = _PADDING.sub("", text.rstrip("\0") or text)
+    if "\0" in kept:  # as a crash leaves them where data was lost
+        line = kept.count("\n", 0, kept.index("\0")) + 1
+        raise DataError(f"Line {line} of {name} has zero bytes in place of text. Write it again.")
+    return kept
 
 
 def tidy(text: str) -> str:
@@ -71,6 +79,8 @@ def _from_code_page(data: bytes) -> str | None:
 def _is_western(text: str) -> bool:
     """Accented letters come few at a time, and mostly within words."""
     if re.search(f"[^\0-\x7f{_SIGNS}¡¿ªº²³¼½¾\xb4À-ÿŒœŠšŸŽž]|[À-ÿ]{{4}}|[a-z][³¼¾][a-z]", text):
+        return False
+    if re.search("[ÂÃ][\xa0-\xbf]|â€", text):  # UTF-8 with some damage
         return False
     runs = re.findall("[A-Za-z]?[\x80-\xff]{2,}[A-Za-z]?", text.replace("\xa0", " "))
     return all(re.search("[A-Za-z]|°|^(été|çà)$", run) for run in runs)

@@ -28,11 +28,12 @@ _COLUMNS = {
     "first batch, s": ("first_batch", "{:.2f}".format),
     "per byte, of plain": ("of_plain", "{:.0%}".format),
     "GIL held": ("gil", "{:.1%}".format),
+    "of CPU time": ("serial", "{:.1%}".format),
     "predicted on 16 cores": ("predicted", "{:,.0f}".format),
     "note": ("note", str),
 }
 _HIDDEN = {
-    "peers": {"variant", "of_plain", "gil", "predicted"},
+    "peers": {"variant", "of_plain", "gil", "serial", "predicted"},
     "cliffs": {
         "contender",
         "of_best_peer",
@@ -40,6 +41,7 @@ _HIDDEN = {
         "memory",
         "first_batch",
         "gil",
+        "serial",
         "predicted",
     },
     "gil": {"contender", "of_best_peer", "of_limit", "memory", "first_batch", "cpu"},
@@ -75,6 +77,7 @@ def _comparisons(trial: Trial, rows: dict[Trial, Row]) -> dict[str, float]:
         size, plain_size = (math.prod(varied(t.workload, t.variant).shape) for t in (trial, plain))
         found["of_plain"] = rate * size / (rows[plain]["rate"] * plain_size)
     if share := rows[trial].get("gil"):  # the GIL's share can grow to the whole, and no further
+        found["serial"] = share / (rate * rows[trial]["cpu"])
         found["predicted"] = rate * min(16 / CORES, 1 / share)
     return found
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import pixfeed as pf
+
+torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.slow
 

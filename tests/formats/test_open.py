@@ -49,8 +49,7 @@ def write_hdf5(path):
 
 
 def write_tfrecord(path):
-    import tensorflow as tf
-
+    tf = pytest.importorskip("tensorflow")
     with tf.io.TFRecordWriter(str(path)) as out:
         for pixels, label in zip(PIXELS, LABELS, strict=True):
             example = tf.train.Example()
@@ -60,10 +59,9 @@ def write_tfrecord(path):
 
 
 def write_parquet(path):
-    import pyarrow.parquet
-
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     images = [{"bytes": png(pixels), "path": None} for pixels in PIXELS]
-    pyarrow.parquet.write_table(pyarrow.table({"image": images, "label": LABELS}), path)
+    parquet.write_table(pyarrow.table({"image": images, "label": LABELS}), path)
 
 
 @pytest.mark.parametrize(

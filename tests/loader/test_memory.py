@@ -13,9 +13,7 @@ NOISED = [pf.Flip(), pf.Normalize(), pf.Diffuse()]
 
 
 def as_tensor(array):
-    import torch
-
-    return torch.from_numpy(array)[1:]
+    return pytest.importorskip("torch").from_numpy(array)[1:]
 
 
 @pytest.mark.parametrize("transforms", [[], NOISED], ids=["plain", "noised"])

@@ -41,8 +41,7 @@ def assert_prepared(batch, pixels, mean, std, target=None):
 
 
 def test_cifar_is_split_as_by_scikit_learn(cifar):
-    from sklearn.model_selection import train_test_split
-
+    train_test_split = pytest.importorskip("sklearn.model_selection").train_test_split
     train, valid = train_test_split(np.arange(5050), test_size=5000, random_state=11172018)
     for split, rows in ("train", train), ("valid", valid), ("test", np.arange(5050, 5060)):
         data = pf.recipe("vdvae/cifar10", cifar, split).dataset

@@ -75,7 +75,7 @@ def remove(entry: Entry) -> bool:
             locks += [folder / entry.name / "lock"] * (entry.kind == "latents")
             locks = [lock for lock in locks if lock.exists()]
             for lock in locks:
-                stack.enter_context(filelock.FileLock(lock, blocking=False))
+                stack.enter_context(filelock.FileLock(lock, timeout=0))
             for file in entry.files:
                 for path in *_on_disk(folder / file), seal_of(folder / file), folder / NOTES / file:
                     path.unlink(missing_ok=True)

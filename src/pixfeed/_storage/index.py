@@ -21,7 +21,7 @@ def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
     built = functools.cache(build)
 
     def write(out: BinaryIO) -> None:
-        np.savez(out, allow_pickle=False, **built())
+        np.savez(out, **built())  # type: ignore[arg-type]  # no array is named allow_pickle
 
     try:
         path = sealed(f"index/{digest(key, __version__)}.npz", write, source, thorough=True)

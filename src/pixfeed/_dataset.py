@@ -1,7 +1,6 @@
 """Named columns of one length, and views of them."""
 
 import contextlib
-import functools
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -21,6 +20,7 @@ from pixfeed._errors import BadRowError, DataError, plain
 from pixfeed._filling.caches import fill_caches
 from pixfeed._filling.pieces import PLACES
 from pixfeed._images.buckets import Buckets
+from pixfeed._lazy import lazy
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
 from pixfeed._storage.packed import Strings
@@ -120,7 +120,7 @@ class Dataset:
         """The work to cite for a well-known dataset."""
         return self._origin.citation
 
-    @functools.cached_property
+    @lazy
     def fingerprint(self) -> str:
         """Covers relative names, sizes, a sample of the bytes, the rows and their preparation.
 
@@ -312,7 +312,7 @@ class Dataset:
     def _view(self, selection: Selection) -> "Dataset":
         return Dataset(self._columns, self._origin, self._classes, selection, self._caches)
 
-    @functools.cached_property
+    @lazy
     def _fields(self) -> dict[str, Field]:
         fields = {}
         for name, column in self._columns.items():
@@ -321,7 +321,7 @@ class Dataset:
             fields[name] = visible_field(column, found.pop() if len(found) == 1 else column.field)
         return fields
 
-    @functools.cached_property
+    @lazy
     def _sized_columns(self) -> dict[str, Column]:
         """The columns, each held to one shape: that of the first row that is readable."""
         first = int(self._selection(np.zeros(1, np.int64))[0])

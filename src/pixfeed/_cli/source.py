@@ -14,6 +14,7 @@ import typer
 from pixfeed._arguments import check_options, keyword_options, one_of
 from pixfeed._cli.python_line import Call, python_line
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 
 if TYPE_CHECKING:
     from pixfeed._dataset import Dataset
@@ -78,7 +79,7 @@ class Source:
         None
     )
 
-    @functools.cached_property
+    @lazy
     def function(self) -> str:
         """Which of "open", "load" and "recipe" reads it. Without --root, a path beats a name."""
         from pixfeed._catalog import load

@@ -1,7 +1,6 @@
 """Another column's pictures or masks, each resized to its own bucket."""
 
 import copy
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
 from pixfeed._images.buckets import Buckets
 from pixfeed._images.resizing import Resizing, resize_into
+from pixfeed._lazy import lazy
 
 
 class Sorting:
@@ -24,11 +24,11 @@ class Sorting:
         self.lead = lead
         self._buckets = buckets
 
-    @functools.cached_property
+    @lazy
     def originals(self) -> Bucketing:
         return sizes_of(self.lead)
 
-    @functools.cached_property
+    @lazy
     def targets(self) -> NDArray[np.int64]:
         """The bucket for each of the original sizes.
 
@@ -45,7 +45,7 @@ class Sorting:
         targets[~good] = spare
         return targets
 
-    @functools.cached_property
+    @lazy
     def bucketing(self) -> Bucketing:
         return by_size(self.targets).take(self.originals.of_row.astype(np.int64))
 
@@ -61,7 +61,7 @@ class Sorting:
     def fingerprint(self) -> str:
         return digest(self.lead.fingerprint(), self._buckets._fingerprint())
 
-    @functools.cached_property
+    @lazy
     def _chosen(self) -> NDArray[np.int64]:
         sizes = self.originals.sizes
         chosen, readable = np.zeros_like(sizes), sizes.all(1)

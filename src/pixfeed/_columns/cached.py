@@ -1,6 +1,5 @@
 """Another column's rows, each prepared once and then mapped from the cache folder."""
 
-import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +22,7 @@ from pixfeed._columns.stored import StoredColumn
 from pixfeed._columns.uncut import UncutColumn
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
+from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import CannotStoreError, note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
@@ -99,7 +99,7 @@ class CachedColumn(Column):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.inner, self._key)
 
-    @functools.cached_property
+    @lazy
     def store(self) -> RowStore:
         key = self._key or _key_of(self.inner)
         return RowStore(f"rows/{key}", len(self), self.row_size, salt=int(key[:8], 16))

@@ -1,7 +1,6 @@
 """One field of several datasets, end to end."""
 
 import copy
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from pixfeed._columns.sizes import by_size, sizes_of
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._kernels.scattered import copy_from
+from pixfeed._lazy import lazy
 
 _LARGEST_TABLE = 1 << 25  # bytes
 
@@ -106,7 +106,7 @@ class PartsColumn(ConcatenatedColumn):
             addresses[places] = array.ctypes.data + within * array.strides[0]
         return copy_from(addresses, out)
 
-    @functools.cached_property
+    @lazy
     def _table(self) -> NDArray[Any] | None:
         """All rows of a small field, such as labels, which cost less to copy than to look up."""
         sources = map(unselected, self._shards)
@@ -130,7 +130,7 @@ class PartsColumn(ConcatenatedColumn):
             self._sized[number] = part
         return self._sized[number]
 
-    @functools.cached_property
+    @lazy
     def _bucketing(self) -> Bucketing | None:
         if not any(part.bucketing() for part in self._shards):
             return None
@@ -140,7 +140,7 @@ class PartsColumn(ConcatenatedColumn):
         of_row = [table[each.of_row] for table, each in zip(tables, own, strict=False)]
         return Bucketing(sizes, np.concatenate(of_row))
 
-    @functools.cached_property
+    @lazy
     def _uncut(self) -> Column | None:
         wholes = [whole for part in self._shards if (whole := part.uncut()) is not None]
         if not wholes:

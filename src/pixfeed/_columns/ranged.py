@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from pixfeed._columns.concatenated import ConcatenatedColumn, concatenated, grou
 from pixfeed._columns.layout import Layout
 from pixfeed._columns.pyramid import PyramidColumn
 from pixfeed._digest import digest, remembered, spread
+from pixfeed._pools import thread_pool
 from pixfeed._storage.files import File, FileSet
 
 Item = TypeVar("Item")
@@ -138,5 +138,5 @@ def _is_remote(column: Column) -> bool:
 
 
 def _at_once(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with thread_pool(_THREADS, "shards") as threads:
         return list(threads.map(work, items))

@@ -1,6 +1,5 @@
 """Another column's rows, in another order."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from pixfeed._columns.column import Bucketing, Column, Rows
 from pixfeed._digest import digest
+from pixfeed._lazy import lazy
 from pixfeed._selection import Selection
 
 
@@ -57,7 +57,7 @@ class SelectedColumn(Column):
     def stamp(self) -> str:
         return self._inner.stamp()
 
-    @functools.cached_property
+    @lazy
     def _bucketing(self) -> Bucketing | None:
         inner = self._inner.bucketing()
         return inner and inner.take(self._selection(np.arange(len(self), dtype=np.int64)))

@@ -1,6 +1,5 @@
 """Bucketed rows that are stored a bucket at a time, since a store has rows of one size."""
 
-import functools
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from pixfeed._columns.bucketed import check_bucket
 from pixfeed._columns.column import Bucketing, Column, Rows
 from pixfeed._columns.concatenated import grouped
 from pixfeed._columns.selected import SelectedColumn
+from pixfeed._lazy import lazy
 from pixfeed._selection import Selection
 
 
@@ -50,7 +50,7 @@ class ShelvedColumn(Column):
     def shelf(self, number: int) -> Column:
         """The rows of one bucket, by slot."""
 
-    @functools.cached_property
+    @lazy
     def shelves(self) -> Shelves:
         bucketing = self.source.bucketing()
         assert bucketing is not None

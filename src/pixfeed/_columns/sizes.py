@@ -1,13 +1,12 @@
 """The size of every picture of a column, found once and kept in the cache folder."""
 
-import concurrent.futures
-
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Bucketing, Column
 from pixfeed._cores import usable_cores
 from pixfeed._digest import digest
+from pixfeed._pools import thread_pool
 from pixfeed._progress import progress
 from pixfeed._storage.index import Index, stored_index
 
@@ -43,7 +42,7 @@ def _scan(column: Column) -> Index:
 
     with (
         progress("Reading the pictures' sizes", len(sizes)) as advance,
-        concurrent.futures.ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
+        thread_pool(min(usable_cores(), _MOST_THREADS), "sizes") as pool,
     ):
         for count in pool.map(survey, range(0, len(sizes), _BATCH)):
             advance(count)

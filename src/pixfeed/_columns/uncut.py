@@ -1,6 +1,5 @@
 """`resize(crop="random")`: pictures that cover their size, and wait for RandomCrop."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +12,14 @@ from pixfeed._columns.sizes import by_size
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
 from pixfeed._images.crops import central, covering
+from pixfeed._lazy import lazy
 from pixfeed._limits import MAX_PIXELS
 
 
 class Covering(Sorting):
     """Sorts the rows by the size at which they just cover their bucket."""
 
-    @functools.cached_property
+    @lazy
     def bucketing(self) -> Bucketing:
         sizes = np.where(self._too_long[:, None], self.targets, self._covering)
         return by_size(sizes).take(self.originals.of_row.astype(np.int64))
@@ -36,11 +36,11 @@ class Covering(Sorting):
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), "covering")
 
-    @functools.cached_property
+    @lazy
     def _covering(self) -> NDArray[np.int64]:
         return covering(self.originals.sizes, self.targets)
 
-    @functools.cached_property
+    @lazy
     def _too_long(self) -> NDArray[np.bool_]:
         return np.asarray(self._covering.prod(1) > MAX_PIXELS)
 

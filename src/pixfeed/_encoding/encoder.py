@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import sys
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from pixfeed._arguments import flag, one_of, whole_number
 from pixfeed._columns.column import Kind
 from pixfeed._frameworks.choice import FRAMEWORKS, handoff_to
 from pixfeed._frameworks.handoff import Handoff
+from pixfeed._lazy import lazy
 from pixfeed._transforms.bits import BitDepth
 from pixfeed._transforms.cast import Cast
 from pixfeed._transforms.chain import Chain
@@ -96,7 +96,7 @@ class Encoder:
         with self._without_gradients():
             return self.fn(batch[self.field])
 
-    @functools.cached_property
+    @lazy
     def _handoff(self) -> Handoff:
         return handoff_to(self.to, self.device)
 

@@ -5,7 +5,6 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from pixfeed._errors import DataError
 from pixfeed._filling.job import Faults, Piece
 from pixfeed._filling.pieces import without_bad_rows
 from pixfeed._frameworks.ranks import cores_of_this_rank
+from pixfeed._pools import thread_pool
 from pixfeed._storage.latent_folder import EMPTY, Form, Forms, LatentFolder, Shelf
 from pixfeed._storage.row_store import check_room
 
@@ -77,7 +77,7 @@ class Encoding:
             return rows, self._encoder.inputs(values, source.kind)
 
         readers = min(cores_of_this_rank(), _MOST_READERS)
-        with ThreadPoolExecutor(readers, "pixfeed-encode") as pool:
+        with thread_pool(readers, "encode") as pool:
             starts = range(0, len(slots), self._encoder.batch_size)
             futures = (pool.submit(make, start) for start in starts)
             ahead = collections.deque(itertools.islice(futures, readers))

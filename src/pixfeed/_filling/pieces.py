@@ -4,10 +4,10 @@ The ranks of a job need not know of each other: all go through the same pieces, 
 that another has claimed, and wait for them at the end.
 """
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from pixfeed._columns.column import Rows
 from pixfeed._errors import BadRowError
 from pixfeed._filling.job import Faults, Job, Piece, run_piece
 from pixfeed._filling.ray import run_on_ray
+from pixfeed._pools import thread_pool
 from pixfeed._progress import progress
 
 Result = TypeVar("Result")
@@ -57,8 +58,7 @@ def without_bad_rows(read: Callable[[Rows], Result], rows: Rows, faults: Faults)
 
 
 def _run_here(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Faults]]:
-    pool = ThreadPoolExecutor(job.threads, "pixfeed-fill") if job.threads else None
-    try:
+    with thread_pool(job.threads, "fill") if job.threads else contextlib.nullcontext() as pool:
         for wait in False, True:
             outcomes = (pool.map if pool else map)(functools.partial(run_piece, job, wait), pieces)
             taken = []
@@ -68,6 +68,3 @@ def _run_here(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Faults
                 else:
                     yield piece, faults
             pieces = taken
-    finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)

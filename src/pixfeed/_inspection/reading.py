@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Rows
 from pixfeed._dataset import Dataset
 from pixfeed._errors import BadRowError, DataError
+from pixfeed._pools import thread_pool
 from pixfeed._progress import progress
 
 Result = TypeVar("Result")
@@ -67,19 +68,15 @@ class Reader:
         every, step = range(len(self._data)), self._rows_per_piece()
         pieces = (every[start : start + step] for start in every[::step])
         pending: deque[tuple[range, Future[Result]]] = deque()
-        pool = ThreadPoolExecutor(threads, "pixfeed-scan")
-        try:
-            with progress(title, len(every)) as advance:
-                while True:
-                    for piece in itertools.islice(pieces, 2 * threads - len(pending)):
-                        pending.append((piece, pool.submit(work, piece)))
-                    if not pending:
-                        return
-                    piece, result = pending.popleft()
-                    yield result.result()
-                    advance(len(piece))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        with thread_pool(threads, "scan") as pool, progress(title, len(every)) as advance:
+            while True:
+                for piece in itertools.islice(pieces, 2 * threads - len(pending)):
+                    pending.append((piece, pool.submit(work, piece)))
+                if not pending:
+                    return
+                piece, result = pending.popleft()
+                yield result.result()
+                advance(len(piece))
 
     def _stacks(self, field: str, rows: Rows) -> Iterator[NDArray[Any]]:
         column = self._data._columns[field]

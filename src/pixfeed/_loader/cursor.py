@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,13 +15,24 @@ from pixfeed._buffers import BufferPool
 from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.bundles import Lookahead
-from pixfeed._loader.prefetch import StoppedError
 from pixfeed._plans.steps import Step, Stepper
+from pixfeed._pools import StoppedError
 from pixfeed._transforms.base import Batch
 
 MAX_POSITION = 2**62 - 1
 
 _BUFFERS_PER_BATCH = 8
+
+_cursors: "weakref.WeakSet[Cursor]" = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    for cursor in _cursors:
+        cursor.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # a thread that was taking a batch is not in the child
+    os.register_at_fork(after_in_child=_unlock_all)
 
 
 class Cursor:
@@ -41,12 +54,14 @@ class Cursor:
         self._bundled = bundled
         self._lookahead: Lookahead | None = None
         self._prefetched_by: Stepper | None = None
+        _cursors.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"lock": None, "_lookahead": None, "_prefetched_by": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.RLock())
+        _cursors.add(self)
 
     def place(self, position: int) -> None:
         self.position, self.placed = position, True

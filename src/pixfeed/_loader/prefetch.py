@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
+from pixfeed._pools import Stop, StoppedError, work_until
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -19,10 +21,6 @@ _PATIENCE_AT_EXIT = 5.0  # longer, since a thread in native code can crash an ex
 
 _prefetchers: "weakref.WeakSet[Prefetcher[object, object]]" = weakref.WeakSet()
 _threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
-
-
-class StoppedError(Exception):
-    """The result that a thread was waiting for will not come."""
 
 
 class _Job(Generic[Task, Result]):
@@ -70,14 +68,14 @@ class Prefetcher(Generic[Task, Result]):
         self._ahead: deque[_Job[Task, Result]] = deque()
         self._waiting: queue.SimpleQueue[_Job[Task, Result] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._stopped = False
+        self._stop = Stop()
         _prefetchers.add(self)  # type: ignore[arg-type]
         for _ in range(depth):
             self._submit()
         for _ in range(min(threads, depth)):
             # The threads see only the queue, so that they keep nothing else alive.
             thread = threading.Thread(
-                target=_work, args=[self._waiting], name="pixfeed", daemon=True
+                target=_work, args=[self._waiting, self._stop], name="pixfeed", daemon=True
             )
             thread.start()
             self._threads.append(thread)
@@ -85,7 +83,7 @@ class Prefetcher(Generic[Task, Result]):
 
     def next_task(self) -> Task | None:
         """The one that `take` would give, if any. Threads do not survive a fork."""
-        running = not self._stopped and self._process == os.getpid()
+        running = not self._stop.is_set and self._process == os.getpid()
         return self._ahead[0].task if running and self._ahead else None
 
     def is_done(self) -> bool:
@@ -109,7 +107,7 @@ class Prefetcher(Generic[Task, Result]):
 
     def _cancel(self) -> None:
         if self._process == os.getpid():
-            self._stopped = True
+            self._stop.is_set = True
             with contextlib.suppress(queue.Empty):
                 while True:
                     if job := self._waiting.get_nowait():
@@ -123,7 +121,8 @@ class Prefetcher(Generic[Task, Result]):
             self._waiting.put(job)
 
 
-def _work(waiting: "queue.SimpleQueue[_Job[Task, Result] | None]") -> None:
+def _work(waiting: "queue.SimpleQueue[_Job[Task, Result] | None]", stop: Stop) -> None:
+    work_until(stop)
     while (job := waiting.get()) is not None:
         job.run()
         del job

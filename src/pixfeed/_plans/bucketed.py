@@ -5,7 +5,6 @@ batches are planned, a few thousand at a time, so no epoch needs a pass over the
 """
 
 import bisect
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixfeed._columns.column import Rows
+from pixfeed._lazy import lazy
 from pixfeed._plans.interleaving import Interleaving, last_not_after, places_within
 from pixfeed._plans.lots import Lots
 from pixfeed._plans.order import Order
@@ -115,7 +115,7 @@ class BucketStepper(Stepper):
     orders: tuple[Order, ...]  # of the lots that are served
     timetables: dict[int, Timetable] = field(default_factory=dict, compare=False)
 
-    @functools.cached_property
+    @lazy
     def _timetable(self) -> Timetable:
         size = self.batch_size * self.world_size
         if size not in self.timetables:

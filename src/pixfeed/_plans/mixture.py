@@ -1,6 +1,5 @@
 """The row at each position, where groups of rows come up at different rates."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Rows
+from pixfeed._lazy import lazy
 from pixfeed._plans.interleaving import Interleaving
 from pixfeed._plans.order import Order, OrderOf, rows_by_number
 from pixfeed._random.draws import Rng
@@ -76,7 +76,7 @@ class Mixture(Order):
         rows = np.arange(len(self._groups), dtype=np.int64) if among is None else among
         yield rows[self._repeats[self._groups[rows]] > 0]
 
-    @functools.cached_property
+    @lazy
     def _orders(self) -> dict[int, OrderOf]:
         """By group, for those that are served."""
         among = self._among
@@ -92,14 +92,14 @@ class Mixture(Order):
             if self._repeats[number] > 0
         }
 
-    @functools.cached_property
+    @lazy
     def _quotas(self) -> list[int]:
         return [
             max(round(float(self._repeats[number]) * order.length * _UNIT), 1)
             for number, order in self._orders.items()
         ]
 
-    @functools.cached_property
+    @lazy
     def _turns(self) -> Interleaving:
         count = len(self._quotas)
         per = _UNIT * max(self.length // max(_ROUND, _ROUND_PER_GROUP * count), 1)

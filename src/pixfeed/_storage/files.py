@@ -1,7 +1,6 @@
 """Files as they were when they were listed, read by byte range."""
 
 import contextlib
-import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from pixfeed._arguments import one_of
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._kernels.reading import read_ranges
+from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.packed import Spans, Strings
@@ -97,7 +97,7 @@ class File:
             stream.seek(offset)
             return stream.read(min(size, self.size))
 
-    @functools.cached_property
+    @lazy
     def mapped(self) -> NDArray[np.uint8]:
         """The whole file as a read-only array, which must not be empty. It holds no descriptor."""
         if reads_plainly():

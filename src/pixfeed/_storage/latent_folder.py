@@ -5,7 +5,6 @@ a bucket, all rows, or the empty text. A row that is stored is never written aga
 """
 
 import contextlib
-import functools
 import json
 import math
 import os
@@ -21,6 +20,7 @@ from numpy.typing import NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import cache_folder, note_use, unwritable
 from pixfeed._storage.row_store import RowStore
 
@@ -147,7 +147,7 @@ class LatentFolder:
         found = self.path.parent.glob(f"{self.path.name.partition('-')[0]}-*/description.json")
         return next((each.parent for each in sorted(found) if each.parent != self.path), None)
 
-    @functools.cached_property
+    @lazy
     def _opened(self) -> dict[str, RowStore]:
         return {}
 

@@ -9,7 +9,6 @@ Users' latents lie in such files, so the layout and the checksum never change.
 
 import contextlib
 import errno
-import functools
 import itertools
 import mmap
 import os
@@ -24,6 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import cache_folder, stored, unwritable
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.mounts import on_network
@@ -113,7 +113,7 @@ class RowStore:
         else:
             self._writable_sums[rows] = sums
 
-    @functools.cached_property
+    @lazy
     def _writable_sums(self) -> NDArray[np.uint64]:
         # A copy of the file may have holes here, and filling one on a full disk would crash.
         if hasattr(os, "posix_fallocate"):

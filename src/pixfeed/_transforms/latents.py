@@ -1,6 +1,5 @@
 """What a Loader does with latents: it picks a mirror, draws, and scales."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._arguments import real_number
+from pixfeed._lazy import lazy
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
@@ -44,7 +44,7 @@ class ScaleLatent(BuiltIn):
         if not self._scaling[1].all():
             raise ValueError(f"scale must not be 0, but is {self.scale!r}.")
 
-    @functools.cached_property
+    @lazy
     def _scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         shift, scale = (
             np.array([real_number(name, each) for each in np.ravel(given).tolist()], np.float32)

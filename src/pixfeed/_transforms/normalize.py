@@ -1,6 +1,5 @@
 """Scaling pictures to floats."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pixfeed._arguments import real_number
 from pixfeed._kernels.pixels import Scale
+from pixfeed._lazy import lazy
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
@@ -58,7 +58,7 @@ class Normalize(BuiltIn):
         if self._given is not None and min(self._given[1], default=0) <= 0:
             raise ValueError(f"std must be above 0, not {self.std!r}.")
 
-    @functools.cached_property
+    @lazy
     def _given(self) -> Scale | None:
         if self.mean is None or self.std is None:
             return None

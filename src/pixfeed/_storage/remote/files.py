@@ -1,7 +1,6 @@
 """`File` and `FileSet` behind URLs. In `modified` they have a number for the ETag."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, Self, cast
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import store_expansion
 from pixfeed._storage.files import File, FileSet, is_clutter
@@ -58,7 +58,7 @@ class RemoteFile(File):
         read_ranges([Range(self.source, offset, memoryview(out))])
         return bytes(out)
 
-    @functools.cached_property
+    @lazy
     def mapped(self) -> NDArray[np.uint8]:
         """A copy in the cache folder: the last resort, for layouts that ranges do not suit."""
 

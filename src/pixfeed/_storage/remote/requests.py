@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from pixfeed._errors import DataError
+from pixfeed._pools import check_wanted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -74,7 +75,7 @@ def run(work: Coroutine[Any, Any, Result]) -> Result:
     future = asyncio.run_coroutine_threadsafe(work, session().loop)
     try:
         while not concurrent.futures.wait([future], 0.2).done:  # an endless wait may miss Ctrl-C
-            pass
+            check_wanted()
         return future.result()
     finally:
         future.cancel()
@@ -130,6 +131,8 @@ def lasting_failure(error: Exception, name: str) -> DataError | None:
         return MissingError(f"{name} does not exist. Check the URL.")
     if status is not None and (status >= 500 or status in (408, 429)):
         return None
+    if _s3_answer(error).get("Error", {}).get("Code") == "InvalidObjectState":  # sent with a 403
+        return DeniedError(f"{name} is archived, as in S3 Glacier. Restore it first.")
     if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
         return DeniedError(
             f"Cannot read {name}: access is denied ({problem}). Check the credentials, and that "

@@ -296,4 +296,5 @@ def test_a_missing_extra_names_the_command(http):
         """,
         http.url,
     )
-    assert printed.count("Run: pip install 'pixfeed[s3]'") == 3
+    commands = [line.partition("Run: pip install ")[2] for line in printed.splitlines()]
+    assert commands == ["s3fs", "s3fs", "'fsspec[http]'"]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from pixfeed._errors import DataError
+from pixfeed._storage.urls import S3_SCHEMES
 
 
 class Found(NamedTuple):
@@ -41,4 +42,6 @@ def plain_etag(etag: str) -> str:
 
 
 def needs_extra(scheme: str) -> DataError:
-    return DataError(f"Reading {scheme}:// URLs needs an extra. Run: pip install 'pixfeed[s3]'")
+    """Like `_extras.needs`, it names the package, which holds however pixfeed was installed."""
+    package = "s3fs" if scheme in S3_SCHEMES else "'fsspec[http]'"
+    return DataError(f"Reading {scheme}:// URLs needs a package. Run: pip install {package}")

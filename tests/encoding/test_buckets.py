@@ -1,9 +1,10 @@
+import itertools
 import json
 
 import numpy as np
 import pytest
 from encoders import Counted, drawn, embed, moments
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_picture
 
 import pixfeed as pf
 
@@ -68,7 +69,9 @@ def test_a_bucket_of_bad_rows_needs_no_latents(folder):
         latents[tall[0]]
 
 
-def test_stop_on_two_ranks_and_resume_on_four(folder):
+@pytest.mark.parametrize("ending", [{"endless": True}, {"last": "keep"}, {"last": "drop"}], ids=str)
+@pytest.mark.parametrize("stop", [4, 7])
+def test_stop_on_two_ranks_and_resume_on_four(folder, ending, stop):
     (folder / "03.png").write_bytes(b"")
     (folder / "11.png").write_bytes((folder / "11.png").read_bytes()[:200])
 
@@ -77,28 +80,27 @@ def test_stop_on_two_ranks_and_resume_on_four(folder):
         data = data.encode(encoders[0], key="toy", mirrors=True)
         data = data.encode(encoders[1], key="text", field="caption")
         transforms = [pf.Flip(), pf.ScaleLatent(0.5, 1), pf.FlowMatch()]
-        options = {"transforms": transforms, "on_error": "substitute", "endless": True, "seed": 3}
+        options = {"transforms": transforms, "on_error": "substitute", "seed": 3} | ending
         return [
             pf.Loader(data, 4 // world_size, rank=rank, world_size=world_size, **options)
             for rank in range(world_size)
         ]
 
     def run(ranks, steps):
-        running = [iter(loader) for loader in ranks]
-        for _ in range(steps):
-            slices = [next(each) for each in running]
-            yield {name: np.concatenate([s[name] for s in slices]) for name in slices[0]}
+        epochs = (itertools.chain.from_iterable(itertools.repeat(loader)) for loader in ranks)
+        for batch in map(joined, itertools.islice(zip(*epochs, strict=True), steps)):
+            yield {name: values[~batch["padding"]] for name, values in batch.items()}
 
     [whole] = loaders(1, (moments, embed))
     unbroken = list(run([whole], 20))
     assert whole.bad_rows.keys() == {3, 11}
-    assert len({batch["noisy"].shape for batch in unbroken}) == 3
+    assert len({batch["noisy"].shape[1:] for batch in unbroken}) == 3
     two, four = loaders(2), loaders(4)
-    batches = list(run(two, 7))
+    batches = list(run(two, stop))
     state = json.dumps(two[1].state_dict())
     for loader in four:
         loader.load_state_dict(json.loads(state))
-    for batch, expected in zip([*batches, *run(four, 13)], unbroken, strict=True):
+    for batch, expected in zip([*batches, *run(four, 20 - stop)], unbroken, strict=True):
         assert_same(batch, expected)
         np.testing.assert_array_equal(
             batch["caption"], embed([f"picture {i}" for i in batch["index"]])

@@ -90,7 +90,7 @@ def test_latents_of_moved_data_are_pointed_out_and_can_be_kept(folder, stored):
     kept = stored.rename(stored.with_name(str(caught.value).split()[-1].rstrip(".")))
     np.testing.assert_array_equal(moved.encode(None, key="toy")[:]["image"], MEANS)
     kept.rename(stored)
-    with pytest.warns(UserWarning, match="Encoding anew.*rename that folder") as warned:
+    with pytest.warns(UserWarning, match="Encoding anew.*delete the new folder") as warned:
         moved.encode(moments, key="toy")
     assert warned[0].filename == __file__
 

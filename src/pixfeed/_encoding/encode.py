@@ -69,7 +69,8 @@ class _Run:
             faults = [fault for piece in pieces for fault in self._only_bad_rows(piece)]
         else:
             if is_new and (earlier := folder.earlier()):
-                warnings.warn(f"Encoding anew. {self._moved(earlier)}", stacklevel=4)
+                remedy = "stop this, delete the new folder, and rename that one"
+                warnings.warn(f"Encoding anew. {self._moved(earlier, remedy)}", stacklevel=4)
             self._job.rows_to_come = len(shown)
             title = f"Encoding {self._origin}"
             try:
@@ -135,7 +136,7 @@ class _Run:
                     f"Nothing is encoded of {source.name(int(slot[0]))} with the key "
                     f"{self._encoder.key!r} and these arguments in {self._folder.path}. Give "
                     "data.encode the encoder in place of None."
-                    + (f" {self._moved(earlier)}" if earlier else "")
+                    + (f" {self._moved(earlier, 'rename that folder')}" if earlier else "")
                 )
         return faults
 
@@ -153,10 +154,10 @@ class _Run:
             self._folder.refresh()
         return not self._folder.absent(shelf, first)[0]
 
-    def _moved(self, earlier: object) -> str:
+    def _moved(self, earlier: object, remedy: str) -> str:
         return (
             f"{self._origin} has been edited, moved or copied since {earlier} was encoded. If its "
-            f"content is the same, rename that folder to {self._folder.path.name}."
+            f"content is the same, {remedy} to {self._folder.path.name}."
         )
 
 

@@ -1,4 +1,7 @@
-"""What pixfeed raises about data. A senseless argument gets Python's ValueError or TypeError."""
+"""What pixfeed raises about data, and how messages put names and sizes.
+
+A senseless argument gets Python's ValueError or TypeError.
+"""
 
 import re
 
@@ -9,6 +12,14 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u206
 def plain(text: object) -> str:
     """One line that a terminal only shows: whatever it would obey is written as an escape."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def in_units(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.2f} TB"
 
 
 class DataError(Exception):

@@ -10,7 +10,8 @@ import typer
 
 from pixfeed._arguments import real_number
 from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.terminal import AsJson, Report, complain, counted, in_units, say, say_json, table
+from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
+from pixfeed._errors import in_units
 
 if TYPE_CHECKING:
     from pixfeed._storage.cache_entries import Entry

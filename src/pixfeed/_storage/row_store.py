@@ -22,7 +22,7 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._errors import DataError
+from pixfeed._errors import DataError, in_units
 from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import cache_folder, stored, unwritable
 from pixfeed._storage.mapping import map_file
@@ -162,7 +162,7 @@ def check_room(needed: int, source: str, otherwise: str = "leave cache() out") -
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
         raise DataError(
-            f"Caching {source} needs {_in_units(needed)}, but {folder} has {_in_units(free)} free. "
+            f"Caching {source} needs {in_units(needed)}, but {folder} has {in_units(free)} free. "
             f"Make room, set PIXFEED_CACHE to a larger disk, or {otherwise}."
         )
 
@@ -176,11 +176,3 @@ def _write_at(descriptor: int, data: memoryview, offset: int) -> None:
                 os.lseek(descriptor, offset, os.SEEK_SET)
                 written = os.write(descriptor, data)
         data, offset = data[written:], offset + written
-
-
-def _in_units(size: float) -> str:
-    for unit in "bytes", "kB", "MB", "GB":
-        if size < 1000:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._columns.column import Column, Field, InMemory, Kind, Rows
 from pixfeed._digest import digest, spread
 from pixfeed._kernels.pixels import copy_pixels
 from pixfeed._storage.files import File
@@ -39,9 +39,9 @@ class ArrayColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         gather(self._array, rows, out)
 
-    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+    def in_memory(self, rows: Rows) -> InMemory | None:
         array = self._array
-        return array if array.dtype.isnative and array.flags.aligned else None
+        return (array, rows) if array.dtype.isnative and array.flags.aligned else None
 
     def fingerprint(self) -> str:
         return array_fingerprint(self._array.shape, self.field.dtype, self._array.__getitem__)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pixfeed import __version__
 from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.column import Column, InMemory, Rows
 from pixfeed._columns.conditioning import ConditioningColumn
 from pixfeed._columns.generated import GeneratedColumn
 from pixfeed._columns.packed import PackedColumn, UnpackedColumn
@@ -105,19 +105,18 @@ class CachedColumn(Column):
         return RowStore(f"rows/{key}", len(self), self.row_size, salt=int(key[:8], 16))
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        array = self.in_memory(rows)
-        if array is None:
-            self.inner.read_into(rows, out)
+        if found := self.in_memory(rows):
+            found[0].take(rows, 0, out, "clip")
         else:
-            array.take(rows, 0, out, "clip")
+            self.inner.read_into(rows, out)
 
-    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+    def in_memory(self, rows: Rows) -> InMemory | None:
         store = self.store
         while len(missing := store.missing(rows)):
             if not store.writable:
                 return None
             self._fill_some(store, missing)
-        return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape)
+        return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape), rows
 
     def lower_levels(self) -> Sequence[Column]:
         return [cached(level) for level in self.inner.lower_levels()]

@@ -14,6 +14,7 @@ from pixfeed._errors import BadRowError
 # A latent is an encoded picture: see `latent.py`.
 Kind = Literal["picture", "mask", "latent", "plain"]
 Rows = NDArray[np.int64]
+InMemory = tuple[NDArray[Any], Rows]
 
 
 class Field(NamedTuple):
@@ -77,12 +78,8 @@ class Column(ABC):
         """Where a user finds this row, for messages."""
         return f"row {row}"
 
-    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
-        """An array of the whole column that is valid at `rows`, if one exists: it saves a copy."""
-        return None
-
-    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
-        """Or else an array that has these rows under other numbers, and those numbers."""
+    def in_memory(self, rows: Rows) -> InMemory | None:
+        """An array that holds these rows, if one exists, and their places: it saves a copy."""
         return None
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:

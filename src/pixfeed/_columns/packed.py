@@ -87,11 +87,11 @@ class UnpackedColumn(Column):
         shelves, (*frames, _, _, channels) = self.cache.shelves, self.field.shape
         stored = {n: self.cache.shelf(n).in_memory(slots) for n, slots in shelves.split(rows)}
         for i, row in enumerate(rows.tolist()):
-            if (lines := stored[shelves.bucketing.of_row[row]]) is None:
+            if (found := stored[shelves.bucketing.of_row[row]]) is None:
                 yield from self._source.each(rows[i : i + 1])
                 continue
             shape = (*frames, *self._sizes.sizes[self._sizes.of_row[row]].tolist(), channels)
-            yield lines[shelves.slots[row]].reshape(-1)[: math.prod(shape)].reshape(shape)
+            yield found[0][shelves.slots[row]].reshape(-1)[: math.prod(shape)].reshape(shape)
 
     def fingerprint(self) -> str:
         return self._source.fingerprint()

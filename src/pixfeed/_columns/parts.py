@@ -12,7 +12,7 @@ from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Bucketing, Column, Field, Rows
 from pixfeed._columns.concatenated import ConcatenatedColumn
 from pixfeed._columns.levels import at_level
-from pixfeed._columns.selected import find_in_memory, unselected
+from pixfeed._columns.selected import unselected
 from pixfeed._columns.sizes import by_size, sizes_of
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
@@ -95,7 +95,7 @@ class PartsColumn(ConcatenatedColumn):
         """Copies the rows straight to their places, if all lie whole in memory."""
         addresses, arrays = np.empty(len(rows), np.int64), []
         for number, places, within in self._split(rows):
-            if (found := find_in_memory(self._reader(number, within), within)) is None:
+            if (found := self._reader(number, within).in_memory(within)) is None:
                 return False
             array, within = found
             if array.dtype != out.dtype or array.shape[1:] != out.shape[1:]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Column, Rows
+from pixfeed._columns.column import Column, InMemory, Rows
 from pixfeed._digest import digest
 
 
@@ -23,7 +23,7 @@ class PyramidColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         self.levels[0].read_into(rows, out)
 
-    def in_memory(self, rows: Rows) -> NDArray[Any] | None:
+    def in_memory(self, rows: Rows) -> InMemory | None:
         return self.levels[0].in_memory(rows)
 
     def lower_levels(self) -> Sequence[Column]:

@@ -71,8 +71,9 @@ class ResizedColumn(Column):
             yield from _stacked(source.each(rows), dtype)
             return
         size = math.prod(shape) * dtype.itemsize
-        if size >= _LARGE and (whole := source.in_memory(rows)) is not None:
-            yield from (whole[row] for row in rows.tolist())
+        if size >= _LARGE and (found := source.in_memory(rows)):
+            array, places = found
+            yield from (array[place] for place in places.tolist())
             return
         count = max(1, (_GROUP if self.rows_per_chunk == 1 else _CHUNKED_GROUP) // size)
         buffer = np.empty((min(len(rows), count), *shape), dtype)

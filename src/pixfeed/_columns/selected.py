@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Bucketing, Column, Rows
+from pixfeed._columns.column import Bucketing, Column, InMemory, Rows
 from pixfeed._digest import digest
 from pixfeed._lazy import lazy
 from pixfeed._selection import Selection
@@ -26,8 +26,8 @@ class SelectedColumn(Column):
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         self._inner.read_into(self._selection(rows), out)
 
-    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
-        return find_in_memory(self._inner, self._selection(rows))
+    def in_memory(self, rows: Rows) -> InMemory | None:
+        return self._inner.in_memory(self._selection(rows))
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
         return self._inner.each(self._selection(rows))
@@ -72,9 +72,3 @@ def selected(column: Column, selection: Selection) -> Column:
 
 def unselected(column: Column) -> Column:
     return unselected(column._inner) if isinstance(column, SelectedColumn) else column
-
-
-def find_in_memory(column: Column, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
-    """An array that holds these rows, if there is one, and their numbers in it."""
-    whole = column.in_memory(rows)
-    return column.in_memory_as(rows) if whole is None else (whole, rows)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.bucketed import check_bucket
-from pixfeed._columns.column import Bucketing, Column, Rows
+from pixfeed._columns.column import Bucketing, Column, InMemory, Rows
 from pixfeed._columns.concatenated import grouped
 from pixfeed._columns.selected import SelectedColumn
 from pixfeed._lazy import lazy
@@ -94,11 +94,9 @@ class _OneShelf(Column):
         check_bucket(self, self._whole.bucketing(), self._model, rows)
         self._shelf.read_into(self._whole.shelves.slots[rows], out)
 
-    def in_memory_as(self, rows: Rows) -> tuple[NDArray[Any], Rows] | None:
+    def in_memory(self, rows: Rows) -> InMemory | None:
         check_bucket(self, self._whole.bucketing(), self._model, rows)
-        slots = self._whole.shelves.slots[rows]
-        shelf = self._shelf.in_memory(slots)
-        return None if shelf is None else (shelf, slots)
+        return self._shelf.in_memory(self._whole.shelves.slots[rows])
 
     def name(self, row: int) -> str:
         return self._whole.name(row)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Column, Field, Kind, Rows
+from pixfeed._columns.column import Column, Field, InMemory, Kind, Rows
 from pixfeed._columns.shelved import ShelvedColumn
 from pixfeed._errors import DataError
 from pixfeed._kernels.streaming import take_rows
@@ -42,12 +42,12 @@ class StoredColumn(Column):
     def __len__(self) -> int:
         return len(self._part.source)
 
-    def in_memory(self, rows: Rows) -> NDArray[Any]:
+    def in_memory(self, rows: Rows) -> InMemory:
         folder, source = self._stored.folder, self._part.source
         store = folder.stores(self._part.shelf).get(self._stored.output)
         missing = rows if store is None else store.missing(rows)
         if store is not None and not len(missing):
-            return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape)
+            return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape), rows
         if store is not None and len(damaged := missing[~store.absent(missing)]):
             raise folder.report_damage(self.name(int(damaged[0])))
         source.read(missing[:1])  # a row that was left out is still bad, and says why
@@ -58,7 +58,7 @@ class StoredColumn(Column):
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         if len(rows):
-            source = self.in_memory(rows)
+            source, _ = self.in_memory(rows)
             take_rows(source.reshape(len(self), -1), rows, np.reshape(out, (len(rows), -1)))
 
     def name(self, row: int) -> str:

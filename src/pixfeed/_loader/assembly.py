@@ -93,10 +93,7 @@ class Assembler:
         rows = self._data._selection(index)
         draft = Draft(len(rows), self._kinds, allocate)
         for name, column in columns.items():
-            if column.kind != "plain" and (whole := column.in_memory(rows)) is not None:
-                draft.fields[name] = Pending(whole, rows)
-                continue
-            if column.kind != "plain" and (found := column.in_memory_as(rows)):
+            if column.kind != "plain" and (found := column.in_memory(rows)):
                 draft.fields[name] = Pending(*found)
                 continue
             if column.kind != "plain" and (uncut := column.uncut()) is not None:

@@ -23,7 +23,7 @@ def rate(loader: pf.Loader, seconds: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--side", type=int, default=1512)
+    parser.add_argument("--side", type=int, default=512)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=0.2, help="of each turn, at least")
     parser.add_argument("--rounds", type=int, default=5)

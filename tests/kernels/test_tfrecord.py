@@ -1,7 +1,7 @@
 import os
 
 import numpy as np
-from formats.records.writer import example, framed, message
+from formats.records.writer import example, feature, framed, message
 from hypothesis import given
 from hypothesis import strategies as st
 from support import run_python
@@ -35,6 +35,12 @@ def test_joined_messages_merge_and_the_last_value_wins():
     record = framed(example({"a": [1, 2], "b": 3}) + example({"a": 4}))
     examples = Examples(Spans.of([record]), ["a", "b"])
     assert (examples.numbers("a").tolist(), examples.numbers("b").tolist()) == ([4], [3])
+
+
+def test_the_values_of_one_entry_merge():
+    lists = b"".join(message(2, feature(each)) for each in (0.5, [1, 2], 3))
+    record = framed(message(1, message(1, message(1, b"a") + lists)))
+    assert Examples(Spans.of([record]), ["a"]).numbers("a").tolist() == [1, 2, 3]
 
 
 def test_every_flipped_bit_is_noticed():

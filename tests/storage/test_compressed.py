@@ -36,6 +36,14 @@ def test_streams_end_to_end(tmp_path, module):
     assert head(file) == expanded(file).read(0, 100) == b"one two"
 
 
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_no_later_stream_is_dropped(tmp_path, module):
+    one, two = module.compress(b"one "), module.compress(b"two")
+    assert expanded(file_of(tmp_path, one + bytes(10_000) + two)).read(0, 100) == b"one two"
+    with pytest.raises(pf.DataError, match="blob is cut off or damaged"):
+        expanded(file_of(tmp_path, one + b"?" + two[1:]))
+
+
 @every_compression
 @pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:9000] + b"?" + b[9001:]])
 def test_damage_is_named_and_leaves_nothing(tmp_path, module, damage, cache_folder):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,8 @@ from pixfeed._columns.column import Column, Field, Kind, Rows
 from pixfeed._columns.concatenated import grouped
 from pixfeed._columns.layout import Layout
 from pixfeed._digest import digest, remembered, spread
-from pixfeed._errors import BadRowError
+from pixfeed._errors import BadRowError, DataError
+from pixfeed._limits import MAX_CHUNKS_PER_ROW, MAX_ROW_BYTES
 from pixfeed._storage.chunks import Chunks
 
 
@@ -30,6 +32,14 @@ class ChunkedColumn(Column):
         self._layout = layout
         self._row_axis = layout.row_axis
         self._other_axes = [axis for axis in range(len(chunks.shape)) if axis != layout.row_axis]
+        size = math.prod(layout.shape) * chunks.dtype.itemsize
+        count = math.prod(chunks.grid[axis] for axis in self._other_axes)
+        if size > MAX_ROW_BYTES or count > MAX_CHUNKS_PER_ROW:
+            raise DataError(
+                f"A row of {chunks.name} has {size:,} bytes in {count:,} chunks, and the limits "
+                f"are {MAX_ROW_BYTES:,} and {MAX_CHUNKS_PER_ROW:,}. Check axes=, or write it with "
+                "smaller rows or larger chunks."
+            )
 
     def __len__(self) -> int:
         return self._chunks.shape[self._row_axis]

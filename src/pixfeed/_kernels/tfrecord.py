@@ -12,7 +12,7 @@ from pixfeed._kernels.crc32c import masked_crc
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 
 HEADER, FRAMING = 12, 16
-SOUND, DAMAGED, MALFORMED = range(3)  # the states of a record
+SOUND, DAMAGED, MALFORMED, CROWDED = range(4)  # the states of a record
 ABSENT, BYTES, FLOATS, INTS = range(4)  # the kinds of feature, by their protobuf field numbers
 KIND, COUNT, START, STOP = range(4)  # what `parse_examples` tells of a feature
 
@@ -49,25 +49,34 @@ def _varint(buffer: Any, at: Any, stop: Any) -> Any:
 
 @helper
 def _field(buffer: Any, at: Any, stop: Any) -> Any:
-    """A protobuf field's tag, and where its value starts and ends. The tag is -1 if malformed."""
+    """A protobuf field's tag, and where its value starts and ends. The tag is -1 if malformed.
+
+    Tags and lengths have 32 bits, so 5 bytes. A group, which no Example has, counts as malformed.
+    """
     tag, start = _varint(buffer, at, stop)
     number, end = _varint(buffer, start, stop)
     wire = tag & 7
-    if wire == _DELIMITED:
-        start, end = end, (end + number if 0 <= number <= stop else stop + 1)
+    if start - at > 5 or tag >> 32:
+        end = stop + 1
+    elif wire == _DELIMITED:
+        start, end = end, (end + number if end - start <= 5 else stop + 1)
     elif wire != _VARINT:
         end = start + 4 if wire == _FIXED32 else start + 8 if wire == _FIXED64 else stop + 1
     return (tag, start, end) if tag >= 8 and end <= stop else (-1, stop, stop)
 
 
 @helper
-def _values(buffer: Any, at: Any, stop: Any, out: Any) -> Any:
-    """A Feature's kind (-1 if malformed), its count of values, and the span of its last string.
+def _values(buffer: Any, at: Any, entry_stop: Any, out: Any) -> Any:
+    """A map entry's kind (-1 if malformed), its count of values, and the span of its last string.
 
     As many numbers as fit are written to `out`, floats as their bits.
     """
-    kind, count, first, last = np.int64(ABSENT), 0, 0, 0
-    while at < stop:
+    kind, count, first, last, stop = np.int64(ABSENT), 0, 0, 0, at
+    while at < entry_stop:
+        if at == stop:  # on to the next Feature: protobuf merges all those of an entry
+            tag, start, stop = _field(buffer, at, entry_stop)
+            at = start if tag == _SECOND else stop
+            continue
         tag, inner, at = _field(buffer, at, stop)
         if tag < 0:
             return -1, 0, 0, 0
@@ -111,7 +120,10 @@ def _key_number(buffer: Any, start: Any, stop: Any, keys: Any, bounds: Any) -> A
 
 
 @helper
-def _parse(buffer: Any, at: Any, stop: Any, keys: Any, bounds: Any, found: Any) -> Any:
+def _parse(
+    buffer: Any, at: Any, stop: Any, keys: Any, bounds: Any, most: Any, thorough: Any, found: Any
+) -> Any:
+    entries, spare = 0, len(bounds) - 1
     while at < stop:
         tag, entry, at = _field(buffer, at, stop)
         if tag < 0:
@@ -122,24 +134,31 @@ def _parse(buffer: Any, at: Any, stop: Any, keys: Any, bounds: Any, found: Any) 
                 return MALFORMED
             if entry_tag != _FIRST:
                 continue
-            key, feature = (part, part), (part, part)
+            entries += 1
+            if entries > most:
+                return CROWDED
+            key, span = (part, part), (part, entry)
             while part < entry:
                 part_tag, start, part = _field(buffer, part, entry)
                 if part_tag < 0:
                     return MALFORMED
                 if part_tag == _FIRST:
                     key = start, part
-                elif part_tag == _SECOND:
-                    feature = start, part
             k = _key_number(buffer, key[0], key[1], keys, bounds)
-            if k == len(bounds) - 1:
-                found[k, COUNT], found[k, START], found[k, STOP] = 1, key[0], key[1]
+            is_other = k == len(bounds) - 1
+            if is_other and not thorough:
                 continue
-            kind, count, first, last = _values(buffer, feature[0], feature[1], found[k, :0])
+            kind, count, first, last = _values(buffer, span[0], span[1], found[0, :0])
             if kind < 0:
                 return MALFORMED
+            if is_other:
+                if spare >= len(found):
+                    continue
+                k, spare, count, span = spare, spare + 1, 1, key
+            elif kind == BYTES:
+                span = first, last
             found[k, KIND], found[k, COUNT] = kind, count
-            found[k, START], found[k, STOP] = (first, last) if kind == BYTES else feature
+            found[k, START], found[k, STOP] = span
     return SOUND
 
 
@@ -167,16 +186,27 @@ def frame_records(buffer: Any, bounds: Any) -> Any:
     reads(np.int64),
     reads(np.uint8),
     reads(np.int64),
+    np.int64,
+    np.bool_,
     writes(np.uint8),
     writes(np.int64, 3),
 )
 def parse_examples(
-    buffer: Any, starts: Any, stops: Any, keys: Any, bounds: Any, states: Any, found: Any
+    buffer: Any,
+    starts: Any,
+    stops: Any,
+    keys: Any,
+    bounds: Any,
+    most: Any,
+    thorough: Any,
+    states: Any,
+    found: Any,
 ) -> None:
-    """Verifies each record, and finds its features. `keys` are strings end to end.
+    """Verifies each record, and finds its features, `most` at most. `keys` are strings end to end.
 
-    `found` is (records, keys + 1, 4) and zeroed. It gets each key's KIND, COUNT, and the START and
-    STOP of its string or of its numbers. The last place gets the span of one further key, if any.
+    `found` is (records, keys or more, 4) and zeroed. It gets each key's KIND, COUNT, and the START
+    and STOP of its string or of its numbers. Other features are verified if `thorough`, and spare
+    places get the spans of their keys.
     """
     for i in range(len(starts)):
         start, stop = starts[i] + HEADER, stops[i] - 4
@@ -187,7 +217,7 @@ def parse_examples(
         ):
             states[i] = DAMAGED
         else:
-            states[i] = _parse(buffer, start, stop, keys, bounds, found[i])
+            states[i] = _parse(buffer, start, stop, keys, bounds, most, thorough, found[i])
 
 
 @kernel(reads(np.uint8), reads(np.int64, 2, strided=True), writes(np.int64))

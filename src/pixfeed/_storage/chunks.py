@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError, DataError
+from pixfeed._limits import MAX_ROW_BYTES
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import damaged
 from pixfeed._storage.files import File, FileSet
@@ -26,6 +27,8 @@ from pixfeed._storage.index import Index, stored_index
 H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
 
 _GZIP, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
+_DENSEST = 1032  # the most bytes that deflate makes of one
+_UNWRITTEN = 1 << 26  # bytes of fill values that an array which is read whole may have
 _WORTH_AN_INDEX = 1000  # chunks; fewer are located faster than an index is stored
 _AT_ONCE = 16 << 20  # packed bytes
 
@@ -42,12 +45,28 @@ def open_hdf5(file: File, name: str) -> Iterator[Any]:
         raise damaged(name, error) from error
 
 
+def read_whole(dataset: Any, file: File, name: str) -> NDArray[Any]:
+    """All values of an open dataset, provided that `file` can account for them."""
+    _check_sizes(dataset, name)
+    shape = dataset.shape or ()
+    size = math.prod(shape) * max(dataset.dtype.itemsize, 8)
+    if dataset.chunks:  # HDF5 takes kilobytes to keep track of each, written or not
+        size = max(size, 8192 * math.prod(_grid(shape, dataset.chunks)))
+    if size > _UNWRITTEN + _DENSEST * file.size:
+        raise DataError(
+            f"{name} has the shape {shape}, far more than its file can hold. Write the file again."
+        )
+    return np.asarray(dataset[()])
+
+
 def chunks_of(dataset: Any, file: File, name: str) -> "Chunks":
     """The fastest reader for an open dataset of `file`. `name` is for messages."""
     import h5py
 
+    _check_sizes(dataset, name)
     options = dataset.id.get_create_plist()
-    filters = [options.get_filter(i)[0] for i in range(options.get_nfilters())]
+    pipeline = [options.get_filter(i) for i in range(options.get_nfilters())]
+    filters = [number for number, *_ in pipeline]
     for number in filters:
         if not h5py.h5z.filter_avail(number):
             raise DataError(
@@ -58,6 +77,8 @@ def chunks_of(dataset: Any, file: File, name: str) -> "Chunks":
     growing = [axis for axis, limit in enumerate(dataset.maxshape) if limit is None]
     locatable = not dataset.file.userblock_size and (len(growing) != 1 or growing == [0])
     locatable = locatable and dataset.chunks and hasattr(dataset.id, "chunk_iter")
+    if filters[:1] == [_SHUFFLE] and pipeline[0][2] != (dataset.dtype.itemsize,):
+        locatable = False  # it has shuffled units of another size
     if locatable and has_numpy_type(dataset) and filters in ([], [_GZIP], [_SHUFFLE, _GZIP]):
         return _Located(dataset, file, name, filters)
     return _ThroughH5py(dataset, file, name)
@@ -70,6 +91,32 @@ def has_numpy_type(dataset: Any) -> bool:
     return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True))
 
 
+def _check_sizes(dataset: Any, name: str) -> None:
+    """What was never written takes no room, so a small file can claim any shape."""
+    shape, itemsize = dataset.shape or (), dataset.dtype.itemsize
+    if math.prod(filter(None, shape)) * itemsize >= 1 << 60:
+        raise damaged(name, ValueError(f"its shape is {shape}"))
+    if (size := math.prod(dataset.chunks or shape[1:]) * itemsize) > MAX_ROW_BYTES:
+        raise DataError(
+            f"{name} has chunks of {size:,} bytes, and the limit is {MAX_ROW_BYTES:,}. Write it "
+            "with smaller chunks."
+        )
+
+
+def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-(-side // step) for side, step in zip(shape, chunk, strict=True))
+
+
+def _fill_value(dataset: Any) -> Any:
+    """What h5py gives for an unwritten chunk: zeros where HDF5 would leave the memory as it is."""
+    import h5py
+
+    options = dataset.id.get_create_plist()
+    is_undefined = options.fill_value_defined() == h5py.h5d.FILL_VALUE_UNDEFINED
+    is_unused = options.get_fill_time() == h5py.h5d.FILL_TIME_NEVER
+    return 0 if is_undefined or is_unused else dataset.fillvalue
+
+
 class Chunks(ABC):
     """An array cut into a grid of equal chunks, which are numbered in C order."""
 
@@ -77,11 +124,11 @@ class Chunks(ABC):
         self.shape: tuple[int, ...] = dataset.shape
         self.dtype: np.dtype[Any] = np.dtype(dataset.dtype.str)  # without h5py's annotations
         self.chunk: tuple[int, ...] = dataset.chunks or (1, *self.shape[1:])
-        self.grid = tuple(-(-n // step) for n, step in zip(self.shape, self.chunk, strict=True))
+        self.grid = _grid(self.shape, self.chunk)
         self.is_remote = file.is_remote
         self._file = file
         self._key: str = dataset.name
-        self._name = name
+        self.name = name
 
     @abstractmethod
     def read(self, numbers: NDArray[np.int64]) -> Generator[NDArray[Any], None, None]:
@@ -96,14 +143,14 @@ class Chunks(ABC):
 
     def _bad(self, number: int, problem: object) -> BadRowError:
         return BadRowError(
-            f"The chunk at {self._corner(number)} of {self._name} is damaged ({problem}). Copy or "
+            f"The chunk at {self._corner(number)} of {self.name} is damaged ({problem}). Copy or "
             "write the file again."
         )
 
 
 class _ThroughH5py(Chunks):
     def read(self, numbers: NDArray[np.int64]) -> Generator[NDArray[Any], None, None]:
-        with open_hdf5(self._file, self._name) as root:
+        with open_hdf5(self._file, self.name) as root:
             dataset = root[self._key]
             for number in numbers.tolist():
                 corner = zip(self._corner(number), self.chunk, strict=True)
@@ -116,12 +163,12 @@ class _ThroughH5py(Chunks):
                 yield chunk
 
 
-class _Located(Chunks):
+class _Located(_ThroughH5py):
     def __init__(self, dataset: Any, file: File, name: str, filters: list[int]) -> None:
         super().__init__(dataset, file, name)
         self._files = FileSet.of([file])
         self._filters = filters
-        self._fill = np.array(dataset.fillvalue, self.dtype)
+        self._fill = np.array(_fill_value(dataset), self.dtype)
         self._bytes = math.prod(self.chunk) * self.dtype.itemsize
         if math.prod(self.grid) < _WORTH_AN_INDEX:
             self._index = self._locate(dataset)
@@ -153,11 +200,15 @@ class _Located(Chunks):
         if mask:
             applied = [each for i, each in enumerate(applied) if not mask >> i & 1]
         if _GZIP in applied:
-            if self._bytes > 1032 * len(data):  # the best that deflate can do
+            if self._bytes > _DENSEST * len(data):
                 raise self._bad(number, "it is too short")
             try:
                 data = deflate.zlib_decompress(data, self._bytes)
             except deflate.DeflateError as error:
+                if len(data) == self._bytes and self._is_at_an_edge(number):
+                    # A dataset may leave these unfiltered, by an option that only HDF5 can see.
+                    [chunk] = super().read(np.array([number]))
+                    return chunk
                 raise self._bad(number, "it does not inflate") from error
         if len(data) != self._bytes:
             raise self._bad(number, f"it has {len(data):,} bytes, not {self._bytes:,}")
@@ -166,25 +217,29 @@ class _Located(Chunks):
             data = np.stack(list(planes), axis=1).data
         return np.ndarray(self.chunk, self.dtype, data)
 
+    def _is_at_an_edge(self, number: int) -> bool:
+        return bool((np.add(self._corner(number), self.chunk) > self.shape).any())
+
     def _locate(self, dataset: Any) -> Index:
         """The written chunks by rising number, and then a number that no chunk has."""
-        found = array("q")
+        found, width = array("q"), 3 + len(self.shape)
 
         def note(chunk: Any) -> None:
+            if len(found) > width * self._file.size:  # the nodes of its tree share their children
+                raise ValueError("its list of chunks has no end")
             found.extend((chunk.byte_offset, chunk.size, chunk.filter_mask, *chunk.chunk_offset))
 
         try:
-            with progress(f"Indexing {self._name}"):
+            with progress(f"Indexing {self.name}"):
                 dataset.id.chunk_iter(note)
-            table = np.array(found, np.int64).reshape(-1, 3 + len(self.shape))
+            table = np.array(found, np.int64).reshape(-1, width)
             numbers = np.ravel_multi_index(tuple((table[:, 3:] // self.chunk).T), self.grid)
         except H5PY_ERRORS as error:
-            raise damaged(self._name, error) from error
-        numbers, order = np.unique(numbers, return_index=True)
-        offsets, sizes, masks = table[order, :3].T
+            raise damaged(self.name, error) from error
+        offsets, sizes, masks = table[:, :3].T
         inside = (offsets > 0) & (sizes > 0) & (sizes <= self._file.size - offsets)
-        if len(order) < len(table) or not inside.all():
-            raise damaged(self._name, ValueError("its list of chunks is wrong"))
+        if not inside.all() or (np.diff(numbers) <= 0).any():  # every kind of index is sorted
+            raise damaged(self.name, ValueError("its list of chunks is wrong"))
         return {
             "numbers": np.append(numbers, math.prod(self.grid)),
             "offsets": offsets.copy(),

@@ -7,10 +7,10 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pixfeed._errors import DataError
-from pixfeed._limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK
+from pixfeed._limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK, MAX_XZ_MEMORY
 from pixfeed._progress import progress
 from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.files import File
@@ -30,8 +30,12 @@ def head(file: File, size: int = 1024) -> bytes:
     expander = _expander_for(start[:_SNIFFED])
     if expander is None:
         return start[:size]
+    start = b""
     with file.open() as packed:
-        return next(_blamed_on(file, expander(packed, size)), b"")
+        for block in _blamed_on(file, expander(packed, size)):
+            if len(start := start + block) >= size:
+                break
+    return start[:size]
 
 
 def expanded(file: File, limit: int | None = None) -> File:
@@ -92,9 +96,9 @@ def _expander_for(start: bytes) -> _Expander | None:
     if start.startswith(b"\x1f\x8b\x08"):
         return lambda packed, size: _blocks(gzip.GzipFile(fileobj=packed).read, size)
     if re.match(rb"BZh[1-9]1AY&SY", start):
-        return lambda packed, size: _blocks(bz2.BZ2File(packed).read, size)
+        return lambda packed, size: _streams(bz2.BZ2Decompressor, packed, size)
     if start.startswith(b"\xfd7zXZ\0"):
-        return lambda packed, size: _blocks(lzma.LZMAFile(packed).read, size)
+        return lambda packed, size: _streams(_xz_stream, packed, size)
     if re.match(rb"\x78[\x01\x5e\x9c\xda]", start):
         try:  # two bytes are too weak a signature
             return _zlib_blocks if zlib.decompressobj().decompress(start, _SNIFFED) else None
@@ -105,6 +109,26 @@ def _expander_for(start: bytes) -> _Expander | None:
 
 def _blocks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
     return iter(lambda: read(size), b"")
+
+
+def _streams(begin: Callable[[], Any], packed: BinaryIO, size: int) -> Iterator[bytes]:
+    """Python's own readers take a later stream that is damaged or padded for the file's end."""
+    stream = begin()
+    while data := packed.read(1 << 13):
+        while data or not (stream.eof or stream.needs_input):
+            if stream.eof:
+                if not (data := data.lstrip(b"\0")):
+                    break
+                stream = begin()
+            if block := stream.decompress(data, size):
+                yield block
+            data = stream.unused_data if stream.eof else b""
+    if not stream.eof:
+        raise EOFError("the stream has no end")
+
+
+def _xz_stream() -> lzma.LZMADecompressor:
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=MAX_XZ_MEMORY)
 
 
 def _zlib_blocks(packed: BinaryIO, size: int) -> Iterator[bytes]:

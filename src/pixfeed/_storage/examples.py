@@ -8,35 +8,33 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels import tfrecord as kernels
 from pixfeed._kernels.tfrecord import COUNT, FLOATS, KIND, SOUND, START, STOP
+from pixfeed._limits import MAX_FEATURES
 from pixfeed._storage.packed import Spans, Strings
-
-_MOST_KEYS = 1024
 
 
 class Examples:
     """The features of these keys in whole records. They mean nothing unless a record is sound."""
 
-    def __init__(self, records: Spans, keys: Sequence[str]) -> None:
+    def __init__(
+        self, records: Spans, keys: Sequence[str], spare: int = 0, *, thorough: bool = True
+    ) -> None:
         self.keys, self._buffer, packed = tuple(keys), records.buffer, Strings.of(keys)
         self.states = np.empty(len(records), np.uint8)
-        self._found = np.zeros((len(records), len(keys) + 1, 4), np.int64)
+        self._found = np.zeros((len(records), max(len(keys) + spare, 1), 4), np.int64)
         kernels.parse_examples(
             *(records.buffer, records.starts, records.stops),
-            *(packed.buffer, packed.bounds, self.states, self._found),
+            *(packed.buffer, packed.bounds, MAX_FEATURES, thorough, self.states, self._found),
         )
 
     @classmethod
     def with_all_keys(cls, records: Spans) -> "Examples":
-        """Finds the keys too, and sorts them. It is slow: give it few records."""
-        keys: list[str] = []
-        while True:
-            examples = cls(records, sorted(keys))
-            others = examples._found[examples.states == SOUND, -1]
-            others = others[others[:, COUNT] > 0]
-            if not len(others) or len(keys) == _MOST_KEYS:
-                return examples
-            key = records.buffer[others[0, START] : others[0, STOP]].tobytes()
-            keys.append(key.decode("utf-8", "surrogateescape"))
+        """Finds and sorts the keys too, up to one more than are allowed. Give it few records."""
+        listed = cls(records, [], spare=MAX_FEATURES)
+        found = listed._found[listed.states == SOUND]
+        found = found[found[:, :, COUNT] > 0]
+        spans = Spans(records.buffer, found[:, START], found[:, STOP])
+        keys = sorted({str(each, "utf-8", "surrogateescape") for each in spans})
+        return cls(records, keys[: MAX_FEATURES + 1])
 
     def __len__(self) -> int:
         return len(self.states)

@@ -10,7 +10,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from pixfeed._digest import digest, remembered, spread
 from pixfeed._errors import BadRowError, DataError
-from pixfeed._kernels.tfrecord import BYTES, DAMAGED, FRAMING, INTS, frame_records
+from pixfeed._kernels.tfrecord import (
+    BYTES,
+    CROWDED,
+    DAMAGED,
+    FRAMING,
+    INTS,
+    MALFORMED,
+    frame_records,
+)
+from pixfeed._limits import MAX_FEATURES, MAX_ROW_BYTES
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.examples import Examples
 from pixfeed._storage.files import File, FileSet
@@ -19,6 +28,11 @@ from pixfeed._storage.packed import Spans
 
 _EMPTY_STREAM = 32  # bytes that zlib may take to say nothing
 _REMEDY = "Write or copy the file again."
+_PROBLEMS = {
+    DAMAGED: "its checksum is wrong",
+    MALFORMED: "it is not a tf.train.Example",
+    CROWDED: f"it has more than {MAX_FEATURES:,} features",
+}
 
 
 def is_empty(head: bytes) -> bool:
@@ -57,6 +71,11 @@ class Shards:
                         f"Cannot read {self.place(start + offset)} or any after it: it {problem}. "
                         "Download, copy or write the file again."
                     )
+                if needed > MAX_ROW_BYTES:
+                    raise DataError(
+                        f"Cannot read {self.place(start + offset)}: it has {needed:,} bytes, and "
+                        f"the limit is {MAX_ROW_BYTES:,}. Write smaller records."
+                    )
                 wanted = max(size, needed)
 
     def file_at(self, positions: Any) -> Any:
@@ -71,14 +90,14 @@ class Shards:
 
     def fault(self, position: int, state: int) -> str:
         """The place of a record that is not sound, and what is wrong with it."""
-        problem = "its checksum is wrong" if state == DAMAGED else "it is not a tf.train.Example"
-        return f"{self.place(position)}: {problem}"
+        return f"{self.place(position)}: {_PROBLEMS[state]}"
 
 
 class Feature(Members):
     """One feature of every record: its string, or its list of numbers converted to `dtype`.
 
-    `bounds` has each record's position, and then the end of the last.
+    `bounds` has each record's position, and then the end of the last. `states` are what a scan
+    found: a read parses no other feature, but a fault in any spoils the row.
     """
 
     def __init__(
@@ -88,22 +107,28 @@ class Feature(Members):
         key: str,
         kind: int = BYTES,
         dtype: DTypeLike = np.uint8,
+        states: NDArray[np.uint8] | None = None,
     ) -> None:
         self._shards = shards
         self._bounds = bounds
         self._key = key
         self._kind = kind
         self._dtype = np.dtype(dtype)
+        self._states = states if states is not None and states.any() else None
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
         key, starts = self._key, self._bounds[rows]
-        examples = Examples(self._read(starts, self._bounds[rows + 1] - starts), [key])
-        if examples.states.any():
-            i = np.flatnonzero(examples.states)[0]
-            fault = self._shards.fault(starts[i], examples.states[i])
+        records = self._read(starts, self._bounds[rows + 1] - starts)
+        examples = Examples(records, [key], thorough=False)
+        states = examples.states
+        if self._states is not None:
+            states = np.maximum(states, self._states[rows])
+        if states.any():
+            i = np.flatnonzero(states)[0]
+            fault = self._shards.fault(starts[i], states[i])
             raise BadRowError(f"Cannot read {fault}. {_REMEDY}")
         counts, other = examples.counts(key), examples.kinds(key) != self._kind
         if self._kind == BYTES:

@@ -125,3 +125,9 @@ def test_pictures_packed_under_cifars_name_are_not_its_batches(tmp_path):
     save_picture(tmp_path / VERSIONS[0] / "a.png", PICTURES[0])
     file = File.at(pack(tmp_path / VERSIONS[0]))
     assert not cifar.recognises(head(file), file)
+
+
+def test_the_name_of_a_class_is_a_whole_line(tmp_path):
+    folder, names = write(tmp_path, "cifar-10-batches-bin"), ["pickup truck", *NAMES[1:]]
+    (folder / "batches.meta.txt").write_text("\r\n".join(names))
+    assert pf.open(folder, "test").classes == names

@@ -1,6 +1,8 @@
+import ctypes
 import multiprocessing
 import os
 import pickle
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import deflate
@@ -24,6 +26,8 @@ STORAGE = [
     {"scaleoffset": 0},
     {"chunks": (64, 8, 9, 3), "maxshape": (None, None, 9, 3), "compression": "gzip"},
     {"chunks": (7, 2, 9, 3), "maxshape": (50, None, 9, 3), "compression": "gzip"},
+    {"chunks": (7, 2, 4, 3), "maxshape": (90, 11, 20, 3)},
+    {"chunks": (7, 2, 4, 3), "maxshape": (None, 11, 20, 3)},
 ]
 
 
@@ -74,6 +78,54 @@ def test_unwritten_chunks_have_the_fill_value(tmp_path, pixels, storage, written
         dataset[20 : 20 + written] = pixels[:written]
         expected = dataset[:].astype("i2")
     assert_same(pf.open(tmp_path / "a.h5")[:], {"image": expected})
+
+
+def test_unwritten_chunks_that_are_never_to_be_filled(tmp_path, pixels):
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_chunk((1, 6, 9, 3))
+    options.set_fill_value(np.array(7, "u1"))
+    options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = created(file, pixels, options)
+        dataset[:9] = pixels[:9]
+        expected = dataset[:]
+    assert_same(pf.open(tmp_path / "a.h5")[:], {"image": expected})
+
+
+def created(file, like, options):
+    kind, space = h5py.h5t.py_create(like.dtype), h5py.h5s.create_simple(like.shape)
+    return h5py.Dataset(h5py.h5d.create(file.id, b"x", kind, space, options))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a library there does not show those that it uses")
+def test_edge_chunks_that_are_left_unfiltered(tmp_path, pixels):
+    values, options = pixels * np.uint16(3), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_chunk((7, 4, 9, 3))
+    options.set_shuffle()
+    options.set_deflate(4)
+    assert ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts(ctypes.c_int64(options.id), 2) == 0
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        created(file, values, options)[:] = values
+    assert_same(pf.open(tmp_path / "a.h5")[:], {"image": values})
+
+
+def test_chunks_that_were_placed_in_advance(tmp_path, pixels):
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_chunk((7, 4, 4, 3))
+    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)  # so they need no index
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        space = h5py.h5s.create_simple(pixels.shape, (60, 13, 20, 3))
+        h5py.Dataset(h5py.h5d.create(file.id, b"x", h5py.h5t.STD_U8LE, space, options))[:] = pixels
+    assert_same(pf.open(tmp_path / "a.h5")[:], {"image": pixels})
+
+
+def test_a_shuffle_of_units_that_are_not_the_values(tmp_path, pixels):
+    path = write(tmp_path / "a.h5", {"x": pixels * np.uint32(99_999)}, **STORAGE[3])
+    old, new = (b"shuffle\0" + struct.pack("<I", size) for size in (4, 2))
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with h5py.File(path) as file:
+        assert_same(pf.open(path)[:], {"image": file["x"][:]})
 
 
 def test_a_chunk_that_skipped_its_filter(tmp_path, pixels):

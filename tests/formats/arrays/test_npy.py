@@ -186,3 +186,12 @@ def test_a_thousand_shards_need_few_descriptors(tmp_path):
         assert (got == np.arange(2000) // 2).all()
     """
     run_python(code, tmp_path)
+
+
+def test_an_unknown_version_is_refused(tmp_path, pixels):
+    with (tmp_path / "a.npy").open("wb") as stream:
+        np.lib.format.write_array(stream, pixels, (2, 0))
+        stream.seek(6)
+        stream.write(b"\4")
+    with pytest.raises(pf.DataError, match="version, 4.0, is unknown"):
+        pf.open(tmp_path / "a.npy")

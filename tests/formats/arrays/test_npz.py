@@ -2,6 +2,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from fuzz.arrays import saved
 from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
@@ -77,6 +78,37 @@ def test_any_damaged_byte_gives_the_rows_or_an_error(tmp_path, save):
         except pf.DataError:
             continue
         assert_same(got, {"image": pictures[..., None]})
+
+
+def test_a_member_that_was_added_again_replaces_the_first(tmp_path, pixels):
+    np.savez(tmp_path / "a.npz", x=pixels)
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive, pytest.warns(match="Duplicate"):
+        archive.writestr("x.npy", saved(pixels[:7]))
+    with np.load(tmp_path / "a.npz") as arrays:
+        assert_same(pf.open(tmp_path / "a.npz")[:], {"image": arrays["x"]})
+
+
+def test_a_wrong_length_cannot_hide_the_labels(tmp_path, pixels):
+    np.savez(tmp_path / "a.npz", x=pixels, y=np.arange(50))
+    content = bytearray((tmp_path / "a.npz").read_bytes())
+    content[content.index(b"PK\1\2") + 32] = 128  # the length of the first member's comment
+    (tmp_path / "a.npz").write_bytes(content)
+    with pytest.raises(pf.DataError, match="runs into the next"):
+        pf.open(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("other", "problem"),
+    [
+        ({"text": np.full(50, 0x110000, "u4").view("U1")}, "not Unicode"),
+        ({"text": np.full(50, 0xD800, "u4").view("U1")}, "not Unicode"),
+        ({"y": np.full(50, 2**64 - 1, "u8")}, "beyond int64"),
+    ],
+)
+def test_values_that_no_field_can_hold(tmp_path, pixels, other, problem):
+    np.savez(tmp_path / "a.npz", x=pixels, **other)
+    with pytest.raises(pf.DataError, match=problem):
+        pf.open(tmp_path / "a.npz")
 
 
 def test_a_zip_that_also_holds_other_files_is_not_an_npz(tmp_path, pixels):

@@ -1,4 +1,5 @@
 import collections
+import copyreg
 import gzip
 import os
 import pickle
@@ -72,6 +73,28 @@ def test_nothing_outside_the_list_is_run(tmp_path):
     with pytest.raises(pf.DataError, match=r"a.pkl is a pickle that would run \w+.mkdir"):
         opened(tmp_path, pickle.dumps({"x": X, "other": MakesFolder()}))
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        b"cos\nmkdir\n(V%s\ntR",
+        b"(V%s\nios\nmkdir\n",
+        b"(cos\nmkdir\nV%s\no",
+        b"Vos\nVmkdir\n\x93V%s\n\x85R",
+        b"\x82\xf0V%s\n\x85R",
+    ],
+)
+def test_no_way_of_naming_a_function_runs_it(tmp_path, call, monkeypatch):
+    monkeypatch.setitem(copyreg._extension_cache, 0xF0, os.mkdir)  # as after an earlier pickle
+    with pytest.raises(pf.DataError, match="would run"):
+        opened(tmp_path, b"\x80\x04](" + call % bytes(tmp_path / "made") + b"e.")
+    assert not (tmp_path / "made").exists()
+
+
+def test_sets_and_keys_that_are_no_text_are_passed_over(tmp_path):
+    content = {"x": X, "seen": {1, 2}, "kept": frozenset("ab"), (1, 2): Y, 3: Y}
+    assert_same(opened(tmp_path, pickle.dumps(content, 4)), {"image": X})
 
 
 @pytest.mark.parametrize(

@@ -430,3 +430,14 @@ class TestProgan:
         flip(path, data_offset + byte)
         with pytest.raises(pf.DataError, match=f"offset {data_offset} of {path}"):
             pf.open(tmp_path)[4]
+
+
+def test_a_malformed_label_spoils_its_row(tmp_path, pixels):
+    payloads = [example(row) for row in labelled(pixels[:3])]
+    assert payloads[2].endswith(b"\2")
+    payloads[2] = payloads[2][:-1] + b"\x82"  # a number without an end
+    (tmp_path / "a.tfrecord").write_bytes(b"".join(map(framed, payloads)))
+    data = pf.open(tmp_path / "a.tfrecord")
+    assert data[:2]["label"].tolist() == [0, 1]
+    with pytest.raises(pf.DataError, match="not a tf.train.Example"):
+        data[2]

@@ -5,6 +5,7 @@ The binary files have no header, so this is the one format that is also known by
 
 import contextlib
 import io
+import itertools
 import posixpath
 import re
 import tarfile
@@ -30,6 +31,7 @@ from pixfeed._storage.tar import is_tar, tar_entries
 NAME = "CIFAR's batches"
 
 _PIXELS = 3 * 32 * 32
+_LONGEST_NAMES = 1 << 20  # bytes
 _TOP_FOLDER = re.compile(r"(\./)?cifar-10(-batches-py|-batches-bin|0-python|0-binary)/")
 
 
@@ -91,9 +93,7 @@ def read(files: FileSet, request: Request) -> Dataset:
             entries += pickles.entries_in(piece.extent, piece.name, split)
     for piece in (each for each in pieces if each.base in version.names):
         if version.labels:
-            names = np.array(piece.extent.read(1 << 20).split(), bytes)
-            array = InMemory(piece.name, names.shape, names.dtype, names)
-            entries.append(Entry(version.names[piece.base], array, split))
+            entries.append(Entry(version.names[piece.base], _class_names(piece), split))
         else:
             entries += pickles.entries_in(piece.extent, piece.name, split)
     if "filenames" not in (request.fields or ()):  # the binary version has none
@@ -128,8 +128,9 @@ def _loose(file: File) -> _Piece:
 def _is_cifar_archive(file: File) -> bool:
     """Its first file must be one of CIFAR's own, for pictures are packed under such names too."""
     start = io.BytesIO(compressed.head(file, 1 << 14))
-    with contextlib.suppress(tarfile.TarError, ValueError), tarfile.open(None, "r:", start) as tar:
-        for member in tar:
+    errors = tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError
+    with contextlib.suppress(*errors), tarfile.open(None, "r:", start) as tar:
+        for member in itertools.islice(tar, 32):  # a negative size leads `tarfile` in a circle
             base = posixpath.basename(member.name)
             if member.isfile() and not base.startswith("."):
                 if re.fullmatch(r"(data_batch_\d+|test_batch)(\.bin)?|batches\.meta(\.txt)?", base):
@@ -149,6 +150,14 @@ def _members(archive: File) -> list[_Piece]:
         if isinstance(at, Place)
     ]
     return sorted(pieces, key=lambda piece: natural(piece.name))
+
+
+def _class_names(piece: _Piece) -> InMemory:
+    if piece.extent.size > _LONGEST_NAMES:
+        raise compressed.damaged(piece.name, ValueError("it is too long for the names of classes"))
+    lines = map(bytes.strip, piece.extent.read(_LONGEST_NAMES).splitlines())
+    names = np.array(list(filter(None, lines)), object)  # not each as wide as the longest
+    return InMemory(piece.name, names.shape, np.dtype(bytes), names)
 
 
 def _records(piece: _Piece, labels: tuple[str, ...], split: str | None) -> Iterator[Entry]:

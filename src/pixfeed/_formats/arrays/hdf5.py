@@ -1,6 +1,5 @@
 """HDF5 files: any named arrays, ProGAN's pyramids and Neural EM's sequences."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +22,8 @@ from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped, Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._storage.chunks import chunks_of, has_numpy_type, open_hdf5
+from pixfeed._limits import MAX_NESTING
+from pixfeed._storage.chunks import chunks_of, has_numpy_type, open_hdf5, read_whole
 from pixfeed._storage.compressed import expanded
 from pixfeed._storage.files import File, FileSet
 
@@ -66,13 +66,8 @@ class _Hdf5Array(Stored):
 
     def values(self) -> NDArray[Any]:
         self._check_is_here()
-        if math.prod(self.shape) * max(self.dtype.itemsize, 8) > (1 << 28) + 1032 * self.file.size:
-            raise DataError(
-                f"{self.name} has the shape {self.shape}, far more than its file can hold. Write "
-                "the file again."
-            )
         with open_hdf5(self.file, self.name) as root:
-            return np.asarray(root[self.key][()])
+            return read_whole(root[self.key], self.file, self.name)
 
     def column(self, layout: Layout, kind: Kind) -> Column:
         self._check_is_here()
@@ -115,6 +110,8 @@ def _walk(
 ) -> Iterator[tuple[str, Stored]]:
     import h5py
 
+    if prefix.count("/") > MAX_NESTING:
+        raise DataError(f"{source} has groups more than {MAX_NESTING} deep. Write it with fewer.")
     for name in group:
         key = prefix + name
         where = f"{key!r} in {source}"

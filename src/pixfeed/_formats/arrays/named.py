@@ -174,6 +174,8 @@ def _labels(label: Named, rows: _Rows) -> Column:
                 'vector for each row. Choose another with label=, or give fields=["image"].'
             )
         values = shard.values()
+        if values.dtype.kind == "u" and values.max(initial=0) >= 1 << 63:
+            raise DataError(f"{shard.name} has labels beyond int64. Number the classes from 0.")
         is_one_row = values.shape[0] == 1 and 1 not in rows.lengths
         parts.append(values.ravel() if is_one_row or values.shape[1:] == (1,) else values)
         if parts[-1].shape[1:] != parts[0].shape[1:]:
@@ -186,9 +188,12 @@ def _named_labels(
     label: Named, rows: _Rows, tables: Iterable[choice.Table]
 ) -> tuple[Column, list[str] | None]:
     """Labels that are words are numbered over all splits, so that these agree."""
+    for shard in label.shards:
+        if not shard.is_text:
+            raise _unlike(label.first, shard)
     rows.check(label, [each.shape[0] for each in label.shards], "labels")
     everywhere = [each for table in tables for each in table if each.name == label.name]
-    others = [shard for each in everywhere if each.first.is_text for shard in each.shards]
+    others = [shard for each in everywhere for shard in each.shards if shard.is_text]
     numbers, classes = number_names(_texts(label.shards), _texts(others))
     return ArrayColumn(numbers), classes
 

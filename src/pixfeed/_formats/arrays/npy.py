@@ -19,6 +19,7 @@ from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
+from pixfeed._limits import MAX_AXES
 from pixfeed._storage.compressed import expanded, head
 from pixfeed._storage.files import File, FileSet
 
@@ -80,17 +81,27 @@ def read_header(start: bytes, name: str) -> tuple[tuple[int, ...], bool, np.dtyp
     """The shape, whether the order is Fortran's, the dtype, and the header's own size."""
     stream = io.BytesIO(start)
     try:
-        if npy_format.read_magic(stream) == (1, 0):
+        if (version := npy_format.read_magic(stream)) == (1, 0):
             shape, fortran, dtype = npy_format.read_array_header_1_0(stream)
-        else:
+        elif version in ((2, 0), (3, 0)):  # they differ only in the names of a record's fields
             shape, fortran, dtype = npy_format.read_array_header_2_0(stream)
-        if min(shape, default=0) < 0:
-            raise ValueError(f"its shape is {shape}")
+        else:
+            raise ValueError(f"its version, {version[0]}.{version[1]}, is unknown")
+        _check_shape(shape, dtype)
     except Exception as error:  # NumPy lets the errors of Python's own parser through
         raise DataError(
             f"The header of {name} is cut off or damaged ({error}). Copy or write it again."
         ) from error
     return shape, fortran, dtype, stream.tell()
+
+
+def _check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if len(shape) > MAX_AXES:
+        raise ValueError(f"it has more than {MAX_AXES} axes")
+    if not all(type(side) is int and side >= 0 for side in shape):
+        raise ValueError(f"its shape is {shape}")
+    if dtype.kind in "SU" and not dtype.itemsize:  # any number of rows would fit
+        raise ValueError("its text has no width")
 
 
 def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import lzma
 import struct
 import zipfile
 import zlib
@@ -16,7 +15,7 @@ from pixfeed._errors import DataError
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
-from pixfeed._formats.arrays.stored import Extent
+from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._progress import progress
@@ -28,7 +27,7 @@ from pixfeed._storage.zip import LOCAL_HEADER
 NAME = ".npz files"
 
 _ZIP_ERRORS = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
+    *(zipfile.BadZipFile, zlib.error, struct.error),
     *(OSError, EOFError, ValueError, OverflowError, RuntimeError),
 )
 
@@ -48,17 +47,36 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     entries = []
-    for name, source in in_order(files, request):
-        file = expanded(source)
-        with _opened(file, str(source)) as archive:
-            for member in archive.infolist():
-                key = member.filename.removesuffix(".npy")
-                where = f"{key!r} in {source}"
-                with _blamed_on(where), archive.open(member) as stream:
-                    start = stream.read(npy.HEADER_LIMIT)
-                array = npy.parse(start, where, functools.partial(_locate, file, member, where))
-                entries.append(Entry(key, array, split_mentioned(name)))
+    for name, file in in_order(files, request):
+        entries += [
+            Entry(key, each, split_mentioned(name)) for key, each in arrays_in(file).items()
+        ]
     return read_named(entries, request)
+
+
+def arrays_in(source: File) -> dict[str, Mapped]:
+    """By key. Of two members with one name the last counts, as in NumPy."""
+    file, arrays = expanded(source), {}
+    with _opened(file, str(source)) as archive:
+        for member in archive.infolist():
+            key = member.filename.removesuffix(".npy")
+            where = f"{key!r} in {source}"
+            _check(member, where)
+            with _blamed_on(where), archive.open(member) as stream:
+                start = stream.read(npy.HEADER_LIMIT)
+            arrays[key] = npy.parse(start, where, functools.partial(_locate, file, member, where))
+    return arrays
+
+
+def _check(member: zipfile.ZipInfo, name: str) -> None:
+    if b"PK\1\2" in member.comment:  # a wrong length has hidden the members after it
+        raise damaged(name, ValueError("its entry runs into the next"))
+    # With any other method, `zipfile` expands all that it reads at once, however much that gives.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise DataError(
+            f"{name} is neither stored nor deflated, as NumPy would write it. Unpack the archive, "
+            "and open the folder."
+        )
 
 
 def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent:

@@ -43,9 +43,15 @@ class Stored(ABC):
         """Its rows, which must be numbers."""
 
     def strings(self) -> list[str]:
+        values = self.values()
+        if values.dtype.kind == "U":  # NumPy holds any 32 bits for a letter
+            codes = np.ascontiguousarray(values).view(f"{values.dtype.byteorder}u4")
+            odd = codes[(codes >> 11 == 0xD800 >> 11) | (codes > 0x10FFFF)]
+            if (odd >> 7 != 0xDC80 >> 7).any():  # those stand for bytes, as in a file's name
+                raise DataError(f"The text of {self.name} is not Unicode. Write it again.")
         return [
             each.decode("utf-8", "replace") if isinstance(each, bytes) else each
-            for each in self.values().tolist()
+            for each in values.tolist()
         ]
 
 
@@ -111,6 +117,8 @@ class Mapped(Stored):
         """Where the values start in the file, provided that all are there."""
         if self.dtype.hasobject:
             raise DataError(f"{self.name} holds pickled objects. Save it again as plain numbers.")
+        if 0 in self.shape and math.prod(filter(None, self.shape)) * self.dtype.itemsize >> 60:
+            raise DataError(f"{self.name} is damaged: its shape is {self.shape}. Write it again.")
         needed = self.header + math.prod(self.shape) * self.dtype.itemsize
         size = min(extent.size, extent.file.size - extent.offset)
         if size != needed:

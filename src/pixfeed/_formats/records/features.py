@@ -17,8 +17,8 @@ from pixfeed._formats.records.keys import is_required
 from pixfeed._formats.records.pixels import LAYOUT_KEYS, pixel_column
 from pixfeed._formats.records.scan import Scan
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
+from pixfeed._limits import MAX_ROW_BYTES
 from pixfeed._storage.examples import Examples
-from pixfeed._storage.tfrecord import Feature
 
 
 def odd_feature(key: str, place: str) -> DataError:
@@ -61,7 +61,7 @@ class Features:
     def _pixels(self, key: str, field: str) -> Column:
         scan, request, kind = self._scan, self._request, self._request.kind_of(field)
         if self._is_encoded(key):
-            return EncodedColumn(Feature(scan.shards, scan.bounds, key), request.decoding, kind)
+            return EncodedColumn(scan.feature(key), request.decoding, kind)
         return pixel_column(key, kind, scan, self._first, self._declared.get(key), request)
 
     def _is_encoded(self, key: str) -> bool:
@@ -81,6 +81,8 @@ class Features:
         shape = declared.shape if declared and min(declared.shape, default=1) > 0 else None
         if form.kind == BYTES and form.length == 1 and declared and shape:
             dtype = declared.dtype
+            if math.prod(shape) * dtype.itemsize > MAX_ROW_BYTES:
+                return None
         elif form.kind in (FLOATS, INTS) and form.length:
             if shape is None or math.prod(shape) != form.length:
                 shape = (form.length,) if form.length > 1 else ()
@@ -91,5 +93,4 @@ class Features:
                 return ArrayColumn(scan.numbers(key).astype(dtype, copy=False).reshape(-1, *shape))
         else:
             return None
-        members = Feature(scan.shards, scan.bounds, key, form.kind, dtype)
-        return RawColumn(members, np.array([shape]), dtype, "plain")
+        return RawColumn(scan.feature(key, dtype), np.array([shape]), dtype, "plain")

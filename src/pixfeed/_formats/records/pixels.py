@@ -11,7 +11,6 @@ from pixfeed._formats.records.scan import Scan
 from pixfeed._formats.records.tfds import Tensor
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
 from pixfeed._storage.examples import Examples
-from pixfeed._storage.tfrecord import Feature
 
 _SHAPE_KEYS = ("shape", "image/shape", "image_shape", "img_shape")
 _SIDE_KEYS = tuple(
@@ -66,8 +65,7 @@ def pixel_column(
     if not shapes.prod(axis=1, dtype=np.float64).min(initial=1) > 0:
         place = scan.shards.place(scan.bounds[np.argmin(shapes.min(axis=1))])
         raise DataError(f"The shape in {place} has a side below 1. Write it again.")
-    members = Feature(scan.shards, scan.bounds, key, form.kind, dtype)
-    return RawColumn(members, shapes, dtype, kind, planar)
+    return RawColumn(scan.feature(key, dtype), shapes, dtype, kind, planar)
 
 
 def _stated_shapes(scan: Scan, name: str) -> tuple[NDArray[np.int64], bool]:

@@ -1,23 +1,25 @@
 """One pass over TFRecord shards finds every record, and keeps the small features."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
 from pixfeed._kernels.tfrecord import ABSENT, BYTES, INTS, SOUND
+from pixfeed._limits import MAX_FEATURES
 from pixfeed._progress import progress
 from pixfeed._storage.examples import Examples
 from pixfeed._storage.index import Index, stored_index
 from pixfeed._storage.packed import Spans, Strings
-from pixfeed._storage.tfrecord import Shards
+from pixfeed._storage.tfrecord import Feature, Shards
 
-_VERSION = 1
+_VERSION = 2
 _BLOCK = 1 << 22  # bytes
+_FEATURES_AT_ONCE = 1 << 20  # each takes 32 bytes, even in a record that lacks it
 _SAMPLED = 32  # records
 _MOST_NUMBERS = 16  # longer lists are read with each batch
 _LONGEST_TEXT = 1 << 16
@@ -42,6 +44,11 @@ def sample(shards: Shards, source: str) -> Examples:
     for position, block in shards.blocks(1 << 18):
         first = Spans(block.buffer, block.starts[:_SAMPLED], block.stops[:_SAMPLED])
         examples = Examples.with_all_keys(first)
+        if len(examples.keys) > MAX_FEATURES:
+            raise DataError(
+                f"The records of {source} have more than {MAX_FEATURES:,} different keys. Write "
+                "them with fewer."
+            )
         fault, seen = fault or (position, examples.states[0]), seen + len(examples)
         examples.keep(examples.states == SOUND)
         if len(examples):
@@ -100,6 +107,10 @@ class Scan:
         position = int(self._index["odd"][self._numbers[key]])
         return None if position < 0 else self.shards.place(position)
 
+    def feature(self, key: str, dtype: DTypeLike = np.uint8) -> Feature:
+        """A feature that is read with each batch."""
+        return Feature(self.shards, self.bounds, key, self.forms[key].kind, dtype, self.states)
+
     def numbers(self, key: str) -> NDArray[Any]:
         """A kept feature that is never odd, as (rows, length)."""
         form, values = self.forms[key], self._index[f"values{self._numbers[key]}"]
@@ -122,7 +133,7 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
     parts: dict[str, list[NDArray[Any]]] = {"bounds": [], "states": []}
     odd = np.full(len(forms), -1, np.int64)
     with progress(f"Indexing {shards.sources.root}", int(shards.starts[-1])) as advance:
-        for position, block in shards.blocks(_BLOCK):
+        for position, block in _blocks(shards, _FEATURES_AT_ONCE // len(forms)):
             examples = Examples(block, list(forms))
             parts["bounds"].append(position + block.starts)
             parts["states"].append(examples.states)
@@ -136,10 +147,16 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
                 elif form.is_kept and len(examples):
                     for name, values in _values(examples, key, form).items():
                         parts.setdefault(f"{name}{number}", []).append(values)
-            advance(int(block.stops[-1]))
+            advance(int(block.stops[-1] - block.starts[0]))
     parts["bounds"].append(shards.starts[-1:])
     index = {name: np.concatenate(arrays) for name, arrays in parts.items()}
     return {name: a if name == "bounds" else _narrow(a) for name, a in index.items()} | {"odd": odd}
+
+
+def _blocks(shards: Shards, most: int) -> Iterator[tuple[int, Spans]]:
+    for position, block in shards.blocks(_BLOCK):
+        for i in range(0, len(block), most):
+            yield position, Spans(block.buffer, block.starts[i:][:most], block.stops[i:][:most])
 
 
 def _differs(examples: Examples, key: str, form: Form) -> NDArray[np.bool_]:

@@ -9,6 +9,8 @@ import numpy as np
 from pixfeed._errors import DataError
 from pixfeed._storage.files import File, FileSet
 
+_MISSHAPEN = AttributeError, OverflowError, RecursionError, TypeError, ValueError
+
 
 class Tensor(NamedTuple):
     """A feature's declared layout. A side that differs between rows is -1."""
@@ -22,7 +24,7 @@ def declared_tensors(shard: File) -> dict[str, Tensor]:
     file = shard.beside("features.json")
     try:
         return dict(_tensors(_load(file), ())) if file else {}
-    except (AttributeError, TypeError, ValueError) as error:
+    except _MISSHAPEN as error:
         raise _damaged(file, error) from error
 
 
@@ -47,7 +49,7 @@ def check_length(shards: FileSet, rows: int) -> None:
                     f"{file} declares {sum(lengths):,} rows for {split['name']!r}, but its shards "
                     f"hold {rows:,}. Download, copy or prepare the dataset again."
                 )
-    except (AttributeError, TypeError, ValueError) as error:
+    except _MISSHAPEN as error:
         raise _damaged(file, error) from error
 
 

@@ -115,6 +115,18 @@ def test_an_index_beyond_the_palette_is_black_on_both_paths(tmp_path, either_pat
     check(tmp_path, np.uint8(7) * (reference.stored(data) == 0).repeat(3, axis=2), "RGB")
 
 
+@pytest.mark.parametrize("first", [b"", b"\7\7\7"])
+def test_a_second_palette_is_refused_unless_the_first_is_empty(tmp_path, either_path, first):
+    data = reference.random_png(np.random.default_rng(0), 3, 3, 2, 3)
+    header, *rest = reference.chunks_of(data)
+    (tmp_path / "a.png").write_bytes(reference.file_of([header, (b"PLTE", first), *rest]))
+    if first:
+        with pytest.raises(pf.DataError, match="two 'PLTE' chunks"):
+            next(column_of(tmp_path).each(np.zeros(1, np.int64)))
+    else:
+        check(tmp_path, reference.rgba(data), "RGBA")
+
+
 def test_any_flipped_bit_or_lost_ending_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     data = reference.random_png(np.random.default_rng(0), 3, 4, 8, 2)

@@ -108,7 +108,7 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
         if not kind[0] & 0x20:
             raise BadPictureError(f"it has an unexpected {kind.decode('latin-1')!r} chunk")
     for kind in b"PLTE", b"tRNS":
-        if kind in found and sum(each == kind for each, _ in rest) > 1:
+        if kind in found and sum(each == kind and len(body) > 0 for each, body in rest) > 1:
             raise BadPictureError(f"it has two {kind.decode()!r} chunks")
     chunks = {b"IHDR": bytes(header)}
     if colour == PALETTE:

@@ -146,7 +146,8 @@ class Png(Picture):
         kinds, found = [kind for kind, _ in chunks], dict(chunks)
         colour = found[b"IHDR"][9]
         assert kinds[0] == b"IHDR"
-        assert all(kinds.count(kind) < 2 for kind in (b"IHDR", b"PLTE", b"tRNS"))
+        filled = [kind for kind, body in chunks if body]
+        assert all(filled.count(kind) < 2 for kind in (b"IHDR", b"PLTE", b"tRNS"))
         assert {kind for kind in kinds if kind[0] & 32 == 0} <= set(self.kinds[:4])
         packed = b"".join(body for kind, body in chunks if kind == b"IDAT")
         raw, stream = b"", zlib.decompressobj()

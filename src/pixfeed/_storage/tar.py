@@ -54,7 +54,7 @@ def tar_entries(file: File, shown: str, advance: Callable[[float], None]) -> Ite
                         raise ValueError  # the member between two extensions is lost
             except ValueError as error:
                 raise _broken(shown, f"is damaged at byte {offset:,}") from error
-            offset, described = offset + _BLOCK, kind in b"LKxX"
+            offset, described = offset + _BLOCK, kind in _EXTENSIONS
             if kind not in _EXTENSIONS:
                 name, own = _text(extended.get(b"path") or _name(header)), {}
                 if offset + size > file.size:

@@ -219,7 +219,7 @@ class Tar(Archive):
                     tree[name] = tree.get(_clean(target), "../" * name.count("/") + target)
                 elif info.isreg() or info.type not in tarfile.SUPPORTED_TYPES:
                     end += info.size + -info.size % 512
-                    if info.name.endswith("/"):
+                    if info.pax_headers.get("path", info.name).endswith("/"):
                         assert not info.size, "a folder with content"
                     elif info.type not in b"ADV":  # these describe other members, or the volume
                         tree[name] = archive.extractfile(info).read()

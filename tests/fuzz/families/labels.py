@@ -143,8 +143,9 @@ def _tidy(text):
 
 
 def _stem(name):
-    last = posixpath.basename(posixpath.normpath(_tidy(str(name)).replace("\\", "/")))
-    return last.casefold().removesuffix(".png")
+    path = posixpath.normpath(_tidy(str(name)).replace("\\", "/")).casefold()
+    folder, last = posixpath.split(path)
+    return last.removesuffix(".png") if posixpath.basename(folder) in ("", "p") else None
 
 
 def _field(column):

@@ -2,13 +2,13 @@
 
 import asyncio
 import datetime
-import functools
 import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 from pixfeed._storage.remote.client import Client, Found, needs_extra, plain_etag
 from pixfeed._storage.remote.http import Connections
 from pixfeed._storage.remote.requests import IN_FLIGHT, lasting_failure, timeout
@@ -29,7 +29,7 @@ class FsspecClient(Client):
         in_url = self._type._get_kwargs_from_urls(
             f"{given.scheme}://{login}{given.path}{self._query}"
         )
-        self._options = {**in_url, **options}
+        self._options = {**in_url, **_configured(self._type, options)}
 
     async def find(self, url: str) -> Found:
         return _found(url, await self._call("info", self._path(url) + self._query))
@@ -39,32 +39,42 @@ class FsspecClient(Client):
         return await self._call("cat_file", path, start=start, end=stop), None
 
     async def children(self, url: str) -> list[Found | str]:
-        return [*self._below(url, await self._call("ls", self._path(url), detail=True))]
+        return self._below(url, await self._call("ls", self._path(url), detail=True))
 
     async def descendants(self, url: str) -> list[Found] | None:
-        listed = await self._call("find", self._path(url), detail=True)
-        return [each for each in self._below(url, listed.values()) if each.size is not None]
+        find = self._type._find if self._type.async_impl else self._type.find
+        if find.__module__ in ("fsspec.spec", "fsspec.asyn"):  # it skips folders that fail
+            return None
+        listed = self._below(url, (await self._call("find", self._path(url), detail=True)).values())
+        found = [each for each in listed if isinstance(each, Found)]
+        return [f for f in found if f.size is not None] if len(found) == len(listed) else None
 
-    @functools.cached_property
+    @lazy
     def _system(self) -> Any:
         return self._type(asynchronous=True, skip_instance_cache=True, **self._options)
 
     def _path(self, url: str) -> str:
         return str(self._type._strip_protocol(url))
 
-    def _below(self, url: str, listed: Any) -> list[Found]:
-        prefix, found = self._path(url).strip("/"), []
+    def _below(self, url: str, listed: Any) -> list[Found | str]:
+        prefix, found = self._path(url).strip("/"), list[Found | str]()
         for details in listed:
-            name = details["name"].lstrip("/").removeprefix(prefix).lstrip("/")
+            name = details["name"].lstrip("/").removeprefix(prefix).removeprefix("/")
             is_marker = name.endswith("/") and details["type"] != "directory"  # of S3's console
             if name and not is_marker:
-                found.append(_found(f"{url}/{name.rstrip('/')}", details))
+                child, kind = f"{url}/{name.rstrip('/')}", details["type"]
+                # A link is listed with its own size, and a size may be left to `info`.
+                is_told = kind == "directory" or (kind == "file" and details["size"] is not None)
+                found.append(_found(child, details) if is_told else child)
         return found
 
     async def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         if self._type.async_impl:
             self._system.invalidate_cache()
-            return await getattr(self._system, f"_{method}")(*arguments, **options)
+            try:
+                return await getattr(self._system, f"_{method}")(*arguments, **options)
+            finally:
+                self._system.invalidate_cache()  # or a listing would stay for the whole run
 
         def call() -> Any:
             system = self._type(**self._options)  # fsspec keeps one for each thread
@@ -83,6 +93,7 @@ class S3Client(FsspecClient):
 
     def __init__(self, given: Url, options: Mapping[str, Any]) -> None:
         super().__init__(given, options)
+        options = _configured(self._type, options)
         if given.userinfo:
             key, _, secret = given.userinfo.partition(":")
             self._options |= {"key": unquote(key), "secret": unquote(secret)}
@@ -113,7 +124,7 @@ class S3Client(FsspecClient):
         self._signs = self._signing_works  # if it ever did, a key has merely expired
         return data, None
 
-    @functools.cached_property
+    @lazy
     def _system(self) -> Any:
         system = self._type(asynchronous=True, skip_instance_cache=True, **self._options)
         system.retries = 2  # so that one lost page does not start a long listing again
@@ -142,6 +153,13 @@ def _system_type(scheme: str) -> Any:
         raise DataError(f"Reading {scheme}:// URLs needs another package. {error}") from None
     except ValueError:
         raise DataError(f"fsspec knows no {scheme}:// URLs. Check the spelling.") from None
+
+
+def _configured(system_type: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """With those of fsspec's configuration files and `FSSPEC_` variables."""
+    from fsspec.config import apply_config
+
+    return dict(apply_config(system_type, options))
 
 
 def _found(url: str, details: Mapping[str, Any]) -> Found:

@@ -26,7 +26,7 @@ extras = project["optional-dependencies"]
 for each in project["dependencies"] + extras["parquet"] + extras["s3"]:
     print(each.replace(">=", sys.argv[1]))
 PYTHON
-"$VENV/bin/pip" install --quiet --only-binary :all: --requirement "$VENV/wanted.txt" \
+"$VENV/bin/pip" install --quiet --no-compile --only-binary :all: --requirement "$VENV/wanted.txt" \
     hypothesis psutil pytest scipy
 "$VENV/bin/pip" install --quiet --no-deps --editable .
 "$VENV/bin/pytest" -m "not slow" "$@"

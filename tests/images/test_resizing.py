@@ -124,7 +124,7 @@ def test_other_dtypes_take_only_the_nearest(dtype):
         ({"size": "64"}, TypeError, "whole number"),
         ({"size": (4, 4, 3)}, ValueError, r"\(height, width\)"),
         ({"crop": "centre"}, ValueError, "Did you mean 'center'"),
-        ({"crop": None}, TypeError, "a box.*'stretch'"),
+        ({"crop": 4}, TypeError, "a box.*'stretch'"),
         ({"crop": (0, 0, 4)}, TypeError, "a box"),
         ({"crop": (0, 0, 4.5, 4)}, TypeError, "whole number"),
         ({"crop": (-1, 0, 4, 4)}, ValueError, "at least 0"),

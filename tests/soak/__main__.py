@@ -28,9 +28,8 @@ def small_sets(scratch):
 
 
 def samples(scratch):
-    for layout, count in ("npz", 10**8), ("zip", 10**6):
-        usages = endurance.one_long_loop(write(layout, scratch / layout, 10_000), count)
-        yield f"{count:,} samples, {layout}: {spans(usages)}"
+    usages = endurance.one_long_loop(write("npz", scratch / "set", 100_000, side=5), 10**8)
+    yield f"100,000,000 samples: {spans(usages)}; MB by tenth: {[u.megabytes for u in usages]}"
 
 
 def loaders(scratch):
@@ -48,7 +47,7 @@ def signals(scratch):
     folder = write("zip", scratch / "zip", 3000)
     for work in interrupts.WORK:
         for silent in False, True:
-            times = [interrupts.interrupt(work, folder, silent, delay) for delay in (0.3, 0.6, 1)]
+            times = [interrupts.interrupt(work, folder, silent, delay) for delay in (0.3, 1)]
             clock, cpu = map(max, zip(*times, strict=True))
             yield f"Ctrl-C, {work}{', silent server' * silent}: {clock:.2f} s, {cpu:.2f} s of CPU"
 

@@ -34,10 +34,11 @@ class Usage(NamedTuple):
         return cls(round(private / 1e6, 1), process.num_threads(), handles)
 
 
-def one_long_loop(folder, samples, batch_size=256):
+def one_long_loop(folder, samples, batch_size=512, **options):
     """The usage after each tenth. Every epoch has each row once."""
     data, usages = pf.open(folder), []
-    with pf.Loader(data, batch_size, transforms=NOISED, endless=True, threads=2) as loader:
+    options |= {"transforms": NOISED, "endless": True, "threads": 2}
+    with pf.Loader(data, batch_size, **options) as loader:
         batches, visits = iter(loader), np.zeros(len(data), np.int64)
         for tenth in range(1, 11):
             while loader.position < samples * tenth // 10:

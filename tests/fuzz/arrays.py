@@ -56,7 +56,8 @@ class ArraysTarget(Target):
             try:
                 result = self.read(data)
             except pf.DataError as error:
-                if isinstance(error.__cause__, MemoryError):  # only the cap made it a refusal
+                # Only the cap made that a refusal, unless Python's parser met deep nesting.
+                if isinstance(error.__cause__, MemoryError) and "The header" not in str(error):
                     raise error.__cause__ from None
                 return "refused"
             return self.judge(data, result) or "read"

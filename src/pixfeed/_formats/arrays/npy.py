@@ -1,5 +1,6 @@
 """NumPy's .npy files, mapped into memory. Each is an array that is named by its path."""
 
+import ast
 import io
 import math
 import posixpath
@@ -83,8 +84,10 @@ def read_header(start: bytes, name: str) -> tuple[tuple[int, ...], bool, np.dtyp
     try:
         if (version := npy_format.read_magic(stream)) == (1, 0):
             shape, fortran, dtype = npy_format.read_array_header_1_0(stream)
-        elif version in ((2, 0), (3, 0)):  # they differ only in the names of a record's fields
+        elif version in ((2, 0), (3, 0)):
             shape, fortran, dtype = npy_format.read_array_header_2_0(stream)
+            if version == (3, 0):  # it must be UTF-8, with none of Python 2's spellings
+                ast.literal_eval(start[12 : stream.tell()].decode())
         else:
             raise ValueError(f"its version, {version[0]}.{version[1]}, is unknown")
         _check_shape(shape, dtype)

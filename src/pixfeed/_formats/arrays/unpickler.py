@@ -234,6 +234,8 @@ def _from_list(items: list[Any] | tuple[Any, ...], budget: _Budget) -> NDArray[A
             return _UNUSABLE
         if rows[-1] is _UNUSABLE or rows[-1].shape != rows[0].shape:
             return _UNUSABLE
+        if len(rows) == 1:  # before the time for the others is spent
+            budget.spend(len(items) * rows[0].nbytes)
     budget.spend(len(rows) * max(row.nbytes for row in rows))
     return np.stack(rows)
 

@@ -208,7 +208,9 @@ class _Located(_ThroughH5py):
                 if len(data) == self._bytes and self._is_at_an_edge(number):
                     # A dataset may leave these unfiltered, by an option that only HDF5 can see.
                     [chunk] = super().read(np.array([number]))
-                    return chunk
+                    bare = np.ndarray(self.chunk, self.dtype, data)
+                    if bare[tuple(map(slice, chunk.shape))].tobytes() == chunk.tobytes():
+                        return bare
                 raise self._bad(number, "it does not inflate") from error
         if len(data) != self._bytes:
             raise self._bad(number, f"it has {len(data):,} bytes, not {self._bytes:,}")

@@ -202,7 +202,7 @@ class Cifar(ArraysTarget):
                 tarfile.open(None, "r:", io.BytesIO(data), ignore_zeros=True) as tar,
             ):
                 for each in itertools.islice(tar, 32):
-                    if each.isfile():
+                    if each.isfile() or each.type not in tarfile.SUPPORTED_TYPES:
                         files[each.name.rpartition("/")[2]] = tar.extractfile(each).read()
             [records] = (content for name, content in files.items() if self._BATCH.fullmatch(name))
             names = files.get(self._NAMES, b"")

@@ -20,7 +20,7 @@ def find_functions(library: str | None, *names: str) -> NDArray[np.int64] | None
     try:
         loaded = ctypes.CDLL(library)
         return np.array([ctypes.cast(loaded[n], ctypes.c_void_p).value for n in names], np.int64)
-    except (OSError, AttributeError):
+    except (OSError, AttributeError, TypeError):  # Windows takes no None
         return None
 
 

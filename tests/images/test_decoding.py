@@ -10,7 +10,7 @@ from support import joined, random_pixels, save_picture
 import pixfeed as pf
 from pixfeed._columns.encoded import EncodedColumn
 from pixfeed._errors import BadRowError
-from pixfeed._images import jpeg, pillow, png
+from pixfeed._images import bulk, jpeg, pillow, png
 from pixfeed._images.decoding import Decoding
 from pixfeed._storage.listing import list_files
 from pixfeed._storage.members import WholeFiles
@@ -94,6 +94,23 @@ def test_plain_jpegs_are_decoded_in_bulk(tmp_path, monkeypatch):
     paths = [save_picture(tmp_path / f"{n}.jpg", random_pixels(8, 9, n)) for n in (1, 3)]
     monkeypatch.delattr(jpeg, "decode")
     assert_array_equal(pf.open(tmp_path)[:]["image"], list(map(by_pillow, paths)))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+def test_a_mix_of_sizes_and_kinds_is_resized_in_order(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(bulk, "_GROUP_PIXELS", 2000)
+    rng, kinds = np.random.default_rng(0), [".jpg", ".jpg", ".png", ".png", ".bmp"]
+    paths = [
+        save_picture(
+            tmp_path / f"{i:02}{rng.choice(kinds)}",
+            random_pixels(*[(20, 24), (24, 20)][i // 7 % 2], rng.choice([1, 3]), seed=i),
+            progressive=i % 9 == 0,
+        )
+        for i in range(60)
+    ]
+    expected = [Image.open(path).convert(mode).resize((8, 8), Image.LANCZOS) for path in paths]
+    found = pf.open(tmp_path, mode=mode).resize(8, "stretch")[:]["image"]
+    assert_array_equal(found, np.reshape(expected, found.shape))
 
 
 def test_real_photos_equal_pillows(real):

@@ -170,7 +170,7 @@ def test_each_holds_few_pictures_at_once_and_keeps_their_order(tmp_path):
         stream = io.BytesIO()
         Image.new("L", size, i).save(stream, "JPEG" if i % 5 == 1 else "PNG")
         (tmp_path / f"{i:02}.png").write_bytes(stream.getvalue())
-    pictures = list(column_of(tmp_path, "L").each(np.arange(12)))
-    assert [each.shape[1::-1] for each in pictures] == sizes
-    assert [np.unique(each).tolist() for each in pictures] == [[i] for i in range(12)]
-    assert max(each.base.nbytes for each in pictures if each.base is not None) < 2_000_000
+    pictures = column_of(tmp_path, "L").each(np.arange(12))
+    for i, (size, picture) in enumerate(zip(sizes, pictures, strict=True)):
+        assert (picture.shape[1::-1], np.unique(picture).tolist()) == (size, [i])
+        assert picture.base.nbytes < 2_000_000

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._columns.stacking import stacked
 from pixfeed._errors import BadRowError
 
 # Pictures and masks are (H, W, C) or (T, H, W, C) and move together. Only pictures are scaled.
@@ -88,6 +89,10 @@ class Column(ABC):
         for i in range(len(rows)):
             self.read_into(rows[i : i + 1], out)
             yield out[0]
+
+    def stacks(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        """As `each`, with a first axis: neighbours of one size may come together."""
+        return stacked(self.each(rows), self.field.dtype)
 
     def lower_levels(self) -> Sequence["Column"]:
         """The same pictures halved once, twice and so on, as far as those are stored."""

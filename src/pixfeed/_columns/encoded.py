@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -90,11 +91,15 @@ class EncodedColumn(Column):
                 place[...] = pixels
 
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        files = self._members.read(rows)
-        ahead = decode_ahead(files, self._decoding, self.field.shape[2])
-        for row, data, ready in zip(rows.tolist(), files, ahead, strict=True):
-            pixels = self._decode(row, data) if ready is None else ready
-            yield np.ascontiguousarray(pixels, self.field.dtype)
+        return itertools.chain.from_iterable(self.stacks(rows))
+
+    def stacks(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        files, done = self._members.read(rows), 0
+        for stack in decode_ahead(files, self._decoding, self.field.shape[2]):
+            if stack is None:
+                stack = self._decode(rows[done], files[done])[np.newaxis]
+            yield np.ascontiguousarray(stack, self.field.dtype)
+            done += len(stack)
 
     def fingerprint(self) -> str:
         return digest(self._members.fingerprint(), *dataclasses.astuple(self._decoding))

@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Field, Rows
+from pixfeed._columns.stacking import GROUP, LARGE
 from pixfeed._digest import digest
 from pixfeed._errors import BadRowError
 from pixfeed._images.crops import MisfitError
 from pixfeed._images.resizing import Resizing, resize_into
 
-_LARGE = 1 << 17  # bytes of a row from which copying it costs more than a call of its own
-_GROUP = 1 << 20  # bytes of rows that are resized at once, while they are in the CPU's cache
-_CHUNKED_GROUP = 1 << 26  # more, where every read unpacks whole chunks
+_CHUNKED_GROUP = 1 << 26  # bytes resized at once, where every read unpacks whole chunks
 
 
 class ResizedColumn(Column):
@@ -68,35 +67,16 @@ class ResizedColumn(Column):
         """The source's rows in order: one by one, or stacked where they are small and alike."""
         source, (shape, dtype) = self._source, self._source.field
         if None in shape:
-            yield from _stacked(source.each(rows), dtype)
+            yield from source.stacks(rows)
             return
         size = math.prod(shape) * dtype.itemsize
-        if size >= _LARGE and (found := source.in_memory(rows)):
+        if size >= LARGE and (found := source.in_memory(rows)):
             array, places = found
             yield from (array[place] for place in places.tolist())
             return
-        count = max(1, (_GROUP if self.rows_per_chunk == 1 else _CHUNKED_GROUP) // size)
+        count = max(1, (GROUP if self.rows_per_chunk == 1 else _CHUNKED_GROUP) // size)
         buffer = np.empty((min(len(rows), count), *shape), dtype)
         for start in range(0, len(rows), len(buffer)):
             some = rows[start : start + len(buffer)]
             source.read_into(some, buffer[: len(some)])
             yield buffer[: len(some)]
-
-
-def _stacked(pictures: Iterator[NDArray[Any]], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """Stacks runs of small pictures of one size. Each stack overwrites the one before."""
-    memory = np.empty(_GROUP // dtype.itemsize, dtype)
-    stack, count = memory, 0
-    for picture in pictures:
-        if count and (count == len(stack) or picture.shape != stack.shape[1:]):
-            yield stack[:count]
-            count = 0
-        if picture.nbytes >= _LARGE:
-            yield picture
-            continue
-        if not count:
-            stack = np.ndarray((_GROUP // picture.nbytes, *picture.shape), dtype, memory)
-        stack[count] = picture
-        count += 1
-    if count:
-        yield stack[:count]

@@ -32,6 +32,9 @@ class SelectedColumn(Column):
     def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
         return self._inner.each(self._selection(rows))
 
+    def stacks(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        return self._inner.stacks(self._selection(rows))
+
     def name(self, row: int) -> str:
         return self._inner.name(self._inner_row(row))
 

@@ -27,7 +27,7 @@ _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _SEGMENT, _FRAME = struct.Struct(">BBH").unpack_from, struct.Struct(">BHHB").unpack_from
 _END, _SCAN_OR_END = re.compile(rb"\xff\xd9"), re.compile(rb"\xff[\xd9\xda]")
 # A Huffman code for 64 pixels takes a bit or more. Arithmetic codes, which are rare, have no floor.
-_PIXELS_PER_BYTE, _FREE_PIXELS = 1024, 1 << 22
+PIXELS_PER_BYTE, _FREE_PIXELS = 1024, 1 << 22
 # After these warnings libjpeg makes pixels up, and Pillow passes them on without a word.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 
@@ -58,7 +58,7 @@ def stated_size(head: memoryview, decoding: Decoding) -> tuple[int, int]:
 def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """The picture, which is `out` itself if it could be decoded straight into that."""
     height, width, components, frame, orientation, scan = _read_header(data, decoding)
-    if height * width > _FREE_PIXELS + _PIXELS_PER_BYTE * len(data):
+    if height * width > _FREE_PIXELS + PIXELS_PER_BYTE * len(data):
         raise BadPictureError(f"it claims to be {width}x{height}, but has only {len(data):,} bytes")
     if frame in _PROGRESSIVE_FRAMES:
         _check_scans(data[scan:])

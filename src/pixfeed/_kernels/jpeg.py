@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.jit import kernel, reads, writes
 
-_BASELINE, _PROGRESSIVE, _HUFFMAN, _SCAN, _APP1 = 0xC0, 0xC2, 0xC4, 0xDA, 0xE1
+_BASELINE, _EXTENDED, _HUFFMAN, _SCAN, _APP1 = 0xC0, 0xC1, 0xC4, 0xDA, 0xE1
 
 
 def plain_jpeg_shapes(
@@ -15,7 +15,8 @@ def plain_jpeg_shapes(
 ) -> NDArray[np.int64]:
     """Each file's height, width and components, or zeros unless it is plain.
 
-    A plain file has 8 bits, a tidy header, and no metadata that could turn the picture.
+    A plain file is not progressive, and has 8 bits, a tidy header, and no metadata that could turn
+    the picture.
     """
     shapes = np.zeros((len(starts), 3), np.int64)
     _scan(data, starts, stops, shapes)
@@ -39,7 +40,7 @@ def _scan(data: Any, starts: Any, stops: Any, shapes: Any) -> None:
                 shapes[i, 1] = data[frame + 7] << 8 | data[frame + 8]
                 shapes[i, 2] = data[frame + 9]
                 break
-            if _BASELINE <= marker <= _PROGRESSIVE and not frame and data[at + 4] == 8:
+            if _BASELINE <= marker <= _EXTENDED and not frame and data[at + 4] == 8:
                 frame = at
             elif marker != _HUFFMAN and (marker <= _SCAN or marker == _APP1 or marker == 0xFF):
                 break

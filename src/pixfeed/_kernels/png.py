@@ -28,7 +28,7 @@ _FUNCTIONS = find_functions(
 )
 
 # A job is a row of these numbers. The first two enclose the file; the last is an index of `out`.
-_START, _STOP, _HEIGHT, _WIDTH, _DEPTH, _COLOUR, _PLACE = range(7)
+START, STOP, HEIGHT, WIDTH, DEPTH, COLOUR, PLACE = range(7)
 
 _PLTE, _IDAT, _IEND, _TRNS, _EXIF = map(int.from_bytes, b"PLTE IDAT IEND tRNS eXIf".split())
 _RAW_KEY, _XML_KEY, _EXIF_KEY = map(int.from_bytes, (b"Raw ", b"XML:", b"exif"))  # of text chunks
@@ -55,9 +55,9 @@ def decode_pngs(
     """
     done = np.zeros(len(jobs), np.bool_)
     if _FUNCTIONS is not None and len(jobs):
-        line = 4 * jobs[:, _WIDTH]
-        packed = np.empty((jobs[:, _STOP] - jobs[:, _START]).max(), np.uint8)
-        raw = np.empty((jobs[:, _HEIGHT] * (1 + line)).max() + _SLACK, np.uint8)
+        line = 4 * jobs[:, WIDTH]
+        packed = np.empty((jobs[:, STOP] - jobs[:, START]).max(), np.uint8)
+        raw = np.empty((jobs[:, HEIGHT] * (1 + line)).max() + _SLACK, np.uint8)
         lines = np.empty((4, max(line.max(), _PALETTE_BYTES) + _SLACK), np.uint8)
         _decode(_FUNCTIONS, data, jobs, channels, ids, on_white, packed, raw, lines, out, done)
     return done
@@ -185,25 +185,25 @@ def _decode(
     source, scratch = np.int64(data.ctypes.data), np.int64(lines.ctypes.data)
     stride = lines.shape[1]
     for i in range(len(jobs) if inflater else 0):
-        height, width, depth = jobs[i, _HEIGHT], jobs[i, _WIDTH], jobs[i, _DEPTH]
-        samples = 3 if jobs[i, _COLOUR] == _RGB else 4 if jobs[i, _COLOUR] == _RGBA else 1
+        height, width, depth = jobs[i, HEIGHT], jobs[i, WIDTH], jobs[i, DEPTH]
+        samples = 3 if jobs[i, COLOUR] == _RGB else 4 if jobs[i, COLOUR] == _RGBA else 1
         length = (width * samples * depth + 7) >> 3
         call(c[_MEMSET], (lines, 0, lines.size))
         size, has_palette = _gather(
-            c, data, source, jobs[i, _START], jobs[i, _STOP], packed, scratch + 3 * stride
+            c, data, source, jobs[i, START], jobs[i, STOP], packed, scratch + 3 * stride
         )
-        indexed = jobs[i, _COLOUR] == _PALETTE
+        indexed = jobs[i, COLOUR] == _PALETTE
         if indexed and not has_palette:
             continue
         if np.int32(call(c[_INFLATE], (inflater, packed, size, raw, height * (1 + length), 0))):
             continue
-        place, sound = np.int64(out.ctypes.data) + jobs[i, _PLACE], True
+        place, sound = np.int64(out.ctypes.data) + jobs[i, PLACE], True
         as_stored = (samples == channels) & (depth == 8)
         for y in range(height):
             sound &= raw[y * (1 + length)] <= _PAETH
             _unfilter(raw, y * (1 + length), length, samples, lines, y & 1)
             if not as_stored:
-                _convert(lines, y & 1, jobs[i, _COLOUR], width, depth, channels, ids, on_white)
+                _convert(lines, y & 1, jobs[i, COLOUR], width, depth, channels, ids, on_white)
             finished = scratch + stride * (y & 1 if as_stored else 2)
             call(c[_MEMCPY], (place + y * width * channels, finished, width * channels))
         done[i] = sound

@@ -59,6 +59,8 @@ def tar_entries(file: File, shown: str, advance: Callable[[float], None]) -> Ite
                 name, own = _text(extended.get(b"path") or _name(header)), {}
                 if offset + size > file.size:
                     raise _broken(shown, f"is cut off within {name:.200}")
+                if size and name.endswith("/") and kind not in _NO_FILES:  # readers differ on it
+                    raise _broken(shown, f"is damaged: the folder {name:.200} has a size")
                 _check_whole(kind, extended, f"{name:.200} in {shown}")
                 if kind in b"12":
                     target = _text(extended.get(b"linkpath") or header[157:257])

@@ -1,9 +1,11 @@
 import errno
 import os
 import pickle
+import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import filelock
 import h5py
@@ -14,7 +16,7 @@ from support import assert_same, random_pixels, save_picture
 import pixfeed as pf
 from pixfeed._columns.chunked import ChunkedColumn
 from pixfeed._columns.resized import ResizedColumn
-from pixfeed._filling import caches
+from pixfeed._filling import caches, ray
 from pixfeed._storage import mounts
 
 PIXELS = random_pixels(30, 12, 10, 3)
@@ -176,6 +178,21 @@ def test_buckets_are_cached(mixed, monkeypatch, fill):
     assert sorted(prepared) == list(range(14))
     with pytest.raises(pf.DataError, match=r"different buckets.*00\.png"):
         cached[:]
+
+
+def test_no_ray_cluster_is_started(folder, monkeypatch):
+    def init(address):
+        assert address == "auto"
+        raise ConnectionError
+
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=bool, init=init))
+    with pytest.raises(ConnectionError, match="ray start --head"):
+        pf.open(folder).cache(fill="ray")
+
+
+def test_a_ray_worker_must_see_the_cache_folder(tmp_path):
+    with pytest.raises(pf.DataError, match=f"on {socket.gethostname()} does not share.*{tmp_path}"):
+        ray._task(tmp_path / "token", [], None)
 
 
 def test_the_place_is_checked(folder, monkeypatch):

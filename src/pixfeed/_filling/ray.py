@@ -15,12 +15,14 @@ from pixfeed._storage.cache_folder import cache_folder, unwritable
 
 _RESULTS_AT_ONCE = 64
 _PATIENCE = 0.2  # seconds between two steps of the progress bar
+_LAST_WAIT = 60  # seconds for cancelled tasks to end
 
 
 def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Faults]]:
     ray = _imported()
     if not pieces:
         return
+    _connect(ray)
     with _token() as token:
         task = ray.remote(num_gpus=job.gpus)(_task) if job.gpus else ray.remote(_task)
         boxed = [ray.put(job)]  # Ray would unpack a bare reference before the folder is checked
@@ -37,12 +39,26 @@ def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Fault
         finally:
             for each in running:
                 ray.cancel(each)
+            if running:  # the caller may be about to remove what they write to
+                ray.wait(list(running), num_returns=len(running), timeout=_LAST_WAIT)
 
 
 def _imported() -> Any:
     with needs("ray", 'fill="ray"'):
         import ray
     return ray
+
+
+def _connect(ray: Any) -> None:
+    """Left alone, Ray would start on this machine only, open ports, and report its usage."""
+    if not ray.is_initialized():
+        try:
+            ray.init(address="auto")
+        except ConnectionError as error:
+            raise ConnectionError(
+                "No Ray cluster answers. Start one with `ray start --head`, or set RAY_ADDRESS. "
+                "One machine needs no Ray to use all its cores."
+            ) from error
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OWN_PEERS := benchmarks/.peers
 
-.PHONY: bench demo test test-bounds fuzz lint
+.PHONY: bench demo test test-bounds test-install fuzz lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
@@ -15,6 +15,10 @@ test: $(VENV)/installed-dev
 # Kernels check no bounds, unless Numba is told to.
 test-bounds: $(VENV)/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(MAKE) test ARGS='-m "not slow"'
+
+# From a wheel and from the last commit's git URL, into a new environment with no extras.
+test-install:
+	PYTHON="$(PYTHON)" tests/install.sh
 
 # Mutated files for every parser: see docs/limits.md.
 fuzz: $(VENV)/installed-dev

@@ -25,12 +25,13 @@ extras = {
     "tensorflow": lambda: pf.Loader(data, 2, to="tensorflow"),
     "ray": lambda: data.resize(4).cache(fill="ray"),
     "s3fs": lambda: pf.open("s3://a/b", storage_options={"endpoint_url": "http://127.0.0.1:1"}),
+    "fsspec": lambda: pf.open("memory://a/b"),
     "pyarrow": lambda: pf.open("rows.parquet"),
 }
 for package, use in extras.items():
     try:
         use()
-    except ModuleNotFoundError as error:
+    except (ModuleNotFoundError, pf.DataError) as error:
         assert package in str(error).partition("pip install")[2], error
     else:
         raise AssertionError(f"No error without {package}.")

@@ -97,6 +97,8 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
 
     data = pf.open(args.data, args.split) if args.data else drawn_shapes()
+    if "caption" not in data.fields:
+        parser.error(f"{args.data} has no captions. Put a .txt file beside each picture.")
     data = data.resize(pf.Buckets(area=args.size**2, step=8))
     torch.manual_seed(0)
     on = {"to": "torch", "device": "cuda" if torch.cuda.is_available() else "cpu"}
@@ -105,9 +107,8 @@ def main(arguments=None):
         pictures = pf.Loader(data.cache(), 8, transforms=[pf.Normalize()], endless=True, **on)
         fit(vae, lambda batch: vae_loss(vae, batch["image"]), pictures, args.vae_steps)
 
-    key = (
-        f"vae-{zlib.crc32(nn.utils.parameters_to_vector(vae.parameters()).detach().cpu().numpy())}"
-    )
+    weights = nn.utils.parameters_to_vector(vae.parameters()).detach().cpu().numpy()
+    key = f"vae-{zlib.crc32(weights)}"  # other weights must not find these latents
     latents = data.encode(vae.encode, key=key, transforms=[pf.Normalize()], mirrors=True, **on)
     scale, shift = vae.config.scaling_factor, vae.config.shift_factor or 0.0
     transforms = [pf.Flip(), pf.ScaleLatent(scale, shift), pf.FlowMatch("logit-normal")]

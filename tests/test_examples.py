@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from support import random_pixels, save_picture
 
 import pixfeed as pf
 
@@ -74,8 +75,14 @@ def test_the_predictor_beats_repeating_the_last_frame(run):
     assert error(predicted, clip[:, 3]) < 0.6 * error(clip[:, 2], clip[:, 3])
 
 
-def test_the_flow_model_learns_to_use_the_captions(run):
-    model, loader = run("latent_flow", "--vae-steps", 0, "--steps", 150)
+def test_the_flow_model_learns_to_use_the_captions(run, tmp_path):
+    torch.manual_seed(0)
+    vae = runpy.run_path(str(EXAMPLES / "latent_flow.py"))["small_vae"]()
+    with torch.no_grad():  # untrained, it has faint means that its deviations would drown
+        vae.quant_conv.weight[:4] *= 10
+        vae.quant_conv.bias[4:] = -6
+    vae.save_pretrained(tmp_path / "vae")
+    model, loader = run("latent_flow", "--vae", tmp_path / "vae", "--steps", 150)
     right, wrong, shapes = 0, 0, set()
     with torch.no_grad():
         for batch in itertools.islice(loader, 12):
@@ -84,3 +91,21 @@ def test_the_flow_model_learns_to_use_the_captions(run):
             shapes.add(tuple(batch["noisy"].shape[1:]))
     assert right < 0.99 * wrong
     assert shapes == {(4, 6, 10), (4, 8, 8), (4, 10, 6)}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("ddpm", ["--steps", 2, "--size", 4]),
+        ("latent_flow", ["--steps", 2, "--vae-steps", 2, "--size", 16]),
+        ("next_frame", ["--steps", 2]),
+        ("wae", ["--epochs", 1, "--size", 4]),
+    ],
+)
+def test_a_folder_of_mixed_pictures_is_taken(run, tmp_path, cache_folder, name, arguments):
+    for row in range(36):  # six captioned clips
+        path = tmp_path / "data" / "train" / f"clip{row // 6}" / f"{row}.png"
+        save_picture(path, random_pixels(20, 20 + row // 12 * 20, 3, seed=row))
+        path.with_suffix(".txt").write_text(f"frame {row}\n画")
+    run(name, tmp_path / "data", "--split", "train", *arguments)
+    assert list(cache_folder.glob("rows/*"))  # generated shapes are not cached

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OWN_PEERS := benchmarks/.peers
 
-.PHONY: bench demo test test-bounds test-install fuzz lint
+.PHONY: bench demo test test-bounds test-install test-oldest test-newest fuzz soak lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
@@ -19,6 +19,14 @@ test-bounds: $(VENV)/installed-dev
 # From a wheel and from the last commit's git URL, into a new environment with no extras.
 test-install:
 	PYTHON="$(PYTHON)" tests/install.sh
+
+# Without frameworks, and with each dependency at its floor, or the newest that PYTHON can have.
+test-oldest test-newest:
+	PYTHON="$(PYTHON)" VENV= tests/core.sh $(@:test-%=%) $(ARGS)
+
+# See docs/long-runs.md.
+soak: $(VENV)/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
 
 # Mutated files for every parser: see docs/limits.md.
 fuzz: $(VENV)/installed-dev

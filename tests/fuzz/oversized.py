@@ -7,6 +7,7 @@ import bz2
 import io
 import os
 import re
+import stat
 import struct
 import tarfile
 import tempfile
@@ -38,12 +39,13 @@ def jpeg(side=8, scans=0, after_start=b""):
     return data[:20] + after_start + data[20:-2] + last * scans + data[-2:]
 
 
-def zipped(files, stated_size=None):
+def zipped(files, stated_size=None, mode=0):
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
             archive.getinfo(name).file_size = stated_size or len(content)
+            archive.getinfo(name).external_attr = mode << 16
     return {"a.zip": stream.getvalue()}
 
 
@@ -88,6 +90,7 @@ CASES = {
     "extended header": ("16 MiB", lambda: tarred(comment="x" * 16 * MIB)),
     "padding": ("zeros stand where", lambda: tarred(tail=bytes(4 * MIB))),
     "long name": ("4,096 bytes", lambda: tarred(name="x" * 4093 + ".png")),
+    "long link": ("4,096 bytes", lambda: zipped({"a.png": bytes(4097)}, mode=stat.S_IFLNK)),
     "deep name": ("100 folders", lambda: tarred([("b", "c")], name="x/" * MIB + "a.png")),
     "links in a row": ("circle", lambda: tarred([(str(i), str(i + 1)) for i in range(41)])),
     "maze": (

@@ -68,7 +68,12 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
         # Nothing else guards the list of members, whose names give the labels.
         crc = info.CRC ^ zlib.crc32(_spelled(info))
         place = Place(offset, extent, packed, info.file_size, crc, info.compress_type)
-        if stat.S_ISLNK(info.external_attr >> 16) and max(packed, info.file_size) <= MAX_NAME_BYTES:
+        if stat.S_ISLNK(info.external_attr >> 16):
+            if max(packed, info.file_size) > MAX_NAME_BYTES:
+                raise DataError(
+                    f"{name} in {shown} is a link of over {MAX_NAME_BYTES:,} bytes. Pack the file "
+                    "itself."
+                )
             try:
                 target = unpack(memoryview(file.read(offset, extent)), *place[2:])
             except BadMemberError as error:

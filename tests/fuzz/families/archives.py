@@ -147,10 +147,17 @@ class _Pipe(io.BytesIO):
 
 
 class _Header(tarfile.TarInfo):
-    """tarfile looks for a name's prefix in every dialect, but only ustar has one."""
+    """tarfile looks for a name's prefix in every dialect, but only ustar has one.
+
+    It also gives up on a bad mode, owner, time or device, none of which matters to the content.
+    """
 
     @classmethod
     def frombuf(cls, buf, encoding, errors):
+        if len(buf) == 512 and tarfile.nti(buf[148:156]) in tarfile.calc_chksums(buf) and any(buf):
+            buf = bytearray(buf)
+            buf[100:124], buf[136:148], buf[329:345] = bytes(24), bytes(12), bytes(16)
+            buf = bytes(buf[:148] + b"%06o\0 " % tarfile.calc_chksums(buf)[0] + buf[156:])
         info = super().frombuf(buf, encoding, errors)
         if buf[257:263] != b"ustar\0":
             info.name = _text(buf[:100].partition(b"\0")[0])
@@ -210,8 +217,9 @@ class Tar(Archive):
             None, "r", io.BytesIO(data), tarinfo=_Header, ignore_zeros=True
         ) as archive:
             for info in archive:
-                skipped = data[end : info.offset].lstrip(b"\0")
-                assert not skipped or b"g" in skipped[:512], "tarfile has skipped damage"
+                gap = (data[at : at + 512] for at in range(end, info.offset, 512))
+                skipped = next(filter(any, gap), None)
+                assert not skipped or skipped[156:157] == b"g", "tarfile has skipped damage"
                 name, target, end = _clean(info.name), info.linkname, info.offset_data
                 if info.issym():
                     tree[name] = target

@@ -201,9 +201,9 @@ class Jpeg(Picture):
     def stored(self, data):
         try:
             picture = Image.open(io.BytesIO(data), formats=["JPEG"])
-        except UnidentifiedImageError:  # a short APP segment stops Pillow, but has no pixels
+        except UnidentifiedImageError:  # TEM or a short APP stops Pillow, but has no pixels
             skipped = {0xFFE0 + n: ("", "", JpegImagePlugin.Skip) for n in (0, 2, 13, 14)}
-            with mock.patch.dict(JpegImagePlugin.MARKER, skipped):
+            with mock.patch.dict(JpegImagePlugin.MARKER, skipped | {0xFF01: ("", "", None)}):
                 picture = Image.open(io.BytesIO(data), formats=["JPEG"])
         picture.load()
         return picture, tuple(body for kind, body in picture.applist if kind == "APP1")

@@ -97,7 +97,8 @@ def from_the_cache_alone(data, rows, monkeypatch):
 
 
 def test_a_worker_is_killed_halfway_through_a_fill_and_an_encoding(run, pictures, monkeypatch):
-    driver = int(run(PROGRAMS / "killed.py", pictures.parent).stdout.split()[-1])
+    run(PROGRAMS / "killed.py", pictures.parent)
+    driver = int((pictures.parent / "driver").read_text())
     for name, mirrors in ("cache", 1), ("encode", 2):
         lines = (pictures.parent / f"{name}.jsonl").read_text().splitlines()
         calls = [json.loads(line) for line in lines]

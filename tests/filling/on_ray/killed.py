@@ -48,4 +48,4 @@ caches._Filling = type("Filling", (caches._Filling,), {"run": fill})  # it trave
 pf.open(folder / "pictures").resize(8).cache(fill="ray")
 data = pf.open(folder / "pictures").resize([(8, 8), (4, 12)])
 data.encode(encoder, key="half", mirrors=True, axes="NHWC", batch_size=2, fill="ray")
-print(os.getpid())
+(folder / "driver").write_text(str(os.getpid()))  # Ray prints its own news of the deaths

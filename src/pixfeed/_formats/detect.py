@@ -12,14 +12,14 @@ from pixfeed._formats import arrays, pictures, records
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.pictures import archive, folder
-from pixfeed._formats.pictures.samples import picture_suffixes, stem
+from pixfeed._formats.pictures.samples import SIDECAR_SUFFIXES, picture_suffixes, stem
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._storage.compressed import head
 from pixfeed._storage.files import File, FileSet
 
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *pictures.FORMATS)
-_TEXT = (".txt", ".cls", ".json", ".jsonl", ".csv", ".tsv", ".md", ".caption")
+_TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _LFS_POINTER = b"version https://git-lfs."
 _PICTURE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")

@@ -30,8 +30,8 @@ class Request:
     storage_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
-    def pictures(self) -> bool:
-        """False if a lone array may also be labels or other plain values."""
+    def is_main(self) -> bool:
+        """Whether the source must hold pictures. A dict's others may be labels or plain values."""
         return self.field == "image"
 
     def kind_of(self, field: str) -> Kind:

@@ -9,8 +9,8 @@ from pixfeed._columns.column import Column
 from pixfeed._columns.selected import selected
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
-from pixfeed._formats.pictures.finder import fold
-from pixfeed._formats.pictures.samples import has_picture_suffix
+from pixfeed._formats.pictures.samples import TEXT_SUFFIXES, has_picture_suffix
+from pixfeed._formats.pictures.text import fold_path
 from pixfeed._storage.packed import Strings
 
 
@@ -59,7 +59,7 @@ def _paths(part: Dataset) -> list[str] | None:
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
     """For each source whose order differs from the first one's, its row for each of those."""
     stems = {field: [_stem(path) for path in names] for field, names in paths.items()}
-    simplifications: list[Callable[[str], str]] = [posixpath.basename, fold]
+    simplifications: list[Callable[[str], str]] = [posixpath.basename, fold_path]
     for simplify in simplifications:  # what tells no files apart may differ
         simpler = {field: list(map(simplify, names)) for field, names in stems.items()}
         if all(len(set(names)) == len(names) for names in simpler.values()):
@@ -91,5 +91,5 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
 
 def _stem(path: str) -> str:
     """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
-    has_suffix = has_picture_suffix(path) or path.lower().endswith((".txt", ".caption", ".cls"))
+    has_suffix = has_picture_suffix(path) or path.lower().endswith(TEXT_SUFFIXES)
     return posixpath.splitext(path)[0] if has_suffix else path

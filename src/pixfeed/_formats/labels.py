@@ -49,8 +49,7 @@ def checked_labels(
     if not offset and classes is None and column.field.dtype == np.int64:
         return column, None
 
-    stored = np.empty(len(column), column.field.dtype)
-    column.read_into(np.arange(len(column), dtype=np.int64), stored)
+    stored = column.read(np.arange(len(column), dtype=np.int64))
     labelled = stored != _UNLABELLED
     labels = stored.astype(np.int64) + offset * labelled
     fitted = classes and stored.max(initial=0) < len(classes)  # else the offset is what mends them

@@ -109,7 +109,7 @@ def _read(source: object, request: Request) -> Dataset:
     request = dataclasses.replace(
         request, source=described, is_folder=is_folder, is_list=len(paths) > 1
     )
-    if not request.pictures and (listed := read_listed(files, request.field, request)):
+    if not request.is_main and (listed := read_listed(files, request.field, request)):
         return listed
     its_format, chosen = choose_format(files, request)
     data = its_format.read(chosen, request)

@@ -14,7 +14,7 @@ from pixfeed._columns.narrowed import NarrowedColumn
 from pixfeed._dataset import Dataset
 from pixfeed._digest import spread
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open as open_data
+from pixfeed._formats.open import open as open_source
 from pixfeed._recipes import originals
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.corrupt import Corrupt
@@ -128,7 +128,7 @@ def _stand_in(its: _Set, split: str, fields: Sequence[str], white: float | None)
             f"The stand-in for {its.stem}.h5 is made of MNIST. {error} For this recipe, a root is "
             f"the folder of {its.stem}.h5, not of MNIST."
         ) from error
-    data = open_data(dict.fromkeys(data.fields, data), fields=fields)
+    data = open_source(dict.fromkeys(data.fields, data), fields=fields)
     warnings.warn(
         f"No root is given, so the generated {its.stand_in!r} stands in for {its.stem}.h5. It is "
         f"only in the same style: to compare with published numbers, fetch the file from {_HOME}.",
@@ -143,7 +143,7 @@ def _stored(
     """The file's rows with integer masks, and the value of white in its pictures."""
     remedy = f"Fetch {stem}.h5 from {_HOME}, or leave root out for a generated stand-in."
     path = originals.find(root, [f"{stem}.h5"], remedy)
-    data = open_data(path, split, fields=fields, axes="TNHWC")
+    data = open_source(path, split, fields=fields, axes="TNHWC")
     white = _find_white(data) if white is None else real_number("white", white, 1e-6)
     columns = dict(data._columns)
     for name, column in data._columns.items():

@@ -64,6 +64,4 @@ def made_from(source: Dataset, name: str) -> Origin:
 
 def read(column: Column, rows: Rows) -> NDArray[Any]:
     """`column[rows]`, for rows of any shape."""
-    values = np.empty((rows.size, *column.field.shape), column.field.dtype)
-    column.read_into(rows.ravel(), values)
-    return values.reshape(*rows.shape, *column.field.shape)
+    return column.read(rows.ravel()).reshape(*rows.shape, *column.field.shape)

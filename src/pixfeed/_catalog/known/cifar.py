@@ -9,7 +9,7 @@ from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open
+from pixfeed._formats.open import open as open_source
 
 _BASE = "https://www.cs.toronto.edu/~kriz/"
 _LICENSE = f"see {_BASE}"
@@ -68,7 +68,7 @@ CARDS = _TEN.card, _HUNDRED.card
 
 
 def cifar10(root: Path | None, split: str, *, download: bool = True) -> Dataset:
-    data = open(_files(_TEN, root, split, flag("download", download)), split)
+    data = open_source(_files(_TEN, root, split, flag("download", download)), split)
     return _TEN.card.describe(data, split, data.classes or CIFAR10_CLASSES)
 
 
@@ -77,7 +77,7 @@ def cifar100(
 ) -> Dataset:
     label = "coarse_labels" if flag("coarse", coarse) else "fine_labels"
     files = _files(_HUNDRED, root, split, flag("download", download))
-    return _HUNDRED.card.describe(open(files, split, label=label), split)
+    return _HUNDRED.card.describe(open_source(files, split, label=label), split)
 
 
 def find_cifar10(root: Path, split: str) -> list[Path]:

@@ -12,7 +12,7 @@ from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.binary import BinaryColumn
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open
+from pixfeed._formats.open import open as open_source
 
 SPRITES = 737_280
 FILE_NAMES = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz", "dsprites.npz"
@@ -46,6 +46,6 @@ def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:
-    data = checked_size(open(path, image="imgs", fields=fields), 64, 1)
+    data = checked_size(open_source(path, image="imgs", fields=fields), 64, 1)
     image = BinaryColumn(data._columns["image"], str(path))
     return Dataset(data._columns | {"image": image}, data._origin)

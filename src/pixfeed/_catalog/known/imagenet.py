@@ -11,7 +11,7 @@ from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open
+from pixfeed._formats.open import open as open_source
 from pixfeed._formats.pictures.table import read_list
 from pixfeed._progress import progress
 from pixfeed._storage.compressed import BLOCK, damaged, store_expansion
@@ -44,7 +44,7 @@ def oord(side: int, root: Path | None, split: str) -> Dataset:
     if not (paths := _oord_files(side, root, split)):
         _refuse_other(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
         raise _home("oord", side, root).lacks(f"{split}_{side}x{side}.tar", _ADDRESS)
-    return card.describe(checked_size(open(paths, fields=["image"]), side), split)
+    return card.describe(checked_size(open_source(paths, fields=["image"]), side), split)
 
 
 def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
@@ -69,7 +69,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
                 f"Expected train_data_batch_{number}, but the next batch is {path}. Restore the "
                 "missing batch, or remove the second copy."
             )
-    data = open(batches, fields=["image", "label"], label_offset=-1)
+    data = open_source(batches, fields=["image", "label"], label_offset=-1)
     return card.describe(checked_size(data, side), split, _classes(home))
 
 

@@ -10,7 +10,7 @@ from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open
+from pixfeed._formats.open import open as open_source
 
 ROWS = {"train": 60_000, "test": 10_000}
 
@@ -130,12 +130,12 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
         for name, (size, checksum) in own.files.items()
         if name.startswith(_STEMS[split])
     ]
-    return own.card.describe(open(home.download(remotes, download)[0]), split, own.classes)
+    return own.card.describe(open_source(home.download(remotes, download)[0]), split, own.classes)
 
 
 def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:
     """Each copy that has both pictures and labels."""
     pictures = f"{_STEMS[split]}-images[-.]idx3-ubyte"
     for path, *_ in home.matches(pictures, f"{pictures}.gz", edition.npz):
-        if "label" in (data := open(path, split)).fields:
+        if "label" in (data := open_source(path, split)).fields:
             yield checked_size(data, 28, 1)

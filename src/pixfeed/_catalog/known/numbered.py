@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._formats.open import open
+from pixfeed._formats.open import open as open_source
 
 
 def file_number(name: str) -> int | None:
@@ -18,7 +18,7 @@ def file_number(name: str) -> int | None:
 
 def open_numbered(path: Path, plain_convert: bool = False) -> tuple[Dataset, NDArray[np.int64]]:
     """The pictures of a folder or an archive, and the number of each."""
-    data = open(path, fields=["image"], plain_convert=plain_convert)
+    data = open_source(path, fields=["image"], plain_convert=plain_convert)
     names = data._origin.names
     if names is None:
         raise DataError(f"{path} holds no picture files. Check the root.")

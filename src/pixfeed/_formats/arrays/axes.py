@@ -6,7 +6,7 @@ from pixfeed._columns.layout import Layout
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays.stored import Stored
 
-_CHANNEL_COUNTS = (1, 2, 3, 4)
+CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
 def picture_axes(array: Stored, asked: str | None) -> str:
@@ -77,7 +77,7 @@ def _guess_axes(shape: tuple[int, ...], name: str) -> str:
         return "NHW"
     elif len(shape) in (4, 5):
         lead = "N" if len(shape) == 4 else "NT"
-        last, first = shape[-1] in _CHANNEL_COUNTS, shape[-3] in _CHANNEL_COUNTS
+        last, first = shape[-1] in CHANNEL_COUNTS, shape[-3] in CHANNEL_COUNTS
         if last != first:
             return lead + ("HWC" if last else "CHW")
         choices = [lead + "HWC", lead + "CHW", *["NTHW"] * (len(shape) == 4)]
@@ -91,7 +91,7 @@ def _guess_axes(shape: tuple[int, ...], name: str) -> str:
 
 
 def _checked(axes: str, shape: tuple[int, ...], name: str) -> str:
-    letters = axes.upper() if isinstance(axes, str) else ""
+    letters = axes.upper()
     if len(set(letters)) != len(letters) or not set("HW") <= set(letters) <= set("NTHWC"):
         raise ValueError(
             f"axes must have the letters H and W, and may have N (rows), T (frames) and C "

@@ -130,7 +130,7 @@ def _gather(
 def _candidates(table: Table, request: Request) -> Table:
     if request.image is not None:
         return [each for each in table if each.is_called(request.image)]
-    least = 1 if not request.pictures and len(table) == 1 else min(len(request.axes or "NHW"), 3)
+    least = 1 if not request.is_main and len(table) == 1 else min(len(request.axes or "NHW"), 3)
     return [
         each
         for each in table

@@ -37,7 +37,7 @@ def read(files: FileSet, request: Request) -> Dataset:
 def _choose_file(files: FileSet, request: Request) -> File:
     pictures: dict[str, File] = {}
     for name, file in zip(files.names, files, strict=True):
-        if len(_array(file).shape) >= 3 or (len(files) == 1 and not request.pictures):
+        if len(_array(file).shape) >= 3 or (len(files) == 1 and not request.is_main):
             pictures[name] = file
     if not pictures:
         raise DataError(f"{files[0]} holds labels, not pictures. Give the images file instead.")

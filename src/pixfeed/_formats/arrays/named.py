@@ -29,16 +29,16 @@ _CAPTION_NAMES = ("caption", "captions", "text", "texts")
 
 
 def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
-    if not request.pictures and len({entry.key for entry in entries}) == 1:
+    if not request.is_main and len({entry.key for entry in entries}) == 1:
         request = replace(request, image=None, label=None)  # they are meant for another source
     tables = choice.split_tables(entries, request)
     table = choice.choose_table(tables, request)
     image = choice.choose_image(table, request)
-    if not request.pictures and _is_plain(image.first, request):
+    if not request.is_main and _is_plain(image.first, request):
         return Dataset({"image": _lone(image, request)}, Origin(request.source))
 
     axes = request.axes
-    if axes and not request.pictures and len(axes) > len(image.first.shape):
+    if axes and not request.is_main and len(axes) > len(image.first.shape):
         axes = axes.upper().replace("C", "")  # as for a mask beside NCHW pictures
     rows = _Rows(image, picture_axes(image.first, axes))
     columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}

@@ -39,7 +39,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request) -> Dataset:
     arrays = {name: (file, array_in(file)) for name, file in in_order(files, request)}
-    if request.pictures:
+    if request.is_main:
         for name, (file, _) in list(arrays.items()):
             labels = next(labels_beside(name, file), None)
             if labels and labels[0] not in arrays and len((found := array_in(labels[1])).shape) < 3:
@@ -56,7 +56,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     _check_numbered_alike(stems, entries, request)
     if request.axes is None:
         _check_not_planes(entries, request)
-    if request.pictures and len(files) == 1 and (names := class_names_beside(files[0])):
+    if request.is_main and len(files) == 1 and (names := class_names_beside(files[0])):
         entries.append(Entry("class_names", names, entries[0].split))
     return read_named(entries, request)
 

@@ -12,7 +12,7 @@ from pixfeed._formats.pictures.labels import parse_label
 from pixfeed._formats.pictures.samples import Samples, stem
 from pixfeed._formats.pictures.table import (
     Table,
-    plain,
+    fold_key,
     read_json,
     read_json_lines,
     read_list,
@@ -160,10 +160,10 @@ def _read_sidecars(
             if suffix == "json":
                 content = read_json(data, where)
                 content = content if isinstance(content, dict) else {}
-                offered |= {key: plain(key) for key in content if key not in offered}
+                offered |= {key: fold_key(key) for key in content if key not in offered}
                 values = {offered[key]: value for key, value in content.items()}
                 for name, spellings in columns.items():
-                    if keys := [key for key in map(plain, spellings) if key in values]:
+                    if keys := [key for key in map(fold_key, spellings) if key in values]:
                         sources[name].values[row] = values[keys[0]]
             elif suffix in captions.SUFFIXES:
                 sources["caption"].values[row] = captions.read_lines(data, where)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pixfeed._errors import DataError
 from pixfeed._formats.pictures.samples import Samples, has_picture_suffix, stem
 from pixfeed._formats.pictures.table import Table
-from pixfeed._formats.pictures.text import tidy
+from pixfeed._formats.pictures.text import fold_path
 
 FILE_COLUMNS = ("file_name", "file_path", "image_path", "image", "path", "file", "image_id")
 _IDENTIFIER = re.compile(r"[^\s\d]*\d\S*")  # one word with a digit
@@ -67,12 +67,12 @@ class Finder:
         """In any case, with backslashes, without the suffix, or with fewer or more folders."""
         if not self._by_name:
             for path, row in self._exact.items():
-                folded = fold(path)
+                folded = fold_path(path)
                 for spelling in {folded, stem(folded)}:
                     last = spelling.rpartition("/")[2]
                     self._by_name.setdefault(last, []).append((f"/{spelling}", row))
                     self._by_name.setdefault(f"/{spelling}", []).append((f"/{spelling}", row))
-        prefix, name = "/" + fold(prefix), fold(name)
+        prefix, name = "/" + fold_path(prefix), fold_path(name)
         if whole := self._by_name.get(posixpath.normpath(prefix + name)):
             return [row for _, row in whole]
         name = "/" + posixpath.normpath(name).lstrip("/")
@@ -82,8 +82,3 @@ class Finder:
             if path.startswith(prefix)
             and (path.endswith(name) or name.endswith(path[len(prefix) - 1 :]))
         ]
-
-
-def fold(path: str) -> str:
-    """One spelling of a path, however it was typed."""
-    return re.sub(r"\\+", "/", tidy(path)).casefold()

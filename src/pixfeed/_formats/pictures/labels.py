@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
 from pixfeed._formats.labels import number_names
-from pixfeed._formats.pictures.table import number
 from pixfeed._formats.pictures.text import tidy
 
 Label = int | float | str | tuple[float, ...]
 
 _BLANK = re.compile(r"|n/a|#[A-Z/0]+[!?]|#N/A|nan|-?inf(inity)?|null", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+# Full-width signs and the true minus. Unicode's own folding would also make 12 of 1².
+_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _DIGITS_IN_GROUPS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _TRUTH = {"false": 0, "true": 1}
 
@@ -29,7 +32,7 @@ def parse_label(cell: Any) -> Label | None:
         text = tidy(cell)
         if _BLANK.fullmatch(text):
             return None
-        cell = _TRUTH.get(text.lower(), number(text))
+        cell = _TRUTH.get(text.lower(), _number(text))
         if cell is None:
             try:
                 cell = json.loads(text) if text.startswith("[") else None
@@ -43,6 +46,17 @@ def parse_label(cell: Any) -> Label | None:
         is_finite = all(math.isfinite(each) for each in cell if isinstance(each, float))
         return tuple(cell) if is_finite else None
     return int(cell) if isinstance(cell, int) else None
+
+
+def _number(cell: str) -> int | float | None:
+    """The number that a cell spells, if any: "3", "3.0" and "3,0" are all the integer 3."""
+    cell = cell.translate(_AS_ASCII).strip()
+    if len(cell) > 100 or not _NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell):
+        return None
+    if cell.lstrip("+-").isdigit():
+        return int(cell)
+    value = float(cell.replace(",", "."))
+    return int(value) if value.is_integer() else value
 
 
 def check_points(texts: Collection[str], source: str) -> None:

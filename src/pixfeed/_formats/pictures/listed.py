@@ -9,6 +9,7 @@ from pixfeed._formats.pictures.annotations import COLUMNS
 from pixfeed._formats.pictures.captions import read_lines, stored_caption, together
 from pixfeed._formats.pictures.finder import FILE_COLUMNS, are_remarks
 from pixfeed._formats.pictures.labels import Label, check_points, number_labels, parse_label
+from pixfeed._formats.pictures.samples import TEXT_SUFFIXES
 from pixfeed._formats.pictures.table import read_json_lines, read_table
 from pixfeed._formats.pictures.text import decode_text, tidy
 from pixfeed._storage.files import File, FileSet
@@ -21,9 +22,7 @@ def read_listed(files: FileSet, field: str, request: Request) -> Dataset | None:
     names = list(files.names)
     if len(files) == 1 and names[0].lower().endswith((".csv", ".tsv", ".jsonl")):
         names, cells = _from_table(files[0], field, request)
-    elif len(files) > 1 and all(
-        name.lower().endswith((".txt", ".caption", ".cls")) for name in names
-    ):
+    elif len(files) > 1 and all(name.lower().endswith(TEXT_SUFFIXES) for name in names):
         contents = WholeFiles(files).each(range(len(files)))
         read = decode_text if field == "label" else read_lines
         cells = [read(data, name) for data, name in zip(contents, names, strict=True)]

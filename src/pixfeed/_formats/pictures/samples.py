@@ -20,7 +20,8 @@ _SUFFIXES += (".avif", ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm",
 _SIGNATURE = re.compile(
     rb"(?s)\x89PNG|\xff\xd8\xff|RIFF....WEBP|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|GIF8[79]a"
 )
-_SIDECARS = (".txt", ".caption", ".cls", ".json")
+TEXT_SUFFIXES = (".txt", ".caption", ".cls")  # of files that hold one picture's caption or class
+SIDECAR_SUFFIXES = (*TEXT_SUFFIXES, ".json")
 _TAG = re.compile(r"[A-Za-z][A-Za-z_.-]*\d?")
 _MOST_FIELDS = 8
 
@@ -107,10 +108,12 @@ def _find_pictures(members: NamedMembers, paths: list[str]) -> tuple[list[int], 
     """A picture's suffix is believed, so that a broken one is reported. Others are looked at."""
     chosen = picture_suffixes(members.names).tolist()
     unsure = [i for i, sure in enumerate(chosen) if not sure]
-    if any(paths[i].endswith(_SIDECARS) for i in unsure):
+    if any(paths[i].endswith(SIDECAR_SUFFIXES) for i in unsure):
         stems = {stem(path) for path, sure in zip(paths, chosen, strict=True) if sure}
         unsure = [
-            i for i in unsure if not (paths[i].endswith(_SIDECARS) and stem(paths[i]) in stems)
+            i
+            for i in unsure
+            if not (paths[i].endswith(SIDECAR_SUFFIXES) and stem(paths[i]) in stems)
         ]
     for start in range(0, len(unsure), 256):
         some = unsure[start : start + 256]

@@ -15,9 +15,9 @@ from pixfeed._formats.labels import number_names
 from pixfeed._formats.pictures.annotations import Annotations, read_annotations
 from pixfeed._formats.pictures.captions import stored_caption
 from pixfeed._formats.pictures.classes import buried_splits, name_classes, take_splits
-from pixfeed._formats.pictures.finder import fold
 from pixfeed._formats.pictures.labels import Label, check_points, number_labels, parse_label
 from pixfeed._formats.pictures.samples import Samples
+from pixfeed._formats.pictures.text import fold_path
 from pixfeed._storage.packed import Strings
 
 _OR_LEAVE = ', or leave the field out, as in fields=["image"].'
@@ -153,7 +153,7 @@ def _check_spelling(labelled: list[tuple[Split, list[Any]]], samples: Samples) -
     seen: dict[str, str] = {}
     for (split, names), own in zip(labelled, distinct, strict=True):
         for name in sorted(own):
-            first = seen.setdefault(fold(name), name)
+            first = seen.setdefault(fold_path(name), name)
             if first != name and not any({first, name} <= each for each in distinct):
                 raise DataError(
                     f"The class of {samples.name(split.rows[names.index(name)])} is spelled "

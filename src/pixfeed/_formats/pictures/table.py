@@ -19,10 +19,6 @@ from pixfeed._limits import MAX_NESTING
 
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 50  # lines that may stand above the header
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
-# Full-width signs and the true minus. Unicode's own folding would also make 12 of 1².
-_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
 _MOST_COPIES = 8  # of a column
 _NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -45,7 +41,7 @@ class Table:
     def column(self, *names: str) -> list[Any] | None:
         """The column with the first of these names that it has, in any case or spacing."""
         for name in names:
-            found = [i for i, each in enumerate(self.header) if plain(each) == plain(name)]
+            found = [i for i, each in enumerate(self.header) if fold_key(each) == fold_key(name)]
             if len(found) > _MOST_COPIES:
                 raise self._twice(name)
             if found and self.rows and isinstance(self.rows[0], dict):
@@ -70,33 +66,22 @@ class Table:
         return DataError(f"{self.name} has two columns named {name!r}. Rename one.")
 
 
-def plain(name: str) -> str:
+def fold_key(name: str) -> str:
     """A column's name without case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def number(cell: str) -> int | float | None:
-    """The number that a cell spells, if any: "3", "3.0" and "3,0" are all the integer 3."""
-    cell = cell.translate(_AS_ASCII).strip()
-    if len(cell) > 100 or not _NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell):
-        return None
-    if cell.lstrip("+-").isdigit():
-        return int(cell)
-    value = float(cell.replace(",", "."))
-    return int(value) if value.is_integer() else value
 
 
 def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
     """A table with any usual separator. Its header is the row with the earliest of `keys`."""
     text = decode_text(data, name)
-    ranks = {plain(key): rank for rank, key in enumerate(keys)}
+    ranks = {fold_key(key): rank for rank, key in enumerate(keys)}
     lines = text.split("\n", _PREAMBLE)[:_PREAMBLE]
     # A title may have a key among its words, so spaces are the last resort.
     for separators in _SEPARATORS[:-1], " ":
         headers = []
         for (start, line), separator in itertools.product(enumerate(lines), separators):
             cells = _cells(line, separator)
-            found = [ranks[cell] for cell in map(plain, cells) if cell in ranks]
+            found = [ranks[cell] for cell in map(fold_key, cells) if cell in ranks]
             if found and not any(map(has_picture_suffix, cells)):  # or its class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:

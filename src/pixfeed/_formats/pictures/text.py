@@ -50,6 +50,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
+def fold_path(path: str) -> str:
+    """One spelling of a path, however it was typed."""
+    return re.sub(r"\\+", "/", tidy(path)).casefold()
+
+
 def _unmarked_encoding(data: bytes) -> str:
     """UTF-16 shows in the zero that stands beside each ASCII character."""
     if 0 not in data:

@@ -72,6 +72,7 @@ class Features:
         return 2 * sum(votes) >= len(votes)
 
     def _other(self, key: str, field: str) -> Column | None:
+        """The column of a feature that is neither the main picture nor a mask, if it can be one."""
         is_label = field == "label"
         scan, form, declared = self._scan, self._scan.forms[key], self._declared.get(key)
         if form.is_text and declared is None:

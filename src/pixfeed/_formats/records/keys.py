@@ -37,7 +37,7 @@ def name_fields(
         free = [key for key in candidates if key in keys and key not in chosen.values()]
         if free and free[0] is not None:
             chosen[field] = free[0]
-    if "image" not in chosen and request.pictures and "image" in (request.fields or ["image"]):
+    if "image" not in chosen and request.is_main and "image" in (request.fields or ["image"]):
         raise DataError(
             f"Cannot tell which key of {request.source} is the picture. Give image= one of its "
             f"keys: {listed}."

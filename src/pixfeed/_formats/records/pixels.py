@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Kind
 from pixfeed._columns.raw import RawColumn
 from pixfeed._errors import DataError
+from pixfeed._formats.arrays.axes import CHANNEL_COUNTS
 from pixfeed._formats.format import Request
 from pixfeed._formats.records.scan import Scan
 from pixfeed._formats.records.tfds import Tensor
@@ -18,7 +19,6 @@ _SIDE_KEYS = tuple(
     for names in (("height", "rows"), ("width", "cols"), ("depth", "channels", "channel"))
 )
 LAYOUT_KEYS = frozenset(_SHAPE_KEYS).union(*_SIDE_KEYS)
-_CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
 def pixel_column(
@@ -43,7 +43,7 @@ def pixel_column(
         shapes, shape = shapes[:, :2], shape[:2]
     factor = size / unit / shape.prod(dtype=np.float64) if shape.min() > 0 else 0
     # Two or four bytes a pixel could as well be one wide number.
-    depths = (1, 3) if form.kind == BYTES and declared is None else _CHANNEL_COUNTS
+    depths = (1, 3) if form.kind == BYTES and declared is None else CHANNEL_COUNTS
     if factor not in (depths if len(shape) == 2 else (1,)):
         held = "bytes" if form.kind == BYTES else "numbers"
         raise DataError(
@@ -96,7 +96,7 @@ def _is_planar(shape: list[int], channels_last: bool, axes: str | None, name: st
         if axes.upper() not in ("NHWC", "NCHW", "HWC", "CHW"):
             raise ValueError(f'axes must be "NHWC" or "NCHW" for {name}, not {axes!r}.')
         return axes.upper().endswith("CHW")
-    first, last = shape[0] in _CHANNEL_COUNTS, shape[2] in _CHANNEL_COUNTS
+    first, last = shape[0] in CHANNEL_COUNTS, shape[2] in CHANNEL_COUNTS
     if first == last and not channels_last:
         raise DataError(
             f'The shape {tuple(shape)} of {name} is ambiguous. Say which it is: axes="NHWC" or '

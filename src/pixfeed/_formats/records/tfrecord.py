@@ -16,7 +16,7 @@ from pixfeed._formats.records.features import Features, odd_feature
 from pixfeed._formats.records.keys import CAPTION_KEYS, LABEL_KEYS, name_fields
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
-from pixfeed._kernels.tfrecord import BYTES, HEADER
+from pixfeed._kernels.tfrecord import BYTES, HEADER, SOUND
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.signatures import starts_with_record
 from pixfeed._storage.tfrecord import Shards, is_empty
@@ -95,6 +95,6 @@ def _named_labels(scan: Scan, key: str, other_splits: FileSet) -> tuple[Column, 
         rest = Scan(Shards.of(other_splits), {key: scan.forms[key]})
         if place := rest.first_odd(key):
             raise odd_feature(key, place)
-        others.update(rest.text(key) if (rest.states == 0).any() else ())
+        others.update(rest.text(key) if (rest.states == SOUND).any() else ())
     labels, classes = number_names(names, others)
     return ArrayColumn(labels), classes

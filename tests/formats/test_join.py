@@ -168,3 +168,18 @@ def test_joined_folders_of_frames_make_clips(tmp_path):
         save_picture(tmp_path / "masks" / f"{number}.png", IDS[frame])
     clips = pf.open({"image": tmp_path / "frames", "mask": tmp_path / "masks"}).clips(4)
     assert_same(clips[0], {"image": PIXELS, "mask": IDS})
+
+
+def test_a_file_of_words_gives_labels_that_agree_between_splits(tmp_path):
+    np.savez(tmp_path / "y.npz", y_train=["a", "b", "c"], y_test=["c", "a", "c", "c"])
+    data = pf.open({"image": PIXELS, "label": tmp_path / "y.npz"}, "test")
+    assert (data.classes, data[:]["label"].tolist()) == (["a", "b", "c"], [2, 0, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("labels", "problem"),
+    [(["2", "2", "", "10"], "Row 2 of 'label' is empty"), (np.full(4, 2**64 - 1, "u8"), "int64")],
+)
+def test_labels_that_would_pass_for_others(labels, problem):
+    with pytest.raises(pf.DataError, match=problem):
+        pf.open({"image": PIXELS, "label": labels})

@@ -1,7 +1,7 @@
 """Labels as every format gives them: numbered, shifted, and held to the declared classes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,21 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _MOST_NUMBERED_CLASSES = 1_000_000
 
 
-def label_column(values: NDArray[Any]) -> Column:
-    """Classes as int64, and any other numbers as float32."""
+def label_column(parts: Sequence[NDArray[Any]], place: str) -> Column:
+    """These labels end to end: classes as int64, and any other numbers as float32."""
+    if any(part.dtype.kind == "u" and part.max(initial=0) >= 1 << 63 for part in parts):
+        raise DataError(f"{place} has labels beyond int64. Number the classes from 0.")
+    values = np.concatenate(parts)
     are_classes = values.ndim == 1 and values.dtype.kind != "f"
-    return ArrayColumn(np.array(values, np.int64 if are_classes else np.float32))
+    return ArrayColumn(values.astype(np.int64 if are_classes else np.float32, copy=False))
+
+
+def check_named(names: Sequence[str], place: str) -> None:
+    """An empty name would be the first class, and shift all others in its split alone."""
+    if "" in names:
+        raise DataError(
+            f"Row {names.index('')} of {place} is empty. Give it a label, or leave labels out."
+        )
 
 
 def number_names(

@@ -17,7 +17,7 @@ from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
 from pixfeed._formats.join import join
-from pixfeed._formats.labels import checked_labels, number_names
+from pixfeed._formats.labels import check_named, checked_labels, number_names
 from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
 from pixfeed._images.decoding import CHANNELS, Decoding
@@ -138,6 +138,7 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
         texts = [_as_text(field, row, value) for row, value in enumerate(source.tolist())]
         if field != "label":
             return Dataset({field: TextColumn(Strings.of(texts))}, Origin("an array"))
+        check_named(texts, repr(field))
         numbers, classes = number_names(texts)
         return Dataset({field: ArrayColumn(numbers)}, Origin("an array"), classes)
     own = dataclasses.replace(

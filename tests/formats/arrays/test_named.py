@@ -229,3 +229,28 @@ def test_shards_of_pictures_and_of_labels_must_have_the_same_numbers(tmp_path):
         np.save(tmp_path / name, array)
     with pytest.raises(pf.DataError, match="x_1 would be paired with y_2"):
         pf.open(tmp_path)
+
+
+def test_an_empty_word_is_no_class(save):
+    def splits(test):
+        return {
+            "x_train": X[:2],
+            "y_train": np.array([b"a", b"b"]),
+            "x_test": X[:2],
+            "y_test": test,
+        }
+
+    with pytest.raises(pf.DataError, match="Row 1 of 'y_test' in .* is empty"):
+        pf.open(save(splits(np.array([b"a", b""]))), "test")
+    assert list(pf.open(save(splits(np.array([b"", b""])), "other"), "test").fields) == ["image"]
+
+
+def test_shards_must_name_their_classes_alike(save):
+    names = np.array([b"a", b"b", b"c"])
+    first, same, other = (
+        save({"x": X, "y": Y, "classes": each}, f"part{i}")
+        for i, each in enumerate([names, names, names[::-1].copy()])
+    )
+    assert pf.open([first, same]).classes == ["a", "b", "c"]
+    with pytest.raises(pf.DataError, match="part2 names other classes.*pf.concat"):
+        pf.open([first, other])

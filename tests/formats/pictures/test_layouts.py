@@ -1,6 +1,7 @@
 """Rows, splits and classes from names, in every container."""
 
 import io
+import json
 
 import numpy as np
 import pytest
@@ -223,6 +224,16 @@ def test_a_split_folder_by_itself_keeps_the_labels_of_the_whole(write, rows):
     alone, within = pf.open(root / "val"), pf.open(root, "valid")
     assert rows(alone)["label"] == rows(within)["label"] == [0, 2]
     assert alone.classes == within.classes == pf.open(root / "train").classes
+
+
+@pytest.mark.parametrize(("labels", "classes"), [([-1, 1], ["a", "b"]), ([1, 0], ["b", "a"])])
+def test_a_split_folder_by_itself_keeps_stated_numbers(write, rows, labels, classes):
+    stated = {"labels": [["a/x.png", labels[0]], ["b/x.png", labels[1]]], "class_names": classes}
+    root = write(
+        "set", {"val/a/x.png": 1, "val/b/x.png": 1, "val/dataset.json": json.dumps(stated)}
+    )
+    data = pf.open(root / "val")
+    assert (rows(data)["label"], data.classes) == (labels, classes)
 
 
 def test_negative_folders_are_integers_too(pack, rows):

@@ -238,3 +238,11 @@ def test_an_empty_label_is_no_class(write, tmp_path, pixels):
     columns = {"image": list(map(png, pixels[:3])), "label": ["a", "", "b"]}
     with pytest.raises(pf.DataError, match="empty in row 1"):
         pf.open(write(tmp_path / "a.parquet", columns))
+
+
+def test_labels_that_only_a_later_shard_has(write, tmp_path, pixels):
+    write(tmp_path / "set/a.parquet", {"image": cells(pixels[:2])})
+    write(tmp_path / "set/b.parquet", {"image": cells(pixels[:2]), "label": [0, 1]})
+    with pytest.raises(pf.DataError, match="b.parquet is unlike .* it has the column 'label'"):
+        pf.open(tmp_path / "set")
+    assert len(pf.open(tmp_path / "set", fields=["image"])) == 4

@@ -134,7 +134,8 @@ def _candidates(table: Table, request: Request) -> Table:
     return [
         each
         for each in table
-        if each.first.axes or (each.first.is_numbers and len(each.first.shape) >= least)
+        if each.first.axes
+        or ((each.first.is_numbers or each.first.is_text) and len(each.first.shape) >= least)
     ]
 
 

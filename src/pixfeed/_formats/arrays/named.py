@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
 from pixfeed._columns.layout import Layout
@@ -22,7 +20,7 @@ from pixfeed._formats.arrays.axes import (
 from pixfeed._formats.arrays.keys import Entry, Named
 from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
-from pixfeed._formats.labels import label_column, number_names
+from pixfeed._formats.labels import check_named, label_column, number_names
 from pixfeed._storage.packed import Strings
 
 _CAPTION_NAMES = ("caption", "captions", "text", "texts")
@@ -35,7 +33,7 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     table = choice.choose_table(tables, request)
     image = choice.choose_image(table, request)
     if not request.is_main and _is_plain(image.first, request):
-        return Dataset({"image": _lone(image, request)}, Origin(request.source))
+        return _lone(image, tables.values(), request)
 
     axes = request.axes
     if axes and not request.is_main and len(axes) > len(image.first.shape):
@@ -44,12 +42,11 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}
     classes = None
     if label := choice.choose_label(table, image, request):
-        if label.first.is_text:
-            columns["label"], classes = _named_labels(label, rows, tables.values())
-        else:
-            columns["label"] = _labels(label, rows)
-            names = choice.class_names(table, label)
-            classes = names.first.strings() if names else None
+        if not label.first.is_text:
+            columns["label"], classes = _labels(label, rows), _classes(table, label)
+        elif any(_texts(label.shards)):  # or else the split has no labels, as test sets may
+            columns["label"], classes = _named_labels(label, tables.values())
+            rows.check(label, [each.shape[0] for each in label.shards], "labels")
 
     for other in table:
         is_caption = other.first.is_text and other.name.lower() in _CAPTION_NAMES
@@ -77,12 +74,16 @@ def _is_plain(array: Stored, request: Request) -> bool:
     )
 
 
-def _lone(array: Named, request: Request) -> Column:
-    column = _plain(array, 0)
-    if request.field != "label" or not array.first.is_numbers:
-        return column
-    values = np.concatenate([shard.values() for shard in array.shards])
-    return label_column(values.ravel() if values.shape[1:] == (1,) else values)
+def _lone(array: Named, tables: Iterable[choice.Table], request: Request) -> Dataset:
+    """An array of plain values, which a dict of sources joins to its pictures."""
+    column, classes = _plain(array, 0), None
+    if request.field == "label" and array.first.is_text:
+        column, classes = _named_labels(array, tables)
+    elif request.field == "label":
+        parts = [shard.values() for shard in array.shards]
+        parts = [part.ravel() if part.shape[1:] == (1,) else part for part in parts]
+        column = label_column(parts, array.first.name)
+    return Dataset({request.field: column}, Origin(request.source), classes)
 
 
 class _Rows:
@@ -174,24 +175,34 @@ def _labels(label: Named, rows: _Rows) -> Column:
                 'vector for each row. Choose another with label=, or give fields=["image"].'
             )
         values = shard.values()
-        if values.dtype.kind == "u" and values.max(initial=0) >= 1 << 63:
-            raise DataError(f"{shard.name} has labels beyond int64. Number the classes from 0.")
         is_one_row = values.shape[0] == 1 and 1 not in rows.lengths
         parts.append(values.ravel() if is_one_row or values.shape[1:] == (1,) else values)
         if parts[-1].shape[1:] != parts[0].shape[1:]:
             raise _unlike(label.first, shard)
     rows.check(label, [len(part) for part in parts], "labels")
-    return label_column(np.concatenate(parts))
+    return label_column(parts, label.first.name)
 
 
-def _named_labels(
-    label: Named, rows: _Rows, tables: Iterable[choice.Table]
-) -> tuple[Column, list[str] | None]:
+def _classes(table: choice.Table, label: Named) -> list[str] | None:
+    """The names of numbered labels, on which all shards must agree."""
+    if (names := choice.class_names(table, label)) is None:
+        return None
+    classes = names.first.strings()
+    for shard in names.shards[1:]:
+        if not shard.is_text or shard.strings() != classes:
+            raise DataError(
+                f"{shard.name} names other classes than {names.first.name}. Open each file by "
+                "itself, and join them with pf.concat, which matches classes by name."
+            )
+    return classes
+
+
+def _named_labels(label: Named, tables: Iterable[choice.Table]) -> tuple[Column, list[str] | None]:
     """Labels that are words are numbered over all splits, so that these agree."""
     for shard in label.shards:
         if not shard.is_text:
             raise _unlike(label.first, shard)
-    rows.check(label, [each.shape[0] for each in label.shards], "labels")
+        check_named(shard.strings(), shard.name)
     everywhere = [each for table in tables for each in table if each.name == label.name]
     others = [shard for each in everywhere for shard in each.shards if shard.is_text]
     numbers, classes = number_names(_texts(label.shards), _texts(others))

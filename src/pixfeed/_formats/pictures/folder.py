@@ -49,10 +49,12 @@ def _numbered_as_split(data: Dataset, files: FileSet) -> Dataset:
     own, others = data.classes, set[str]()
     if not own or not set(own) <= files.folders_in(files.root) or all(map(str.isdecimal, own)):
         return data
+    labels = data._read(np.arange(len(data)), ["label"])["label"]
+    if own != sorted(own) or not np.isin(labels, range(len(own))).all():
+        return data  # they are no ranks of folders, but numbers that a dataset.json states
     parent = files.root[: -len(os.path.basename(files.root)) - 1]
     for sibling in filter(split_named, files.folders_in(parent or os.sep)):
         if (theirs := files.folders_in(f"{parent}/{sibling}")) & set(own):
             others |= theirs
     numbers, classes = number_names(own, others)
-    labels = ArrayColumn(numbers[data._read(np.arange(len(data)), ["label"])["label"]])
-    return Dataset(data._columns | {"label": labels}, data._origin, classes)
+    return Dataset(data._columns | {"label": ArrayColumn(numbers[labels])}, data._origin, classes)

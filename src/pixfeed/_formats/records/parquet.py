@@ -16,7 +16,7 @@ from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.labels import label_column, number_names
 from pixfeed._formats.pictures.samples import has_picture_suffix, is_picture
-from pixfeed._formats.records.keys import IMAGE_KEYS, is_required, name_fields
+from pixfeed._formats.records.keys import IMAGE_KEYS, LABEL_KEYS, is_required, name_fields
 from pixfeed._formats.records.shards import choose_shards
 from pixfeed._storage.files import File, FileSet
 from pixfeed._storage.packed import Strings
@@ -49,7 +49,9 @@ def read(files: FileSet, request: Request) -> Dataset:
         )
     plain = [key for key in keys.values() if key not in pictures and _is_simple(types[key])]
     plain += [key for field, key in keys.items() if field == "caption" and _is_texts(types[key])]
-    table, counts = _read_columns(files, plain)
+    lacks_label = "label" not in keys and request.fields is None
+    absent = [key for key in LABEL_KEYS if lacks_label and key not in types]
+    table, counts = _read_columns(files, plain, absent)
     if not sum(counts):
         raise DataError(f"{request.source} has no rows. Give files that are not empty.")
 
@@ -145,13 +147,15 @@ def _is_simple(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _read_columns(files: FileSet, keys: list[str]) -> tuple[Any, list[int]]:
-    """These columns of all shards, and each shard's count of rows."""
+def _read_columns(files: FileSet, keys: list[str], absent: list[str]) -> tuple[Any, list[int]]:
+    """These columns of all shards, and each shard's count of rows. None may have `absent` ones."""
     pa, tables, counts, classes = arrow(), [], [], None
     for file in files:
         with open_parquet(file) as parquet:
             schema = parquet.schema_arrow
             classes = _class_names(schema) if classes is None else classes
+            if extra := [key for key in absent if key in schema.names]:
+                raise _unlike(file, files[0], f"it has the column {extra[0]!r}")
             for key in keys:
                 if key not in schema.names:
                     raise _unlike(file, files[0], f"it has no column {key!r}")
@@ -209,7 +213,7 @@ def _numbers(values: Any) -> NDArray[Any] | None:
 def _number_column(numbers: NDArray[Any], field: str, request: Request) -> Column:
     if request.kind_of(field) == "mask" and numbers.ndim in (3, 4):
         return ArrayColumn(numbers.reshape(*numbers.shape[:3], -1), "mask")
-    return label_column(numbers) if field == "label" else ArrayColumn(numbers)
+    return label_column([numbers], request.source) if field == "label" else ArrayColumn(numbers)
 
 
 def _no_label(files: FileSet, counts: list[int], key: str, values: Any) -> DataError:

@@ -80,7 +80,7 @@ def _labels(file: File, pictures: File, rows: int) -> Column:
     array = array_in(file)
     if not array.is_numbers or not array.shape:
         raise DataError(f'{file} holds no numbers by row. Leave it out with fields=["image"].')
-    labels = label_column(array.values())
+    labels = label_column([array.values()], str(file))
     if len(labels) != rows:
         raise DataError(
             f"{pictures} has {rows:,} pictures, but {file} has {len(labels):,} labels. Use the "

@@ -183,3 +183,16 @@ def test_a_file_of_words_gives_labels_that_agree_between_splits(tmp_path):
 def test_labels_that_would_pass_for_others(labels, problem):
     with pytest.raises(pf.DataError, match=problem):
         pf.open({"image": PIXELS, "label": labels})
+
+
+def test_a_dataset_of_pictures_is_no_mask(pairs):
+    with pytest.raises(pf.DataError, match="'mask' would be scaled and blended"):
+        pf.open(pairs | {"mask": pf.open(pairs["mask"])})
+    data = pf.open(pairs | {"mask": pf.open(pairs["mask"], masks=["image"])})
+    assert_same(data.resize(5)[:], pf.open(pairs).resize(5)[:])
+
+
+def test_a_dataset_without_rows_gives_the_right_field():
+    empty = pf.open({"image": PIXELS, "label": range(4)}).select([])
+    once = pf.open({"image": empty, "label": empty})
+    assert pf.open({"image": once, "label": once}).fields == empty.fields

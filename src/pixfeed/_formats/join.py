@@ -21,7 +21,7 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     columns: dict[str, Column] = {}
     for field, part in parts.items():
         selection = part._selection.select(orders[field]) if field in orders else part._selection
-        columns[field] = selected(_column_for(field, part), selection)
+        columns[field] = selected(column_for(field, part), selection)
 
     lead = next(iter(paths or parts))
     for field, column in columns.items():
@@ -38,10 +38,13 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     return Dataset(columns, origin, classes, caches=any(part._caches for part in parts.values()))
 
 
-def _column_for(field: str, part: Dataset) -> Column:
+def column_for(field: str, part: Dataset) -> Column:
+    """The one column that a source gives under this key."""
     columns = part._columns
-    if field in columns or len(columns) == 1:
-        return columns.get(field) or next(iter(columns.values()))
+    if field in columns:
+        return columns[field]
+    if len(columns) == 1:
+        return next(iter(columns.values()))
     if "image" in columns and field not in ("label", "caption"):
         return columns["image"]
     raise DataError(

@@ -16,7 +16,7 @@ from pixfeed._errors import DataError
 from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import Request
-from pixfeed._formats.join import join
+from pixfeed._formats.join import column_for, join
 from pixfeed._formats.labels import check_named, checked_labels, number_names
 from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
@@ -132,6 +132,7 @@ def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, D
 
 def _read_field(field: str, source: object, request: Request) -> Dataset:
     if isinstance(source, Dataset):
+        _check_masks(field, source, request)
         return source
     source = _as_values(field, source)
     if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OSUT":
@@ -151,6 +152,16 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
         field=field,
     )
     return _read(source, own)
+
+
+def _check_masks(field: str, data: Dataset, request: Request) -> None:
+    """Pictures cannot become masks once they are open: a palette's ids are colours by then."""
+    is_new_mask = request.kind_of(field) == "mask" and field not in data._columns
+    if is_new_mask and column_for(field, data).kind == "picture":
+        raise DataError(
+            f"{data._origin.source} was opened as pictures, so the ids of {field!r} would be "
+            'scaled and blended. Give the source itself, or open it with masks=["image"].'
+        )
 
 
 def _as_values(field: str, source: object) -> object:

@@ -254,3 +254,23 @@ def test_shards_must_name_their_classes_alike(save):
     assert pf.open([first, same]).classes == ["a", "b", "c"]
     with pytest.raises(pf.DataError, match="part2 names other classes.*pf.concat"):
         pf.open([first, other])
+
+
+@pytest.mark.parametrize("channels", [(), (5,)])
+def test_a_smaller_mask_moves_with_its_picture(save, channels):
+    ids = random_pixels(12, 8, 12, *channels)
+    data = pf.open(save({"x": random_pixels(12, 16, 24, 3), "mask": ids, "table": ids}))
+    batch = pf.Loader(data, 12, shuffle=False, transforms=[pf.Flip(1)]).at(0)
+    np.testing.assert_array_equal(batch["mask"], ids[:, :, ::-1].reshape(12, 8, 12, -1))
+    np.testing.assert_array_equal(batch["table"], ids)
+
+
+def test_an_array_that_loses_its_name_is_asked_for_by_its_new_one(save):
+    path = save({"image": X[:5], "small": X, "label": Y, "other": Y + 1})
+    data = pf.open(path, image="small", label="other", fields=["image", "stored_label"])
+    assert_same(data[:], {"image": X, "stored_label": Y})
+
+
+def test_the_caption_is_the_array_of_that_name(save):
+    row = pf.open(save({"x": X, "text": np.full(12, b"t"), "caption": np.full(12, b"c")}))[0]
+    assert (row["caption"], row["text"]) == ("c", "t")

@@ -50,7 +50,7 @@ def picture_layout(array: Stored, axes: str) -> Layout:
     return Layout(axes.index("N") if "N" in axes else None, tuple(sides.values()), order)
 
 
-def matching_axes(array: Stored, main: Stored, axes: str) -> str | None:
+def matching_axes(array: Stored, main: Stored, axes: str, is_mask: bool) -> str | None:
     """The axes of an array that has a value for each pixel of `main`, at some scale; or None."""
     model = dict(zip(axes, pixel_shape(main), strict=True))
     grey = axes.replace("C", "")
@@ -65,8 +65,11 @@ def matching_axes(array: Stored, main: Stored, axes: str) -> str | None:
             return choice
     for choice, sides in fitting:
         in_proportion = sides["H"] * model["W"] == sides["W"] * model["H"]
-        if in_proportion and sides["H"] > 4 and sides.get("C", 1) in (1, model.get("C", 1)):
-            return choice if "C" in choice else None  # or it may as well be a matrix
+        if in_proportion and sides["H"] > 4:
+            if is_mask:
+                return choice
+            if sides.get("C", 1) in (1, model.get("C", 1)):
+                return choice if "C" in choice else None  # or it may as well be a matrix
     return None
 
 

@@ -1,4 +1,4 @@
-"""Chooses the split, the main picture and the label among named arrays."""
+"""Chooses the split, the main picture, the label and the caption among named arrays."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,7 @@ Table = list[Named]  # the arrays of one split
 # The usual names as words, the surest first.
 _IMAGE_NAMES = ("images?|imgs?", "x|features|data|pixels|frames", r"(.* )?(images?|imgs?)( .*)?")
 _LABEL_NAMES = ("labels?", "y|fine labels?", r"(.* )?labels?", "targets?|class")
+_CAPTION_NAMES = ("caption", "captions", "text", "texts")
 _CLASS_NAMES = ("label_names", "class_names", "classes", "list_classes")
 
 
@@ -71,6 +72,12 @@ def choose_label(table: Table, image: Named, request: Request) -> Named | None:
     if len(usual) > 1:
         raise _ask("has several arrays of labels", "label", usual, request)
     return usual[0] if usual else None
+
+
+def choose_caption(table: Table) -> Named | None:
+    texts = [each for each in table if each.first.is_text]
+    usual = (each for name in _CAPTION_NAMES for each in texts if each.name.lower() == name)
+    return _called("caption", table) or next(usual, None)
 
 
 def class_names(table: Table, label: Named) -> Named | None:

@@ -23,8 +23,6 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.labels import check_named, label_column, number_names
 from pixfeed._storage.packed import Strings
 
-_CAPTION_NAMES = ("caption", "captions", "text", "texts")
-
 
 def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     if not request.is_main and len({entry.key for entry in entries}) == 1:
@@ -48,15 +46,16 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
             columns["label"], classes = _named_labels(label, tables.values())
             rows.check(label, [each.shape[0] for each in label.shards], "labels")
 
-    for other in table:
-        is_caption = other.first.is_text and other.name.lower() in _CAPTION_NAMES
-        name = "caption" if is_caption else other.name
-        if other is image or other is label or choice.is_never_per_row(other):
-            continue
-        if request.fields is not None and name not in request.fields:
-            continue
+    others = [
+        each for each in table if not (each in (image, label) or choice.is_never_per_row(each))
+    ]
+    caption = choice.choose_caption(others)
+    for other in others:
+        name = "caption" if other is caption else other.name
         if name in columns:  # such as "image", when image= chose another array
             name = f"stored_{name}"
+        if request.fields is not None and name not in request.fields:
+            continue
         if (column := _field(other, rows, request)) is not None:
             columns[name] = column
     return Dataset(columns, Origin(request.source), classes)
@@ -119,7 +118,7 @@ def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
     first, is_mask = other.first, choice.is_mask(other, request)
     if not first.shape or not (first.is_numbers or first.is_text):
         return None
-    axes = matching_axes(first, rows.image.first, rows.axes)
+    axes = matching_axes(first, rows.image.first, rows.axes, is_mask)
     is_time_major = rows.axes.startswith("TN") and first.shape[:2] == rows.image.first.shape[:2]
     row_axis = int(is_time_major)
     if axes:

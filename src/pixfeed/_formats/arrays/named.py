@@ -40,11 +40,12 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}
     classes = None
     if label := choice.choose_label(table, image, request):
-        if not label.first.is_text:
+        if label.first.is_text:
+            _check_words(label, rows)
+            if any(_texts(label.shards)):  # or else the split has no labels, like many test sets
+                columns["label"], classes = _named_labels(label, tables.values())
+        else:
             columns["label"], classes = _labels(label, rows), _classes(table, label)
-        elif any(_texts(label.shards)):  # or else the split has no labels, as test sets may
-            columns["label"], classes = _named_labels(label, tables.values())
-            rows.check(label, [each.shape[0] for each in label.shards], "labels")
 
     others = [
         each for each in table if not (each in (image, label) or choice.is_never_per_row(each))
@@ -196,11 +197,16 @@ def _classes(table: choice.Table, label: Named) -> list[str] | None:
     return classes
 
 
-def _named_labels(label: Named, tables: Iterable[choice.Table]) -> tuple[Column, list[str] | None]:
-    """Labels that are words are numbered over all splits, so that these agree."""
+def _check_words(label: Named, rows: _Rows) -> None:
     for shard in label.shards:
         if not shard.is_text:
             raise _unlike(label.first, shard)
+    rows.check(label, [each.shape[0] for each in label.shards], "labels")
+
+
+def _named_labels(label: Named, tables: Iterable[choice.Table]) -> tuple[Column, list[str] | None]:
+    """Labels that are words are numbered over all splits, so that these agree."""
+    for shard in label.shards:
         check_named(shard.strings(), shard.name)
     everywhere = [each for table in tables for each in table if each.name == label.name]
     others = [shard for each in everywhere for shard in each.shards if shard.is_text]

@@ -111,3 +111,16 @@ def test_a_thousand_shards_work_under_a_limit_of_256_open_files(tmp_path):
         print(np.concatenate(maps).sum(), files.read(which, which * 0, files.sizes).buffer.sum())
     """
     assert run_python(code, tmp_path).split() == [str(sum(i % 256 for i in range(1000)))] * 2
+
+
+@linux_only
+@pytest.mark.parametrize("pattern", ["set/**/*.png", "**/*.png", "s*/**/**/*.png", "set/**"])
+def test_a_glob_gives_each_file_once_despite_circles_of_links(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(tmp_path)
+    names = ["0.png", "a/1.png", "a/[x]/2.png", "b/3.png"]
+    for name in *names, ".hidden/4.png":
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "set" / name).touch()
+    for folder in "ab":
+        (tmp_path / "set" / folder / "up").symlink_to("..")
+    assert list(list_files([pattern]).files.names) == names

@@ -17,6 +17,8 @@ from pixfeed._storage.urls import collapsed_scheme
 _Entry = tuple[str, int, int]  # name, size, time of modification
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_SLASH = "/" if os.sep == "/" else r"[/\\]"
+_ANY_LEVELS = re.compile(rf"(?:^|(?<={_SLASH}))\*\*({_SLASH}+|$)")
 
 
 class Listing(NamedTuple):
@@ -83,7 +85,7 @@ def _matches(pattern: str) -> Iterator[str]:
         for each in expand_braces(pattern):
             yield from _matches(each)
     else:
-        found = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
+        found = sorted(set(_glob(os.path.expanduser(pattern))))
         if "**" in pattern:  # it has matched the files inside each folder too
             found = [each for each in found if not os.path.isdir(each)]
         named = set(pattern.split(os.sep))
@@ -95,6 +97,25 @@ def _matches(pattern: str) -> Iterator[str]:
             where = "" if os.path.isabs(pattern) else f" (it is taken from {os.getcwd()})"
             raise DataError(f"{pattern or repr(pattern)} {problem}. Check the path{where}.")
         yield from map(os.path.abspath, found)
+
+
+def _glob(pattern: str) -> Iterator[str]:
+    """Python's own "**" goes round a circle of links, and so gives a file dozens of times."""
+    if not (levels := _ANY_LEVELS.search(pattern)):
+        yield from glob.glob(pattern)
+        return
+    above, below = pattern[: levels.start()], pattern[levels.end() :] if levels[1] else "*"
+    for top in glob.glob(above) if above else [""]:
+        for folder in _folders(top, set()):
+            yield from _glob(os.path.join(glob.escape(folder), below))
+
+
+def _folders(folder: str, ancestors: set[str]) -> Iterator[str]:
+    """The folder and all below it, but for hidden ones."""
+    if (real := os.path.realpath(folder)) not in ancestors:
+        yield folder
+        for inner in glob.glob(os.path.join(glob.escape(folder), "*", "")):
+            yield from _folders(inner, ancestors | {real})
 
 
 def _walk(

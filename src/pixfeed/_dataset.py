@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     citation: str | None = None
     parts: Rows | None = None  # the row at which each part of a `pf.concat` ends
     format: str | None = None
+    is_split: bool = False  # rows were taken out at random, so neighbours are not consecutive
 
 
 class Dataset:
@@ -135,7 +136,7 @@ class Dataset:
         >>> len(data.select(slice(10))), len(data.select([3, 3, -1]))
         (10, 3)
         """
-        return self._view(self._selection.select(rows))
+        return self._view(self._selection.select(rows), self._origin)
 
     def split(self, held_out: int | float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Two views in random order: the rest, and `held_out` rows (a count or a fraction).
@@ -155,7 +156,8 @@ class Dataset:
             )
         shuffled = self._selection.shuffled(derive_key(seed_number(seed), "split"))
         rest, held = shuffled.select(slice(count, None)), shuffled.select(slice(count))
-        return self._view(rest), self._view(held)
+        origin = self._origin._replace(is_split=True)
+        return self._view(rest, origin), self._view(held, origin)
 
     def resize(
         self,
@@ -213,6 +215,8 @@ class Dataset:
         step = None if step is None else whole_number("step", step, 1)
         refuse_latents(self._columns, "clips", "Call it before encode")
         origin = self._origin
+        if origin.is_split:
+            raise ValueError("split has left gaps between the frames. Call clips before split.")
         sequences = Sequences(self._columns, self._selection, origin.names, by, origin.source)
         cuts = sequences.cut(length, step, flag("drop_short", drop_short))
         origin = origin._replace(names=sequences.names(cuts), parts=None)
@@ -309,8 +313,8 @@ class Dataset:
             result[name] = values.tolist() if values.dtype == object else values[()]
         return result
 
-    def _view(self, selection: Selection) -> "Dataset":
-        return Dataset(self._columns, self._origin, self._classes, selection, self._caches)
+    def _view(self, selection: Selection, origin: Origin) -> "Dataset":
+        return Dataset(self._columns, origin, self._classes, selection, self._caches)
 
     @lazy
     def _fields(self) -> dict[str, Field]:

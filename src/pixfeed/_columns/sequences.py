@@ -10,7 +10,6 @@ from pixfeed._columns.clips import ClipColumn, Cuts
 from pixfeed._columns.column import Column, Rows
 from pixfeed._columns.selected import SelectedColumn
 from pixfeed._errors import DataError
-from pixfeed._random.permutation import Permutation
 from pixfeed._selection import Selection
 from pixfeed._storage.listing import natural
 from pixfeed._storage.packed import Strings
@@ -125,8 +124,11 @@ def _check(
         raise ValueError("The dataset has no rows. Select at least one.")
     if any(c.kind != "plain" and len(c.field.shape) > 3 for c in columns.values()):
         raise ValueError(f"The rows of {source} are clips already. Shorten them with pf.Frames.")
-    if any(isinstance(step, Permutation) for step in chosen.steps):
-        raise ValueError("split has left gaps between the frames. Call clips before split.")
+    if not isinstance(by, str | None):
+        raise TypeError(
+            f"by must be a field's name, not a {type(by).__name__}. Join the values first, as in "
+            'pf.open({"image": data, "video": ids}).clips(by="video").'
+        )
     if by == "folder" and names is None:
         raise ValueError(
             f"The rows of {source} are not files in folders. Give by= the field that tells the "

@@ -66,8 +66,8 @@ class Stream(io.BufferedIOBase):
         start = max(min(self._position, self._size - _FIRST), 0)  # lists lie at a file's end
         # h5py calls this under its lock. If the loop's thread collected one of h5py's objects
         # meanwhile, each would wait for the other.
-        collects = gc.isenabled()
-        gc.disable()
+        if collects := gc.isenabled():  # else another thread may be about to enable it again
+            gc.disable()
         try:
             data = self._read(start, max(self._position - start + wanted, self._ahead))
         except DataError as error:

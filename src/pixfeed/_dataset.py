@@ -23,8 +23,8 @@ from pixfeed._images.buckets import Buckets
 from pixfeed._lazy import lazy
 from pixfeed._random.keys import derive_key
 from pixfeed._selection import Index, Selection
+from pixfeed._storage.cache_folder import check_room
 from pixfeed._storage.packed import Strings
-from pixfeed._storage.row_store import check_room
 
 _PROBED_ROWS = 8  # enough to notice most collections of mixed sizes
 

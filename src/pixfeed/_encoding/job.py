@@ -19,8 +19,8 @@ from pixfeed._filling.job import Faults, Piece
 from pixfeed._filling.pieces import without_bad_rows
 from pixfeed._frameworks.ranks import cores_of_this_rank
 from pixfeed._pools import thread_pool
+from pixfeed._storage.cache_folder import check_room
 from pixfeed._storage.latent_folder import EMPTY, Form, Forms, LatentFolder, Shelf
-from pixfeed._storage.row_store import check_room
 
 _MOST_READERS = 8
 # Storing takes a lock and waits for the disk, so this much is gathered first. A kill loses it.

@@ -10,7 +10,7 @@ from pixfeed._columns.column import Column
 from pixfeed._columns.latent import refuse_latents
 from pixfeed._columns.levels import at_level
 from pixfeed._dataset import Dataset
-from pixfeed._storage.row_store import check_room
+from pixfeed._storage.cache_folder import check_room
 
 _PROGAN_PHASE = 600_000  # images
 

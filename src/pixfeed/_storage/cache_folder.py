@@ -1,8 +1,9 @@
-"""The folder for all that pixfeed derives from data. Anything in it can be made again."""
+"""The folder for all that pixfeed derives from data, or downloads."""
 
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +11,7 @@ from typing import BinaryIO
 import filelock
 import platformdirs
 
-from pixfeed._errors import DataError
+from pixfeed._errors import DataError, in_units
 
 NOTES = "notes"  # a tree like the cache folder's own, with a note for each file that pixfeed wrote
 
@@ -29,6 +30,16 @@ def unwritable(error: OSError) -> CannotStoreError:
         f"Cannot write to the cache folder {cache_folder()}: {error.strerror or error}. "
         "Set PIXFEED_CACHE to a writable folder with enough room."
     )
+
+
+def check_room(needed: int, source: str, otherwise: str = "leave cache() out") -> None:
+    folder = cache_folder()
+    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    if needed > free:
+        raise DataError(
+            f"Caching {source} needs {in_units(needed)}, but {folder} has {in_units(free)} free. "
+            f"Make room, set PIXFEED_CACHE to a larger disk, or {otherwise}."
+        )
 
 
 def stored(

@@ -12,7 +12,6 @@ import errno
 import itertools
 import mmap
 import os
-import shutil
 import threading
 import weakref
 from pathlib import Path
@@ -22,9 +21,8 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._errors import DataError, in_units
 from pixfeed._lazy import lazy
-from pixfeed._storage.cache_folder import cache_folder, stored, unwritable
+from pixfeed._storage.cache_folder import cache_folder, check_room, stored, unwritable
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.mounts import on_network
 
@@ -48,7 +46,7 @@ class RowStore:
         self._salt, self._durable = salt, durable
         self._start = -(-8 * count // _PAGE) * _PAGE
         self._size = self._start + count * row_size
-        self._is_remote = on_network(self.path)
+        self._on_network = on_network(self.path)
         self._refusal: tuple[object, ...] = ()  # why the file is open only for reading
         try:
             self._descriptor, self.writable = self._open()
@@ -97,7 +95,7 @@ class RowStore:
 
     def refresh(self) -> None:
         """Shows what other machines have stored: NFS looks for that only when a file is opened."""
-        if self._is_remote:
+        if self._on_network:
             with contextlib.suppress(OSError), self.path.open("rb", buffering=0) as stream:
                 stream.read(1)
 
@@ -108,7 +106,7 @@ class RowStore:
         return int(deflate.crc32(data, (row ^ self._salt) & 0x7FFFFFFF)) & 0xFFFFFFFF | _PRESENT
 
     def _set_sums(self, rows: NDArray[np.int64], sums: NDArray[np.uint64]) -> None:
-        if self._is_remote or self._durable:  # a map goes back by whole pages, over others' sums
+        if self._on_network or self._durable:  # a map goes back by whole pages, over others' sums
             self._write(0, rows, sums[:, None].view(np.uint8))
         else:
             self._writable_sums[rows] = sums
@@ -137,7 +135,7 @@ class RowStore:
             os.truncate(path, self._size)
         binary = getattr(os, "O_BINARY", 0)
         # Without O_DSYNC, NFS widens a write to whole pages, over another machine's rows.
-        exact = getattr(os, "O_DSYNC", 0) if self._is_remote else 0
+        exact = getattr(os, "O_DSYNC", 0) if self._on_network else 0
         try:
             return os.open(path, os.O_RDWR | binary | exact), True
         except OSError as error:
@@ -155,16 +153,6 @@ class RowStore:
         for done in range(0, self._start, 1 << 20):  # not sparse: the sums are written by map
             out.write(bytes(min(self._start - done, 1 << 20)))
         out.truncate(self._size)
-
-
-def check_room(needed: int, source: str, otherwise: str = "leave cache() out") -> None:
-    folder = cache_folder()
-    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    if needed > free:
-        raise DataError(
-            f"Caching {source} needs {in_units(needed)}, but {folder} has {in_units(free)} free. "
-            f"Make room, set PIXFEED_CACHE to a larger disk, or {otherwise}."
-        )
 
 
 def _write_at(descriptor: int, data: memoryview, offset: int) -> None:

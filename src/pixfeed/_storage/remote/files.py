@@ -103,10 +103,8 @@ class RemoteFileSet(FileSet):
 
     def __getitem__(self, i: int) -> File:
         path = f"{self.root}/{self.names[i]}" if self.root else self.names[i]
-        details, store = (
-            (path, int(self.sizes[i]), int(self.modified[i])),
-            self.stores[self.homes[i]],
-        )
+        details = path, int(self.sizes[i]), int(self.modified[i])
+        store = self.stores[self.homes[i]]
         return File(*details) if store is None else RemoteFile(*details, store)
 
     def take(self, which: NDArray[np.int64] | list[int]) -> Self:

@@ -1,6 +1,6 @@
 """Shards, end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,17 @@ class ConcatenatedColumn(Column):
 
     def lower_levels(self) -> Sequence[Column]:
         by_level = zip(*(shard.lower_levels() for shard in self._shards), strict=False)
-        return [ConcatenatedColumn(shards) for shards in by_level]
+        return [type(self)(shards) for shards in by_level]
 
     def fingerprint(self) -> str:
         sample = (self._shards[number] for number in spread(len(self._shards), 64))
-        return digest(self._starts, *(shard.fingerprint() for shard in sample))
+        return digest(self._starts, *self._fingerprints(sample))
 
     def stamp(self) -> str:
         return digest(*(shard.stamp() for shard in self._shards))
+
+    def _fingerprints(self, shards: Iterable[Column]) -> list[str]:
+        return [shard.fingerprint() for shard in shards]
 
     def _split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
         """Each shard that has any of these rows, their places in `rows`, and its own numbers."""

@@ -1,28 +1,19 @@
 """Rows of arrays in files that cannot be mapped, being remote, or that must not be."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.array import array_fingerprint, array_stamp, gather
-from pixfeed._columns.chunked import ChunkedColumn
 from pixfeed._columns.column import Column, Field, Kind, Rows
-from pixfeed._columns.concatenated import ConcatenatedColumn, concatenated, grouped
 from pixfeed._columns.layout import Layout
-from pixfeed._columns.pyramid import PyramidColumn
-from pixfeed._digest import digest, remembered, spread
-from pixfeed._pools import thread_pool
+from pixfeed._digest import digest, remembered
 from pixfeed._storage.files import File, FileSet
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _REQUEST = 1 << 16  # bytes that cost about as much as asking for them
 _SHORTEST_RUN = 256  # bytes
-_THREADS = 32
 
 
 def suits_ranges(shape: tuple[int, ...], dtype: np.dtype[Any], layout: Layout) -> bool:
@@ -100,43 +91,3 @@ class UnmappedColumn(RangedColumn):
 
     def stamp(self) -> str:
         return self._stamp
-
-
-class _RemoteShards(ConcatenatedColumn):
-    """Waits for all shards of a batch at once."""
-
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        numbers = self._starts.searchsorted(rows, "right") - 1
-
-        def read(group: tuple[int, Rows]) -> None:
-            number, places = group
-            values = np.empty((len(places), *out.shape[1:]), out.dtype)
-            self._shards[number].read_into(rows[places] - self._starts[number], values)
-            out[places] = values
-
-        _at_once(read, grouped(numbers))
-
-    def lower_levels(self) -> Sequence[Column]:
-        by_level = zip(*(shard.lower_levels() for shard in self._shards), strict=False)
-        return [_RemoteShards(shards) for shards in by_level]
-
-    def fingerprint(self) -> str:
-        sample = (self._shards[number] for number in spread(len(self._shards), 64))
-        return digest(self._starts, *_at_once(lambda shard: shard.fingerprint(), sample))
-
-
-def joined_shards(shards: Sequence[Column]) -> Column:
-    """The shards end to end, wherever they lie."""
-    is_remote = len(shards) > 1 and any(map(_is_remote, shards))
-    return _RemoteShards(shards) if is_remote else concatenated(shards)
-
-
-def _is_remote(column: Column) -> bool:
-    if isinstance(column, PyramidColumn):
-        return _is_remote(column.levels[0])
-    return column.is_remote if isinstance(column, ChunkedColumn) else type(column) is RangedColumn
-
-
-def _at_once(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with thread_pool(_THREADS, "shards") as threads:
-        return list(threads.map(work, items))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
 from pixfeed._columns.layout import Layout
-from pixfeed._columns.ranged import joined_shards
+from pixfeed._columns.shards import joined_shards
 from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError

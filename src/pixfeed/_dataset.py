@@ -328,7 +328,7 @@ class Dataset:
     @lazy
     def _sized_columns(self) -> dict[str, Column]:
         """The columns, each held to one shape: that of the first row that is readable."""
-        first = int(self._selection(np.zeros(1, np.int64))[0])
+        first = self._selection.row(0)
         return {
             name: next(iter(self._probe(column).values()), None) or column.sized_like(first)
             for name, column in self._columns.items()

@@ -27,6 +27,14 @@ class Selection:
                 rows = step(rows) if isinstance(step, Permutation) else step[rows]
         return rows
 
+    def row(self, row: int) -> int:
+        """The columns' row for one of the view's."""
+        return int(self(np.array([row], np.int64))[0])
+
+    def all_rows(self) -> NDArray[np.int64]:
+        """The columns' rows for all of the view's."""
+        return self(np.arange(self.length, dtype=np.int64))
+
     def select(self, index: Index) -> Self:
         every = range(self.length)
         index = every[index] if isinstance(index, slice) else index

@@ -24,8 +24,7 @@ class ChannelsColumn(Column):
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         count, height, width, channels = out.shape
-        greys = np.empty((count * channels, height, width, 1), out.dtype)
-        self._inner.read_into(self._picks[rows].astype(np.int64).ravel(), greys)
+        greys = self._inner.read(self._picks[rows].astype(np.int64).ravel())
         planes = greys.reshape(count, channels, height, width)
         gather(planes.transpose(0, 2, 3, 1), np.arange(count, dtype=np.int64), out)
 

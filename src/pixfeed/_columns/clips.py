@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pixfeed._columns.column import Bucketing, Column, Field, Rows
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._lazy import lazy
 from pixfeed._selection import Selection
 
 
@@ -67,8 +68,7 @@ class ClipColumn(Column):
         return ClipColumn(self._inner.sized_like(self._first_frame(row)), self._cuts)
 
     def bucketing(self) -> Bucketing | None:
-        frames = self._inner.bucketing()
-        return frames and frames.take(self._cuts.nth_frames(0)(np.arange(len(self))))
+        return self._bucketing
 
     def uncut(self) -> Column | None:
         whole = self._inner.uncut()
@@ -81,5 +81,10 @@ class ClipColumn(Column):
     def stamp(self) -> str:
         return self._inner.stamp()
 
+    @lazy
+    def _bucketing(self) -> Bucketing | None:
+        frames = self._inner.bucketing()
+        return frames and frames.take(self._cuts.nth_frames(0).all_rows())
+
     def _first_frame(self, row: int) -> int:
-        return int(self._cuts.frames(np.array([row], np.int64))[0])
+        return self._cuts.nth_frames(0).row(row)

@@ -32,8 +32,8 @@ def fitted(
     resizing = Resizing.of(buckets.sizes[0] if buckets else size, crop, filter)
     pixels = {name: column for name, column in columns.items() if column.kind != "plain"}
     lead = min(pixels, key=lambda name: (name != "image", pixels[name].kind != "picture", name))
-    sorting = Sorting(pixels[lead], buckets or Buckets([resizing.size]))
-    covering = Covering(pixels[lead], buckets or Buckets([resizing.size]))
+    targets = buckets or Buckets([resizing.size])
+    sorting, covering = Sorting(pixels[lead], targets), Covering(pixels[lead], targets)
     result = dict(columns)
     for name, column in pixels.items():
         result[name] = (
@@ -41,9 +41,8 @@ def fitted(
             if buckets
             else ResizedColumn(column, resizing)
         )
-        if (
-            resizing.crop == "random"
-        ):  # all fields take the lead's size, so that one window suits them
+        if resizing.crop == "random":
+            # All fields take the lead's size, so that one window suits them.
             whole = BucketedColumn(column, covering, resizing._replace(crop="stretch"))
             result[name] = UncutColumn(result[name], whole)
     if conditioning:

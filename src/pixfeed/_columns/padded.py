@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._columns.column import Column, Field, Rows
@@ -23,11 +22,9 @@ class PaddedColumn(Column):
         return len(self._inner)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        pictures = np.empty((len(rows), *self._inner.field.shape), out.dtype)
-        self._inner.read_into(rows, pictures)
         inside = slice(self._border, -self._border or None)
         out.fill(0)
-        out[:, inside, inside] = pictures
+        out[:, inside, inside] = self._inner.read(rows)
 
     def name(self, row: int) -> str:
         return self._inner.name(row)

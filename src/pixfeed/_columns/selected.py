@@ -36,13 +36,13 @@ class SelectedColumn(Column):
         return self._inner.stacks(self._selection(rows))
 
     def name(self, row: int) -> str:
-        return self._inner.name(self._inner_row(row))
+        return self._inner.name(self._selection.row(row))
 
     def lower_levels(self) -> Sequence[Column]:
         return [SelectedColumn(level, self._selection) for level in self._inner.lower_levels()]
 
     def sized_like(self, row: int) -> Column:
-        return SelectedColumn(self._inner.sized_like(self._inner_row(row)), self._selection)
+        return SelectedColumn(self._inner.sized_like(self._selection.row(row)), self._selection)
 
     def bucketing(self) -> Bucketing | None:
         return self._bucketing
@@ -63,10 +63,7 @@ class SelectedColumn(Column):
     @lazy
     def _bucketing(self) -> Bucketing | None:
         inner = self._inner.bucketing()
-        return inner and inner.take(self._selection(np.arange(len(self), dtype=np.int64)))
-
-    def _inner_row(self, row: int) -> int:
-        return int(self._selection(np.array([row], np.int64))[0])
+        return inner and inner.take(self._selection.all_rows())
 
 
 def selected(column: Column, selection: Selection) -> Column:

@@ -31,7 +31,7 @@ class Sequences:
         self._order = chosen
         changes = np.zeros(0, np.int64)
         if names is not None:
-            paths = list(names.take(_all_rows(chosen)))
+            paths = list(names.take(chosen.all_rows()))
             ranked = sorted(range(len(paths)), key=lambda i: _playing_order(paths[i]))
             self._order, paths = chosen.select(ranked), [paths[i] for i in ranked]
             for path in (a for a, b in itertools.pairwise(paths) if a == b):
@@ -87,7 +87,7 @@ class Sequences:
         """Such as "walk/1..8.png", so that clips are joined only if both of their ends match."""
         if self._names is None:
             return None
-        ends = (self._names.take(_all_rows(cuts.nth_frames(n))) for n in (0, cuts.length - 1))
+        ends = (self._names.take(cuts.nth_frames(n).all_rows()) for n in (0, cuts.length - 1))
         return Strings.of(
             f"{posixpath.splitext(first)[0]}..{posixpath.basename(last)}"
             for first, last in zip(*ends, strict=True)
@@ -101,14 +101,13 @@ class Sequences:
 
     def _changes(self, column: Column) -> Rows:
         """The places in the order where the value differs from the one before."""
-        values = np.empty((self._order.length, *column.field.shape), column.field.dtype)
-        column.read_into(_all_rows(self._order), values)
+        values = column.read(self._order.all_rows())
         differs = values[1:] != values[:-1]
         return np.flatnonzero(differs.any(tuple(range(1, values.ndim)))) + 1
 
     def _describe(self, sequence: int) -> str:
         start, stop = self._bounds[sequence : sequence + 2].tolist()
-        row = int(self._order(np.array([start], np.int64))[0])
+        row = self._order.row(start)
         first = f"row {row}" if self._names is None else self._names[row]
         return f"the sequence from {first} in {self._source} has {stop - start:,}"
 
@@ -142,7 +141,3 @@ def _playing_order(path: str) -> tuple[object, ...]:
     """Keeps the files of a folder together, and puts frame9 before frame10."""
     folder, _, name = path.rpartition("/")
     return natural(folder), folder, natural(name), name
-
-
-def _all_rows(selection: Selection) -> Rows:
-    return selection(np.arange(selection.length, dtype=np.int64))

@@ -19,10 +19,10 @@ def sizes_of(column: Column) -> Bucketing:
     sides = column.field.shape[-3:-1]
     if None not in sides:
         return Bucketing(np.array([sides], np.int64), np.broadcast_to(np.uint8(0), len(column)))
+    if bucketing := column.bucketing():
+        return bucketing
     key = digest("sizes", column.fingerprint(), column.stamp())
-    return column.bucketing() or Bucketing(
-        **stored_index(key, lambda: _scan(column), column.name(0))
-    )
+    return Bucketing(**stored_index(key, lambda: _scan(column), column.name(0)))
 
 
 def by_size(sizes: NDArray[np.int64]) -> Bucketing:

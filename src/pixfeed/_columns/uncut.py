@@ -56,7 +56,7 @@ class UncutColumn(Column):
         self.field, self.kind = frame.field, frame.kind
         self._frame = frame  # never read
         self._whole = whole
-        self._held: tuple[Bucketing, int] | None = None  # to the bucket of this row
+        self._held: tuple[Bucketing, int] | None = None  # the row whose bucket it is held to
 
     def __len__(self) -> int:
         return len(self._whole)

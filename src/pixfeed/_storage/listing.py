@@ -99,23 +99,18 @@ def _matches(pattern: str) -> Iterator[str]:
         yield from map(os.path.abspath, found)
 
 
-def _glob(pattern: str) -> Iterator[str]:
+def _glob(pattern: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
     """Python's own "**" goes round a circle of links, and so gives a file dozens of times."""
     if not (levels := _ANY_LEVELS.search(pattern)):
         yield from glob.glob(pattern)
         return
     above, below = pattern[: levels.start()], pattern[levels.end() :] if levels[1] else "*"
-    for top in glob.glob(above) if above else [""]:
-        for folder in _folders(top, set()):
-            yield from _glob(os.path.join(glob.escape(folder), below))
-
-
-def _folders(folder: str, ancestors: set[str]) -> Iterator[str]:
-    """The folder and all below it, but for hidden ones."""
-    if (real := os.path.realpath(folder)) not in ancestors:
-        yield folder
-        for inner in glob.glob(os.path.join(glob.escape(folder), "*", "")):
-            yield from _folders(inner, ancestors | {real})
+    for folder in glob.glob(above) if above else [""]:
+        inside, literal = ancestors | {os.path.realpath(folder)}, glob.escape(folder)
+        yield from _glob(os.path.join(literal, below), inside)
+        for inner in glob.glob(os.path.join(literal, "*", "")):
+            if os.path.realpath(inner) not in inside:
+                yield from _glob(os.path.join(glob.escape(inner), "**", below), inside)
 
 
 def _walk(

@@ -115,7 +115,7 @@ def test_a_full_disk_leaves_nothing():
 
 
 def test_too_little_room_is_noticed_before_the_work(refused):
-    assert "MB free" in refused("gmm", "out.npy", "--set", "rows=1000000000000000")
+    assert "B free" in refused("gmm", "out.npy", "--set", "rows=1000000000000000")
 
 
 @posix

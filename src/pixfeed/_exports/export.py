@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pixfeed._arguments import one_of
 from pixfeed._dataset import Dataset
+from pixfeed._errors import in_units
 from pixfeed._exports.arrays import ALWAYS_BESIDE, NpyWriter, name_beside
 from pixfeed._exports.nem import NemWriter
 from pixfeed._exports.pngs import FolderWriter, StyleganWriter, is_exported
@@ -80,8 +81,8 @@ def export(writer: Writer, destination: Path, overwrite: bool, threads: int) -> 
     with staged(destination, [path.name for path in paths[1:]], check) as folder:
         if writer.least_bytes > (free := shutil.disk_usage(folder).free):
             raise OSError(
-                f"{destination} needs {writer.least_bytes / 1e6:,.0f} MB, but its disk has "
-                f"{free / 1e6:,.0f} MB free. Make room, or write elsewhere."
+                f"{destination} needs {in_units(writer.least_bytes)}, but its disk has "
+                f"{in_units(free)} free. Make room, or write elsewhere."
             )
         try:
             writer.write(folder, threads)

@@ -164,6 +164,12 @@ class FolderWriter(_PngWriter):
             masks = [field for field in others if data._columns[field].kind == "mask"]
             if set(masks) - set(USUAL_MASKS):
                 self.options["masks"] = masks
+            channels = {field: data.fields[field].shape[-1] for field in self._pictures}
+            if odd := [f for f in others if f not in masks and channels[f] != channels["image"]]:
+                self.notes.append(
+                    f"The files of {', '.join(odd)} keep their own channels, but pf.open converts "
+                    "them to those of image."
+                )
 
     def write(self, folder: Path, threads: int) -> None:
         inside = folder / self.name

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._columns.latent import refuse_latents
 from pixfeed._dataset import Dataset
 from pixfeed._inspection.reading import Reader, as_rows
 
@@ -27,6 +28,8 @@ class Writer(ABC):
     def __init__(self, data: Dataset, name: str) -> None:
         if not len(data):
             raise ValueError(f"{data._origin.source} has no rows to export.")
+        remedy = "Leave it out with fields=, or export the pictures that it was made of"
+        refuse_latents(data._columns, "An export", remedy)
         self.data = data
         self.name = name  # of the destination, within its folder
         self.beside: list[str] = []  # the other files that it writes there
@@ -88,10 +91,7 @@ class Writer(ABC):
 
 def read(data: Dataset, name: str, piece: range) -> NDArray[Any]:
     """These rows, stacked. One of another size than the dataset's raises DataError."""
-    column = data._sized_columns[name]
-    values = np.empty((len(piece), *column.field.shape), column.field.dtype)
-    column.read_into(data._selection(as_rows(piece)), values)
-    return values
+    return data._sized_columns[name].read(data._selection(as_rows(piece)))
 
 
 def stored_bytes(data: Dataset, name: str) -> int:

@@ -25,6 +25,7 @@ def folder(tmp_path):
         ("d --resize 8", "read decode resize transform", "generate"),
         ("d --resize 8 --cache --transforms normalize,diffuse", "transform", "decode resize"),
         ("d --buckets 16,8 --transforms none", "decode resize", "generate"),
+        ("d --resize 8 --crop random", "decode resize transform", "generate"),
         ("gmm --transforms FlowMatch", "generate transform", "decode resize"),
         ("wae/gmm --step-ms 1", "generate", "decode resize"),
     ],

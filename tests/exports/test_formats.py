@@ -269,3 +269,30 @@ def test_a_fields_name_cannot_steer_a_file(export, dest, tmp_path):
     np.savez("in.npz", **{"image": pixels, "mask": pixels[..., :1], "../../evil": pixels})
     assert list(export("in.npz", dest)["left_out"]) == ["../../evil"]
     assert not list(tmp_path.parent.rglob("*evil*"))
+
+
+@pytest.mark.parametrize("dest", ["out.npy", "out.h5 --format nem", "out"])
+def test_latents_are_refused(refused, dest):
+    Path("in").mkdir()
+    for row in range(3):
+        np.save(f"in/img-mean-std-{row:08}.npy", np.full((8, 8, 8), row, np.float32))
+    assert "'image' is a latent" in refused("in", *dest.split())
+
+
+def test_a_split_cannot_pass_for_the_others(refused):
+    options = "--set", "split=test", "--set", "rows=3"
+    assert "with --split" in refused("flying-shapes", "out.h5", *options)
+
+
+def test_a_name_may_start_with_a_tilde(export, arrays):
+    export("rich.npz", "~draft.npy")
+    same(np.load("~draft.npy"), arrays["image"])
+
+
+def test_a_paired_picture_keeps_its_own_channels(export):
+    colour = random_pixels(3, 8, 8, 3)
+    np.savez("in.npz", image=colour[..., :1], target=colour)
+    report = export("in.npz", "out")
+    same(np.asarray(Image.open("out/00000002.target.png")), colour[2])
+    assert reopened(report).fields["target"].shape == (8, 8, 1)
+    assert "keep their own channels" in report["notes"][-1]

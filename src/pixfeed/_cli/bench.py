@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from pixfeed._dataset import Dataset
     from pixfeed._loader.loader import Loader
 
-_USUAL = "Flip", "Normalize"
-_TRANSFORMS = *_USUAL, "Diffuse", "FlowMatch", "EDMNoise"
+_NOISING = "Diffuse", "FlowMatch", "EDMNoise"
+_TRANSFORMS = "Flip", "Normalize", *_NOISING
 _BATCH_SIZE = 64
+_LONGEST_STEP_MS = 600_000
 
 
 @takes_source
@@ -56,7 +57,7 @@ def bench(
     from pixfeed._inspection.timing import measure_rate, measure_stages
 
     real_number("--seconds", seconds)
-    real_number("--step-ms", step_ms)
+    real_number("--step-ms", step_ms, 0, _LONGEST_STEP_MS)
     started, threads = time.perf_counter(), thread_count(threads)
     loader, alone, names = _loaders(source, batch_size, transforms, cache, threads)
     data = loader.dataset
@@ -110,9 +111,11 @@ def _loaders(
     data = source.open().data
     data = data.cache(fill="threads") if cache else data
     names = _usual_transforms(data) if transforms is None else _chosen_transforms(transforms)
+    if any(column.uncut() is not None for column in data._columns.values()):  # --crop random
+        names.insert(0, "RandomCrop")
     options: dict[str, Any] = {"endless": True, "rank": 0, "world_size": 1}
     options["transforms"] = [
-        getattr(pixfeed, name)(**({} if name in _USUAL else {"field": main_field(data)}))
+        getattr(pixfeed, name)(**({"field": main_field(data)} if name in _NOISING else {}))
         for name in names
     ]
     size = batch_size or _BATCH_SIZE

@@ -1,7 +1,6 @@
 """`pixfeed demo`. Heavy imports wait until it runs, so that `--help` is quick."""
 
 import contextlib
-import math
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pixfeed._arguments import real_number
+from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.source import Source
 from pixfeed._cli.terminal import say
 from pixfeed._progress import progress
@@ -29,7 +30,7 @@ def demo(
     split: Annotated[str | None, typer.Option(help="train, valid or test.")] = None,
     axes: Annotated[str | None, typer.Option(help="An array's layout, such as NCHW.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to stream.")] = 3,
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The PNG to write.")] = Path(
+    out: Annotated[Path, typer.Option(dir_okay=False, help="A .png or .jpg.")] = Path(
         "pixfeed-demo.png"
     ),
 ) -> None:
@@ -41,24 +42,28 @@ def demo(
       pixfeed demo ~/data/mnist --split train
     """
     from pixfeed._cli.drawing import draw_examples, noise_sheet
+    from pixfeed._columns.latent import refuse_latents
     from pixfeed._formats.open import open as open_dataset
+    from pixfeed._previews import files
 
-    if not math.isfinite(seconds):
-        raise ValueError(f"--seconds must be a finite number, not {seconds}.")
-    if not out.parent.is_dir():
-        raise ValueError(f"The folder of {out} does not exist. Create it, or give another --out.")
+    real_number("--seconds", seconds)
+    out = expanded_path(out)
+    files.check_target(out)
     with contextlib.ExitStack() as stack:
         if path is None:
             path = stack.enter_context(tempfile.TemporaryDirectory(prefix="pixfeed-demo-"))
             draw_examples(Path(path))
-        data = Source([path], split, axes=axes).open().data
+        source = Source([path], split, axes=axes)
+        check_apart(source, [out], replaces_within_root=True)
+        data = source.open().data
+        refuse_latents(data._columns, "The demo", "Look at it with `pixfeed preview`")
         say(*repr(data).split("\n"))
         loader = stack.enter_context(_diffusion_loader(open_dataset({"image": data})))
         with progress("Preparing kernels (they are compiled only once)"):
             first = next(iter(loader))
-        noise_sheet(first).save(out, "PNG")
+        files.save([noise_sheet(first)], out)
         images, elapsed = _stream(loader, seconds)
-    print(f"{images / elapsed:,.0f} images/s, flipped, scaled and noised, over {elapsed:.1f} s")
+    say(f"{images / elapsed:,.0f} images/s, flipped, scaled and noised, over {elapsed:.1f} s")
     say(f"Wrote clean and noised samples to {out}")
 
 
@@ -70,13 +75,13 @@ def _diffusion_loader(data: "Dataset") -> "Loader":
 
     height, width = data.fields["image"].shape[-3:-1]
     if None in (height, width) or max(height, width) > _LARGEST_SIDE:
-        print(f"Resizing to {_LARGEST_SIDE}x{_LARGEST_SIDE}")
+        say(f"Resizing to {_LARGEST_SIDE}x{_LARGEST_SIDE}")
         data = data.resize(_LARGEST_SIDE)
     sample = data[:: -(-len(data) // 8)]["image"]
     normalize = Normalize()
     if sample.dtype.name not in ("uint8", "bool"):
         low, high = float(sample.min()), float(sample.max())
-        print(f"Taking the pixels to run from {low:g} to {high:g}, as in a few rows")
+        say(f"Taking the pixels to run from {low:g} to {high:g}, as in a few rows")
         normalize = Normalize(source_range=(low, high if high > low else low + 1))
     batch_size = min(max(_VALUES_PER_BATCH // sample[0].size, 8), 256)
     transforms = [Flip(), normalize, Diffuse("cosine")]

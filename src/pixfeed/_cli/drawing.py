@@ -9,15 +9,16 @@ from PIL import Image, ImageDraw
 from pixfeed._sheets.picture import picture
 
 _SHAPES = {"disc": 48, "square": 4, "triangle": 3}  # by their corners
+_ROWS_A_SHAPE = 100
 _CELL, _COLUMNS = 96, 10
 
 
-def draw_examples(folder: Path, each: int = 100) -> None:
+def draw_examples(folder: Path) -> None:
     """Fills class folders with coloured shapes of 32x32 pixels."""
     rng = np.random.default_rng(0)
     for name, corners in _SHAPES.items():
         (folder / name).mkdir()
-        for number in range(each):
+        for number in range(_ROWS_A_SHAPE):
             background, hue = rng.integers(10, 70, 3).tolist(), rng.integers(360)
             canvas = Image.new("RGB", (128, 128), tuple(background))
             circle = (*rng.uniform(48, 80, 2), rng.uniform(30, 46))

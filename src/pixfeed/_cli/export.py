@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixfeed._cli.protection import check_apart
+from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.python_line import Call, python_line
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.splits import Unopened, open_splits
@@ -53,7 +53,7 @@ def export(
     """
     from pixfeed._exports import export as exports
 
-    destination = Path(dest).expanduser()
+    destination = expanded_path(dest)
     if "://" in dest:
         raise ValueError("DEST must be on a disk. Export there, and upload the result.")
     if destination.name in ("", ".."):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pixfeed._arguments import one_of
-from pixfeed._cli.protection import check_apart
+from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
 from pixfeed._progress import progress
@@ -66,7 +66,7 @@ def preview(
     show = _view(show, source, rows, schedule, position)
     if show == "buckets" and out.suffix.lower() == ".gif":
         raise ValueError("Buckets are not animated. Give --out a .png or .jpg.")
-    out, ends = out.expanduser(), None if shown is None else _ends(shown)
+    out, ends = expanded_path(out), None if shown is None else _ends(shown)
     files.check_target(out)
     check_apart(source, [out], replaces_within_root=True)
     given = {"batch_size": count, "seed": seed}  # otherwise a recipe keeps its own

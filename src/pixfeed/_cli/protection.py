@@ -11,18 +11,23 @@ if TYPE_CHECKING:
 _FEW_FILES = 1000  # up to which each file's labels are looked for beside it
 
 
+def expanded_path(path: str | Path) -> Path:
+    """With ~ as the home folder. `Path.expanduser` raises on a name such as ~draft.npy."""
+    return Path(os.path.expanduser(path))
+
+
 def check_apart(source: "Source", targets: Sequence[Path], replaces_within_root: bool) -> None:
     """Refuses targets that are part of the source, hold a part of it, or would become one."""
     existing = [target for target in targets if target.exists()]
     if source.function != "open":
         # Which files under the root a named dataset reads is its own affair, so all are kept.
-        root = Path(source.root or "").expanduser()
+        root = expanded_path(source.root or "")
         for target in existing if source.root else ():
             if _is_within(root, target) or (_is_within(target, root) and not replaces_within_root):
                 raise ValueError(f"{target} may be part of the data in {root}. Write elsewhere.")
         return
-    patterns = [pattern for pattern in _flat(source._paths()) if "://" not in pattern]
-    for folder in (Path(pattern).expanduser() for pattern in patterns):
+    patterns = [pattern for pattern in _flat(source.paths()) if "://" not in pattern]
+    for folder in map(expanded_path, patterns):
         if folder.is_dir() and _is_within(targets[0].parent, folder):
             raise ValueError(
                 f"{targets[0]} lies inside the source {folder}, and would become part of its data. "

@@ -131,6 +131,8 @@ class Source:
 
         if self.limit is not None and self.limit < 1:
             raise ValueError(f"--limit must be at least 1, not {self.limit}.")
+        for name in sorted(settings.keys() & {"root", "split"}):  # commands must know these
+            raise ValueError(f"Give {name} with --{name}, not with --set.")
         flags = {name: getattr(self, name) for name in ("root", "split", *_OPEN_FLAGS)}
         options = {name: its for name, its in flags.items() if its is not None and its is not False}
         for name in options.keys() & {"fields", "masks"}:
@@ -144,12 +146,12 @@ class Source:
             if self.root is not None:
                 raise ValueError("--root is for the names of `pixfeed list`. A path needs none.")
             check_options("A path", settings, keyword_options(pixfeed.open))
-            return Call("open", [self._paths()], options | settings)
+            return Call("open", [self.paths()], options | settings)
         if self.function == "recipe" and self.limit is not None:
             options["limit"] = self.limit
         return Call(self.function, self.words, options | settings)
 
-    def _paths(self) -> Any:
+    def paths(self) -> Any:
         """A path, a list of them, or a dict of those. A path without a field is the image's."""
         by_field: dict[str, list[str]] = {}
         for word in self.words:

@@ -80,13 +80,10 @@ class Reader:
 
     def _stacks(self, field: str, rows: Rows) -> Iterator[NDArray[Any]]:
         column = self._data._columns[field]
-        shape, dtype = column.field
-        if None in shape:
+        if None in column.field.shape:
             yield from (values[np.newaxis] for values in column.each(rows))
         else:
-            values = np.empty((len(rows), *shape), dtype)
-            column.read_into(rows, values)
-            yield values
+            yield column.read(rows)
 
     def _rows_per_piece(self) -> int:
         size = 1 + sum(

@@ -71,6 +71,23 @@ def test_a_fault_gets_one_message_and_no_traceback(arguments, message, tmp_path)
     assert "Traceback" not in done.stderr
 
 
+def test_the_demo_never_writes_over_its_source(cli, tmp_path):
+    picture = save_picture(tmp_path / "data/a.png", random_pixels(8, 8, 3))
+    before = picture.read_bytes()
+    for source in "data", picture:
+        done = cli("demo", source, "--out", picture, "--seconds", 0)
+        assert (done.code, picture.read_bytes()) == (2, before)
+        assert "the source" in done.err
+
+
+@pytest.mark.parametrize("line", ["demo d", "preview d --show levels"])
+def test_what_works_on_pixels_refuses_latents(cli, tmp_path, line):
+    (tmp_path / "d").mkdir()
+    for row in range(3):
+        np.save(f"d/img-mean-std-{row:08}.npy", np.ones((8, 8, 8), np.float32))
+    assert "is a latent" in cli(*line.split()).err
+
+
 def test_importing_and_help_load_nothing_heavy():
     code = """
         import sys, pixfeed, pixfeed._cli.main

@@ -151,7 +151,7 @@ def test_pictures_of_differing_sizes():
 def test_labels_are_written_by_name():
     named = pf.picture(PIXELS[:2], labels=["dog", "cat"])
     assert named != pf.picture(PIXELS[:2], labels=["cat", "dog"])
-    for label in np.array([1, 0]), np.eye(2)[[1, 0]]:
+    for label in np.array([1, 0]), np.eye(2)[[1, 0]], np.eye(2, dtype=np.int64)[[1, 0]]:
         assert pf.picture({"image": PIXELS[:2], "label": label}, classes=["cat", "dog"]) == named
 
 

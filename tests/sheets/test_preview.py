@@ -78,6 +78,19 @@ def test_buckets_are_drawn_to_one_scale_from_wide_to_tall(preview):
         assert tuple(np.ptp(np.argwhere((sheet == colour).all(-1)), axis=0) + 1) == size
 
 
+def test_a_bucket_without_a_readable_row_is_left_out(preview):
+    save_picture(Path("photos/0.jpg"), random_pixels(200, 200, 3))
+    cut = save_picture(Path("photos/1.jpg"), random_pixels(200, 800, 3))
+    cut.write_bytes(cut.read_bytes()[:-1000])
+    report, _ = preview("photos", "--buckets", "32,4")
+    assert report["rows"] == [0]
+    assert "1.jpg" in report["stderr"]
+
+
+def test_a_name_may_start_with_a_tilde(preview):
+    assert preview("data.npy", "--out", "~draft.png")[0]["file"] == "~draft.png"
+
+
 def test_a_gif_plays_every_frame(preview):
     clips = random_pixels(2, 5, 16, 16, 1) // 128 * 255
     np.save("clips.npy", clips)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
+from pixfeed._frameworks.handoff import is_torch
 
 _WRAPPERS = ("latent_dist", "latents", "latent")  # what diffusers' encoders keep their result in
 _STORED_FLOATS = ("float32", "float16", "bfloat16")
@@ -67,7 +68,7 @@ class Reading(NamedTuple):
             )
         axes = ""
         if moments[0].ndim >= 4:
-            is_diffusers = hasattr(returned, "logvar") and _is_torch(parts[0])
+            is_diffusers = hasattr(returned, "logvar") and is_torch(parts[0])
             axes = self._axes(name, moments[0].shape, is_diffusers)
             order = [axes.index(axis) for axis in _IN_ORDER[len(axes)]]
             moments = [each.transpose(order) for each in moments]
@@ -129,13 +130,9 @@ def _moments(returned: Any) -> tuple[Any, ...]:
     return (returned.mean, returned.std) if is_distribution else (returned,)
 
 
-def _is_torch(values: object) -> bool:
-    return hasattr(values, "detach") and hasattr(values, "is_floating_point")
-
-
 def _to_numpy(values: Any) -> NDArray[Any] | None:
     """A copy, since an encoder may reuse its buffer."""
-    if _is_torch(values):
+    if is_torch(values):
         values = values.detach().cpu()
         if str(values.dtype) == "torch.bfloat16":
             return np.array(values.float().numpy(), ml_dtypes.bfloat16)
@@ -149,6 +146,4 @@ def _by_row(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
 def _is_reduction(size: tuple[int, int], sides: tuple[int, ...]) -> bool:
     """Whether one factor, with rounding up or down, leads from both sides of `size` to these."""
     (height, width), (rows, columns) = size, sides
-    return (rows - 1) * width < (columns + 1) * height and (columns - 1) * height < (
-        rows + 1
-    ) * width
+    return abs(rows * width - columns * height) < height + width

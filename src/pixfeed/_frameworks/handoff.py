@@ -42,6 +42,11 @@ def is_numeric(value: object) -> TypeGuard[NDArray[Any]]:
     return isinstance(value, np.ndarray) and (value.dtype.kind in "biufc" or is_bfloat16(value))
 
 
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor, without importing torch."""
+    return hasattr(value, "detach") and hasattr(value, "is_floating_point")
+
+
 def is_bfloat16(values: NDArray[Any]) -> bool:
     return values.dtype.type.__name__ == "bfloat16"
 

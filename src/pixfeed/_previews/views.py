@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from pixfeed._columns.latent import refuse_latents
 from pixfeed._columns.levels import at_level
 from pixfeed._dataset import Dataset
 from pixfeed._errors import BadRowError
@@ -113,6 +114,7 @@ def noise(data: Dataset, rows: Sequence[int], style: Style, schedule: str, seed:
 
 def levels(data: Dataset, rows: Sequence[int], style: Style) -> Drawing:
     """Each row as `pf.Progressive` serves it, from the lowest resolution to the full one."""
+    refuse_latents(data._columns, "The view of levels", "Show its samples instead")
     name = _main_picture(data)
     height, width = data.fields[name].shape[-3:-1]
     if height is None or width is None or height % 2 or width % 2:
@@ -148,7 +150,11 @@ def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
     parts, shown, notes, faults = [], [], [], []
     for bucket in sorted(fullest, key=lambda n: sizes[n, 0] / sizes[n, 1]):
         members, (height, width) = np.flatnonzero(of_row == bucket), sizes[bucket].tolist()
-        sample = style.read(data, members[random_rows(len(members), count, seed)].tolist())
+        try:
+            sample = style.read(data, members[random_rows(len(members), count, seed)].tolist())
+        except BadRowError as fault:  # none of them is readable
+            faults.append(fault)
+            continue
         title = f"{width}x{height}: {len(members):,} of {len(data):,} rows"
         size = max(round(zoom * max(height, width)), 1)
         sheet = sample.sheet(data.classes)
@@ -156,6 +162,8 @@ def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
         shown += sample.rows
         notes += sheet.notes
         faults += sample.faults
+    if not parts:
+        raise faults[0]
     hidden = np.count_nonzero(counts) - len(fullest)
     more = [f"{hidden:,} emptier buckets are not shown."] * bool(hidden)
     sheets = [framed(stacked(parts), style.title, more)]

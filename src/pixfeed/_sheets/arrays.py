@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._frameworks.handoff import is_torch
+
 AXES = "NTHWC"
 _FEW = 4  # channels of a picture; no side is taken to be this short
 
@@ -17,10 +19,6 @@ def to_numpy(array: Any) -> NDArray[Any]:
     values = np.asarray(array)
     is_narrow = "float" in values.dtype.name and values.itemsize < 4  # ml_dtypes' kind is not "f"
     return values.astype(np.float32) if is_narrow else values
-
-
-def is_torch(array: Any) -> bool:
-    return hasattr(array, "detach") and hasattr(array, "is_floating_point")
 
 
 def guess_axes(shape: tuple[int, ...], stacked: bool | None, planar: bool) -> tuple[str, bool]:

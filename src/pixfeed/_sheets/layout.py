@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from pixfeed._sheets.lettering import FAINT, INK, LINE, plain, width_of, wrapped, write
+from pixfeed._sheets.lettering import FAINT, INK, LINE, one_line, width_of, wrapped, write
 
 GAP = 4
 _WIDTH = 1100  # that a sheet keeps to, unless its columns are given or one clip is wider
@@ -30,7 +30,7 @@ def grid(
     """A cell for each sample: its fields one above the other, and its texts below them."""
     size = size or tile_size([strip for strips in fields.values() for strip in strips])
     tiles = {name: [_scaled(strip, size) for strip in strips] for name, strips in fields.items()}
-    names = {name: plain(name)[:24] for name in fields} if len(fields) > 1 else {}
+    names = {name: one_line(name)[:24] for name in fields} if len(fields) > 1 else {}
     margin = GAP + max((width_of(name) + 2 * GAP for name in names.values()), default=0)
     width = max(tile.width for row in tiles.values() for tile in row)
     width = max(width, min(size, _SMALLEST) * any(texts))

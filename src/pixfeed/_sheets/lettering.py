@@ -29,7 +29,7 @@ def width_of(line: str) -> int:
 def wrapped(text: str, width: int, most: int) -> list[str]:
     """At most so many lines of this width, broken at spaces where there are any."""
     lines: list[str] = []
-    rest = plain(text[:_LONGEST])
+    rest = one_line(text[:_LONGEST])
     while rest and len(lines) < most:
         is_last = len(lines) == most - 1
         end = len(rest)
@@ -41,8 +41,8 @@ def wrapped(text: str, width: int, most: int) -> list[str]:
     return lines
 
 
-def plain(text: str) -> str:
-    """One line, without control characters and the surrogates of undecodable file names."""
+def one_line(text: str) -> str:
+    """Without control characters and the surrogates of undecodable file names."""
     line = " ".join(text.split())
     return "".join("?" if unicodedata.category(c) in ("Cc", "Cs") else c for c in line)
 

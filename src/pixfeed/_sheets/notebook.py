@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from pixfeed._sheets.layout import grid, tile_size
-from pixfeed._sheets.lettering import plain
+from pixfeed._sheets.lettering import one_line
 from pixfeed._sheets.sample import POINTS, pixel_fields, random_rows, read_sample
 
 if TYPE_CHECKING:
@@ -61,13 +61,13 @@ def _figures(data: "Dataset") -> str:
 def _image(picture: Image.Image, name: str) -> str:
     stream = io.BytesIO()
     picture.save(stream, "PNG")
-    text, content = html.escape(plain(name)), base64.b64encode(stream.getvalue()).decode()
+    text, content = html.escape(one_line(name)), base64.b64encode(stream.getvalue()).decode()
     return f'<img alt="{text}" title="{text}" src="data:image/png;base64,{content}">'
 
 
 def _note(text: str) -> str:
-    return f'<p style="font-size:11px;opacity:0.7">{html.escape(plain(text))}</p>'
+    return f'<p style="font-size:11px;opacity:0.7">{html.escape(one_line(text))}</p>'
 
 
 def _short(text: str) -> str:
-    return plain(text[:_LONGEST]) + "..." * (len(text) > _LONGEST)
+    return one_line(text[:_LONGEST]) + "..." * (len(text) > _LONGEST)

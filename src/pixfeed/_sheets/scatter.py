@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from pixfeed._sheets.colours import colour
 from pixfeed._sheets.layout import GAP, blank, stacked
-from pixfeed._sheets.lettering import FAINT, LINE, plain, width_of, write
+from pixfeed._sheets.lettering import FAINT, LINE, one_line, width_of, write
 
 _LEFT, _TOP = 44, LINE + 2 * GAP
 _RULE = 232, 232, 232
@@ -83,7 +83,7 @@ def _panel(
             pen.circle((x * side, (1 - y) * side), radius, (*ink, 170))
     pen.rectangle((0, 0, side - 1, side - 1), outline=(170, 170, 170), width=_FINE)
     panel.paste(plot.reduce(_FINE), (_LEFT, _TOP))
-    write(panel, _LEFT, GAP, plain(name))
+    write(panel, _LEFT, GAP, one_line(name))
     return panel
 
 
@@ -99,7 +99,7 @@ def _ticks(low: float, high: float) -> list[tuple[str, float]]:
 def _legend(colours: Mapping[str, tuple[int, ...]], width: int) -> Image.Image:
     legend, left, top = blank(width, LINE * (len(colours) + 1)), _LEFT, 0
     for name, ink in colours.items():
-        text = plain(name)[:32]
+        text = one_line(name)[:32]
         if left > _LEFT and left + 12 + width_of(text) > width:
             left, top = _LEFT, top + LINE
         ImageDraw.Draw(legend).circle((left + 4, top + 8), 4, ink)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pixfeed._frameworks.handoff import is_torch
 from pixfeed._sheets import colours
-from pixfeed._sheets.arrays import arranged, check_axes, guess_axes, is_torch, to_numpy
+from pixfeed._sheets.arrays import arranged, check_axes, guess_axes, to_numpy
 from pixfeed._sheets.colours import Kind, Range
 from pixfeed._sheets.layout import Strip, framed, grid
 from pixfeed._sheets.scatter import scatter

@@ -44,7 +44,10 @@ def label_text(label: Any, classes: Sequence[str] | None) -> str:
     values = to_numpy(label).ravel()
     if values.dtype.kind not in "biuf":  # such as a caption for each frame
         return " / ".join(dict.fromkeys(label_text(_text(v), None) for v in values.tolist()))
-    if len(values) > 1 and values.dtype.kind in "fb" and np.isin(values, (0, 1)).all():
+    # Integers may also be class numbers, as of frames, unless there is one for each class.
+    marks_classes = len(values) == len(classes or ()) and len(np.unique(values)) == 2
+    is_vector = values.dtype.kind in "fb" or marks_classes
+    if len(values) > 1 and is_vector and np.isin(values, (0, 1)).all():
         values = np.flatnonzero(values)
     if values.dtype.kind == "f":
         return ", ".join(f"{value:.3g}" for value in values[:8].tolist())

@@ -39,7 +39,9 @@ class Handoff:
 
 def is_numeric(value: object) -> TypeGuard[NDArray[Any]]:
     """Only arrays of numbers are handed over. Text and Python's own values stay as they are."""
-    return isinstance(value, np.ndarray) and (value.dtype.kind in "biufc" or is_bfloat16(value))
+    return isinstance(value, np.ndarray) and (
+        value.dtype.kind in "biufc" or is_bfloat16(value.dtype)
+    )
 
 
 def is_torch(value: object) -> bool:
@@ -47,8 +49,8 @@ def is_torch(value: object) -> bool:
     return hasattr(value, "detach") and hasattr(value, "is_floating_point")
 
 
-def is_bfloat16(values: NDArray[Any]) -> bool:
-    return values.dtype.type.__name__ == "bfloat16"
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def shareable(values: NDArray[Any]) -> NDArray[Any]:

@@ -24,7 +24,7 @@ def to_tensor(value: object) -> Any:
 
 
 def _shared(values: NDArray[Any]) -> Any:
-    if is_bfloat16(values):  # NumPy does not export ml_dtypes
+    if is_bfloat16(values.dtype):  # NumPy does not export ml_dtypes
         return tf.bitcast(_shared(values.view(np.int16)), tf.bfloat16)
     values = shareable(values)
     if values.ctypes.data % _ALIGNMENT or values.size < _ALIGNMENT:

@@ -97,6 +97,6 @@ def _tensors(batch: dict[str, Any]) -> dict[str, torch.Tensor]:
 
 
 def _tensor(values: NDArray[Any]) -> torch.Tensor:
-    if is_bfloat16(values):  # from_numpy does not know ml_dtypes
+    if is_bfloat16(values.dtype):  # from_numpy does not know ml_dtypes
         return _tensor(values.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(shareable(values))

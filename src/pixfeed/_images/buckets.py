@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pixfeed._arguments import flag, real_number, whole_number
 from pixfeed._digest import digest
 from pixfeed._images.crops import Size
-from pixfeed._images.resizing import MAX_SIDE, checked_size, is_sequence
+from pixfeed._images.resizing import MAX_NEW_SIDE, checked_size, is_sequence
 
 
 class Buckets:
@@ -41,9 +41,9 @@ class Buckets:
         if (sizes is None) == (area is None):
             raise TypeError("Give Buckets either area=, such as 512 * 512, or a list of sizes.")
         self._upscale = flag("upscale", upscale)
-        self._step = whole_number("step", step, 1, MAX_SIDE)
+        self._step = whole_number("step", step, 1, MAX_NEW_SIDE)
         self._max_aspect = real_number("max_aspect", max_aspect, 1)
-        self._area = None if area is None else whole_number("area", area, 1, MAX_SIDE**2)
+        self._area = None if area is None else whole_number("area", area, 1, MAX_NEW_SIDE**2)
         if self._area is not None:
             self._sizes = _of_area(self._area, self._step, self._max_aspect)
         elif (step, max_aspect) != (64, 4):
@@ -96,9 +96,9 @@ def as_buckets(size: Any) -> Buckets | None:
 
 def _of_area(area: int, step: int, max_aspect: float) -> list[Size]:
     sizes = set()
-    for side in range(step, min(area // step, MAX_SIDE) + 1, step):
+    for side in range(step, min(area // step, MAX_NEW_SIDE) + 1, step):
         other = area // side // step * step
-        if max(side, other) <= min(max_aspect * min(side, other), MAX_SIDE):
+        if max(side, other) <= min(max_aspect * min(side, other), MAX_NEW_SIDE):
             sizes |= {(side, other), (other, side)}
     if not sizes:
         raise ValueError(

@@ -13,7 +13,7 @@ from pixfeed._kernels.resize import resample_bytes, resample_floats, resample_rg
 from pixfeed._kernels.taps import FILTERS, taps
 
 PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
-MAX_SIDE = 1 << 16
+MAX_NEW_SIDE = 1 << 16  # that a picture can be resized to
 
 
 class Resizing(NamedTuple):
@@ -107,7 +107,7 @@ def checked_size(size: Any) -> Size:
     sides = size if is_sequence(size) else (size, size)
     if len(sides) != 2:
         raise ValueError(f"size must be a side or (height, width), not {size!r}.")
-    height, width = (whole_number("size", side, 1, MAX_SIDE) for side in sides)
+    height, width = (whole_number("size", side, 1, MAX_NEW_SIDE) for side in sides)
     return height, width
 
 

@@ -1,10 +1,11 @@
-"""Choosing the fields that a transform reads and writes, and viewing them for kernels."""
+"""Choosing the fields that a transform reads and writes."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._frameworks.handoff import is_bfloat16
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending
 
@@ -53,4 +54,4 @@ def rows_of(draft: Draft, field: str, asker: str) -> NDArray[Any]:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
+    return dtype.kind == "f" or is_bfloat16(dtype)

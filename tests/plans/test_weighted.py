@@ -249,3 +249,10 @@ def test_a_stored_state_resumes():
         }
     )
     assert loader.next_batch()["index"].tolist() == [12, 1, 2, 7, 3, 0, 2, 5, 4, 1]
+
+
+@pytest.mark.parametrize("missing", [None, float("nan"), 3])
+def test_a_row_without_a_group_is_named(missing):
+    plan = pf.Weighted(by=np.array(["cat", "dog", missing], object))
+    with pytest.raises(ValueError, match=f"row 2 has {missing}"):
+        pf.Loader(pf.open(np.zeros((3, 2, 2), np.uint8)), 1, plan=plan)

@@ -29,7 +29,7 @@ class Lots:
                 pairs = numbers.astype(np.int64) * len(other.sizes) + other.of_row
                 numbers = np.unique(pairs, return_inverse=True)[1]
         if data._selection.steps:
-            numbers = numbers[data._selection(np.arange(len(data), dtype=np.int64))]
+            numbers = numbers[data._selection.all_rows()]
         return cls(data, numbers)
 
     def number_of(self, row: int) -> int:
@@ -40,7 +40,7 @@ class Lots:
         number = self.number_of(row)
         if number not in self._columns:
             data = self._data
-            model = int(data._selection(self.members[number][:1])[0])
+            model = data._selection.row(self.members[number][0])
             made = {
                 name: column.sized_like(model) if column.bucketing() else data._sized_columns[name]
                 for name, column in data._columns.items()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,7 @@ def weighted_order(plan: Weighted, data: Dataset, seed: int, shuffle: bool) -> M
     if not 0.5 < rows <= _LONGEST_EPOCH:
         raise ValueError(f"These repeats make an epoch of {rows:g} rows. Give 1 to 2**40.")
     order = Mixture(groups, repeats, round(rows), seed, shuffle)
-    shown = ", ".join(f"{each:.4g}" for each in repeats[:_LISTED]) + ", ..." * (
-        len(sizes) > _LISTED
-    )
+    shown = _listed(repeats, "{:.4g}")
     order.name += f", weighted to repeats [{shown}] {digest(groups, repeats)[:12]}"
     return order
 
@@ -96,17 +95,17 @@ def _groups(
     by: str | ArrayLike | None, data: Dataset
 ) -> tuple[NDArray[np.unsignedinteger], list[Any], list[str] | None]:
     """The number of each row's group, the value of each group, and its name if it has one."""
-    every, names = np.arange(len(data), dtype=np.int64), None
+    names = None
     if by is None:
         if data._origin.parts is None:
             raise ValueError(
                 f"Weighted needs groups, but {data._origin.source} is not a pf.concat of parts. "
                 'Make it one, or say what groups the rows, as in by="label".'
             )
-        numbers = data._origin.parts.searchsorted(data._selection(every), "right")
+        numbers = data._origin.parts.searchsorted(data._selection.all_rows(), "right")
         values = list(range(len(data._origin.parts)))
     else:
-        cells = _cells(by, data, every)
+        cells = _cells(by, data)
         names = data.classes if isinstance(by, str) and by == "label" else None
         if names is not None and cells.dtype.kind in "iu":
             for row in np.flatnonzero(cells < 0)[:1]:
@@ -118,7 +117,7 @@ def _groups(
     return numbers.astype(np.min_scalar_type(len(values))), values, names
 
 
-def _cells(by: str | ArrayLike, data: Dataset, every: NDArray[np.int64]) -> NDArray[Any]:
+def _cells(by: str | ArrayLike, data: Dataset) -> NDArray[Any]:
     if not isinstance(by, str):
         cells = np.asarray(by)
         shape, dtype = cells.shape, cells.dtype
@@ -133,14 +132,22 @@ def _cells(by: str | ArrayLike, data: Dataset, every: NDArray[np.int64]) -> NDAr
             f"{dtype} of shape {shape}. Give it an array of such, as labels.argmax(1) is."
         )
     if isinstance(by, str):
-        cells = np.asarray(data._read(every, [by])[by], dtype)
-    return cells.ravel()
+        cells = np.asarray(data._read(np.arange(len(data), dtype=np.int64), [by])[by], dtype)
+    cells = cells.ravel()
+    if dtype.kind == "O":  # such as a table's column, with None or NaN where a value is missing
+        kind = str if isinstance(cells[0], str) else Integral
+        for row in (row for row, cell in enumerate(cells) if not isinstance(cell, kind)):
+            raise ValueError(
+                f"by= needs text for all rows, or whole numbers for all, but row {row} has "
+                f"{cells[row]!r}. Give the rows without a group a value of their own."
+            )
+    return cells
 
 
 def _for_each_group(
     argument: str, given: Numbers, values: list[Any], names: list[str] | None
 ) -> NDArray[np.float64]:
-    shown = ", ".join(map(repr, (names or values)[:_LISTED])) + ", ..." * (len(values) > _LISTED)
+    shown = _listed(names or values, "{!r}")
     if not isinstance(given, Mapping):
         if len(given) != len(values):
             raise ValueError(
@@ -157,3 +164,8 @@ def _for_each_group(
             raise ValueError(f"{argument} names {key!r}, which is not a group. They are {shown}.")
         numbers[places[key]] = number
     return numbers
+
+
+def _listed(items: Sequence[Any] | NDArray[Any], form: str) -> str:
+    """Part of the order's name, on which saved states depend."""
+    return ", ".join(map(form.format, items[:_LISTED])) + ", ..." * (len(items) > _LISTED)

@@ -48,6 +48,7 @@ def test_several_devices():
     code = """
     import itertools, jax, numpy as np, pixfeed as pf, pytest
     from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+    from pixfeed._transforms.frames import TimeMajor
 
     pixels = np.random.default_rng(0).integers(0, 256, (22, 8, 8, 3), np.uint8)
     data = pf.open({"image": pixels, "label": np.arange(22)})
@@ -102,6 +103,14 @@ def test_several_devices():
     odd = [lambda batch, rng: {"odd": np.ones(3)}]
     with pytest.raises(ValueError, match="'odd' has 3 rows"):
         pf.Loader(data, 8, transforms=odd, to="jax", device=rows).at(0)
+
+    clips = pf.open(pixels.reshape(11, 2, 8, 8, 3), axes="NTHWC")
+    turned = {"transforms": [TimeMajor()], "last": "drop"}
+    with pytest.raises(ValueError, match="time_major counts the frames"):
+        pf.Loader(clips, 4, to="jax", device=NamedSharding(mesh, P("a")), **turned)
+    batch = pf.Loader(clips, 4, to="jax", device=NamedSharding(mesh, P(None, "a")), **turned).at(0)
+    assert batch["image"].addressable_shards[3].data.shape == (2, 2, 1, 8, 8, 3)
+    assert_same(batch, pf.Loader(clips, 4, **turned).at(0))
     print("checked")
     """
     assert run_python(code) == "checked\n"

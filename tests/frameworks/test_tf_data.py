@@ -6,6 +6,7 @@ import pytest
 from support import assert_same, random_pixels, run_python, save_picture
 
 import pixfeed as pf
+from pixfeed._transforms.frames import TimeMajor
 
 DATA = pf.open(
     {"image": random_pixels(22, 8, 8, 3), "label": np.arange(22), "caption": ["é", "b"] * 11}
@@ -181,3 +182,9 @@ def test_keras_fits_the_very_stream_and_resumes_within_an_epoch(endless, tf):
     resumed.load_state_dict(states[3])
     labels, _ = fit(resumed, validation_data=valid, validation_freq=3)
     assert labels == expected[4 : 22 if endless else 18] + rows_of(np.split(np.arange(22), [8, 16]))
+
+
+def test_a_time_major_epoch_may_end_short():
+    loader = pf.Loader(DATA, 8, transforms=[pf.Frames(2), TimeMajor()])
+    shapes = [image.shape for image in loader.tf_dataset("image").as_numpy_iterator()]
+    assert shapes == [(2, rows, 1, 8, 8, 3) for rows in (8, 8, 6)]

@@ -120,9 +120,13 @@ class Loader:
         elif max_bad_rows is not None:
             raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
-        self._planar = planar
         latents = [name for name, column in data._columns.items() if column.kind == "latent"]
-        chain = Chain(transforms, self._seed, planar, latents)
+        self._chain = chain = Chain(transforms, self._seed, planar, latents)
+        if chain.is_time_major and self._handoff.shards.total > 1:
+            raise ValueError(
+                "The sharding cuts the first axis, which with time_major counts the frames. Leave "
+                "time_major out, or put the mesh's axis second, as in PartitionSpec(None, 'data')."
+            )
         added = {"index", "padding", *(["lod"] if self._steps.levels else [])}
         for name in data._columns.keys() & added:
             raise ValueError(
@@ -298,7 +302,7 @@ class Loader:
             raise ValueError(f'tf_dataset needs to="tensorflow", not to="{self._to}".')
         with needs("tensorflow", "tf_dataset"):
             from pixfeed._loader.tf_data import tf_dataset
-        return tf_dataset(self, self._stepper, self._planar, inputs, target, weight)
+        return tf_dataset(self, self._stepper, self._chain, inputs, target, weight)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the delivered samples. It is the same on every rank.

@@ -13,6 +13,7 @@ from pixfeed._frameworks.handoff import PIXEL_AXES
 from pixfeed._frameworks.tensorflow import to_tensor
 from pixfeed._plans.steps import Stepper
 from pixfeed._transforms.base import Batch
+from pixfeed._transforms.chain import Chain
 
 if TYPE_CHECKING:
     from pixfeed._loader.loader import Loader
@@ -25,16 +26,13 @@ _open_passes: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def tf_dataset(
-    loader: "Loader", find_stepper: Callable[[], Stepper], planar: bool, *parts: Any
+    loader: "Loader", find_stepper: Callable[[], Stepper], chain: Chain, *parts: Any
 ) -> Any:
     """`parts` are the inputs, target and weight: each None, a field's name or a nest of names."""
     stepper = find_stepper()
     example = loader.at(loader.epoch * stepper.order.length)
     names = _structure(example, *parts)
-    pixel_axes = ((-2, -1) if planar else (-3, -2)) if _sizes_vary(stepper) else ()
-    spec = tf.nest.map_structure(
-        lambda name: _spec(_tensor(example, name), _rows_vary(stepper), pixel_axes), names
-    )
+    spec = tf.nest.map_structure(lambda name: _spec(_tensor(example, name), stepper, chain), names)
     steps = None if stepper.endless or _has_batch_sizes(stepper) else len(loader)
 
     elements = _Elements(loader, names, steps, find_stepper)
@@ -131,12 +129,15 @@ def _tensor(batch: Batch, name: str) -> Any:
         ) from error
 
 
-def _spec(example: Any, rows_vary: bool, varying_pixel_axes: tuple[int, ...]) -> Any:
+def _spec(example: Any, stepper: Stepper, chain: Chain) -> Any:
     shape = example.shape.as_list()
-    for axis in varying_pixel_axes if len(shape) >= PIXEL_AXES else ():
-        shape[axis] = None
-    if shape and rows_vary:
+    if shape and _rows_vary(stepper):
         shape[0] = None
+        if chain.is_time_major and shape[2:3] == [1]:  # (T, B, 1, ...), or a field that looks so
+            shape[1] = None
+    if len(shape) >= PIXEL_AXES and _sizes_vary(stepper):
+        for axis in (-2, -1) if chain.channels_first else (-3, -2):
+            shape[axis] = None
     return tf.TensorSpec(shape, example.dtype)
 
 

@@ -25,7 +25,7 @@ class Chain:
         channels_first: bool,
         latents: Iterable[str] = (),
     ) -> None:
-        self._channels_first = channels_first
+        self.channels_first = channels_first
         self._links: list[tuple[Transform, int, BuiltIn | None]] = []
         for visit in map(Visit, latents):
             self._links.append((visit, derive_key(seed, f"latent {visit.field}"), visit))
@@ -38,8 +38,9 @@ class Chain:
             seen[name] += 1
             if built_in is None:
                 self._last_foreign = number
+        self.is_time_major = any(own and not own._keeps_batch_axis for _, _, own in self._links)
         # Whether a slice of its result is the result for that slice.
-        self.keeps_samples_apart = all(own and own._keeps_batch_axis for _, _, own in self._links)
+        self.keeps_samples_apart = self._last_foreign < 0 and not self.is_time_major
 
     def __call__(self, draft: Draft, positions: NDArray[np.int64]) -> Batch:
         after_foreign = False
@@ -48,7 +49,7 @@ class Chain:
             if built_in is not None:
                 if after_foreign:
                     draft.check_rows(_name_of(transform))
-                draft.planar = self._channels_first and number > self._last_foreign
+                draft.planar = self.channels_first and number > self._last_foreign
                 built_in._apply(draft, rng)
             else:
                 batch = transform(draft.separate_batch(), rng)
@@ -59,7 +60,7 @@ class Chain:
                     )
                 draft.take(batch)
             after_foreign = built_in is None
-        return draft.batch(planar=self._channels_first)
+        return draft.batch(planar=self.channels_first)
 
 
 def _as_built_in(transform: Transform) -> BuiltIn | None:

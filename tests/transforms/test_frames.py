@@ -105,3 +105,9 @@ def test_clips_of_two_lengths_are_refused():
 def test_senseless_arguments(options):
     with pytest.raises((ValueError, TypeError), match=f"{next(iter(options))} must"):
         pf.Frames(**{"count": 2} | options)
+
+
+def test_masks_are_not_cut_without_the_latents_of_their_clips():
+    latents = clips().encode(lambda clip: clip / np.float32(255), key="toy", axes="NTHWC")
+    with pytest.raises(ValueError, match="Frames cannot cut the latent 'image'"):
+        pf.Loader(latents, 4, transforms=[pf.Frames(2)]).at(0)

@@ -65,7 +65,7 @@ class Corrupt(BuiltIn):
         corrupt(rng._next_stream(), source, float(self.p), white, replace, out)
         if replace:
             rng._next_stream()  # the kernel has used this call too
-        draft.add("noisy", noisy, "Corrupt", "picture" if is_pixels else "plain")
+        draft.add_like(self.field, "noisy", noisy, "Corrupt", "picture" if is_pixels else "plain")
 
     def _check_range(self, values: NDArray[Any]) -> None:
         if values.dtype == np.uint8:

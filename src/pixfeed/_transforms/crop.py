@@ -14,6 +14,7 @@ from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.latents import latents_in
+from pixfeed._transforms.pending import Pending
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,13 @@ class RandomCrop(BuiltIn):
         names = draft.pixel_fields()
         if not names:
             raise ValueError("RandomCrop found no picture or mask in the batch. Leave it out.")
-        size, sides = self._window(draft, names), _common_sides(draft, names)
+        draft.refuse_unclear("RandomCrop")
+        size, sides = self._window(draft, names), _common_sides(draft, [*names, *draft.maps()])
         corners = np.stack([rng.integers(room + 1) for room in (sides - size).T], axis=1)
-        for name in draft.unnamed_masks():
+        for name in draft.maps():
             windows = sliding_window_view(draft.fields[name], size, (-2, -1))
-            draft.fields[name] = windows[np.arange(draft.count), *corners.T]
+            cut = windows[np.arange(draft.count), ..., corners[:, 0], corners[:, 1], :, :]
+            draft.fields[name] = np.ascontiguousarray(cut)
         conditioning.crop(draft, corners, size, draft.fields[names[0]].uncut is not None)
         for name in names:
             draft.fields[name] = draft.fields[name].cropped(corners, size, draft.allocate)
@@ -76,7 +79,7 @@ class RandomCrop(BuiltIn):
 
 def _common_sides(draft: Draft, names: list[str]) -> NDArray[np.int64]:
     """Each sample's height and width, on which all its fields must agree."""
-    first, *others = (draft.fields[name].sides() for name in names)
+    first, *others = (_sides(draft.fields[name]) for name in names)
     for name, sides in zip(names[1:], others, strict=True):
         for i in np.flatnonzero((sides != first).any(1)):
             raise ValueError(
@@ -84,4 +87,10 @@ def _common_sides(draft: Draft, names: list[str]) -> NDArray[np.int64]:
                 f"{first[i, 1]}x{first[i, 0]} and {name!r} is {sides[i, 1]}x{sides[i, 0]}. Give "
                 "them one size with resize."
             )
-    return np.asarray(first)
+    return first
+
+
+def _sides(field: Pending | NDArray[Any]) -> NDArray[np.int64]:
+    if isinstance(field, Pending):
+        return field.sides()
+    return np.full((len(field), 2), field.shape[-2:], np.int64)

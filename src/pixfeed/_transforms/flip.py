@@ -27,12 +27,13 @@ class Flip(BuiltIn):
         real_number("p", self.p, 0, 1)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        names = draft.pixel_fields()
-        if not names and not latents_in(draft):
+        names, maps = draft.pixel_fields(), draft.maps()
+        if not (names or maps or latents_in(draft)):
             raise ValueError("Flip found no picture or mask in the batch. Leave it out.")
+        draft.refuse_unclear("Flip")
         chosen = rng.uniform() < float(self.p)
         pick_mirrors(draft, chosen)
-        for name in draft.unnamed_masks():
+        for name in maps:
             value = draft.fields[name]
             draft.fields[name] = flipped = value.copy()
             flipped[chosen] = value[chosen][..., ::-1]

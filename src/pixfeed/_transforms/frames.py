@@ -14,6 +14,7 @@ from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.conditioning import is_per_sample
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending, channels_first
+from pixfeed._transforms.undrawn import Undrawn
 
 _MAX_FRAMES = 1 << 16
 
@@ -80,6 +81,12 @@ class Frames(BuiltIn):
 
     def _stored_length(self, draft: Draft) -> int | None:
         """The frames of the batch's clips, or None if it has only stills."""
+        for name, value in draft.fields.items():
+            if isinstance(value, Undrawn) and value.is_clip:
+                raise ValueError(
+                    f"Frames cannot cut the latent {name!r}, which was made of a whole clip. Leave "
+                    "it out, and choose the length with data.clips before data.encode."
+                )
         shapes = {name: draft.fields[name].source.shape for name in draft.pixel_fields()}
         if not shapes:
             raise ValueError("Frames found no picture or mask in the batch. Leave it out.")
@@ -93,7 +100,8 @@ class Frames(BuiltIn):
 
     def _plain_fields(self, draft: Draft, length: int | None) -> list[str]:
         fitting = [name for name, v in draft.fields.items() if _has_rows_of(v, draft.count, length)]
-        fitting = [name for name in fitting if not is_per_sample(draft, name)]
+        maps = {name: draft.fields[name].ndim > 3 for name in draft.maps()}  # has it frames?
+        fitting = [n for n in fitting if maps.get(n, True) and not is_per_sample(draft, n)]
         if self.per_frame is None:
             return [n for n in fitting if n != "label" or draft.array(n, "").dtype.kind != "f"]
         for name in set(self.per_frame) - {*fitting, *draft.pixel_fields()}:
@@ -101,7 +109,7 @@ class Frames(BuiltIn):
                 f"per_frame names {name!r}, but the plain fields with a value for each frame are "
                 f"{', '.join(fitting) or 'none'}. Choose among those."
             )
-        return [name for name in fitting if name in self.per_frame]
+        return [name for name in fitting if name in self.per_frame or name in maps]
 
     def _window(
         self, pixels: Pending, starts: NDArray[np.int64] | None, picks: NDArray[np.int64]

@@ -40,6 +40,6 @@ def add_noise(
     own = Noised("latent" if draft.kinds.get(field) == "latent" else "picture")
     kind = own if is_pixels else Noised("plain")
     draft.kinds[field] = own if own == "latent" else kind
-    draft.add("noise", made[0], asker, kind)
-    draft.add("noisy", made[1], asker, kind)
-    draft.add("target", {"noise": made[0], "image": given}.get(target, made[-1]), asker, kind)
+    wanted = {"noise": made[0], "image": given}.get(target, made[-1])
+    for name, values in ("noise", made[0]), ("noisy", made[1]), ("target", wanted):
+        draft.add_like(field, name, values, asker, kind)

@@ -26,6 +26,10 @@ class Undrawn(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         return visible_dtype(self.stored.dtype)
 
+    @property
+    def is_clip(self) -> bool:
+        return len(self.stored.shape[3:]) == 4  # after the rows, mirrors and moments
+
     def drawn(self, allocate: Allocate, planar: bool) -> Pending | NDArray[Any]:
         """Latents with a height and a width are laid out as pixels are; others stay plain."""
         _, mirrors, moments, *sides = self.stored.shape

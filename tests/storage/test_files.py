@@ -124,3 +124,22 @@ def test_a_glob_gives_each_file_once_despite_circles_of_links(tmp_path, monkeypa
     for folder in "ab":
         (tmp_path / "set" / folder / "up").symlink_to("..")
     assert list(list_files([pattern]).files.names) == names
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.png", "**/*.png", "**", "{a,b}/*"])
+def test_an_unreadable_folder_is_not_passed_over(tmp_path, monkeypatch, pattern):
+    for folder in "a", "b", "lost+found":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "0.png").touch()
+    closed, scandir = {"lost+found"}, os.scandir
+
+    def guarded(path):  # a mode would not stop root
+        if os.path.basename(path) in closed:
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert list(list_files([str(tmp_path / pattern)]).files.names) == ["a/0.png", "b/0.png"]
+    closed.add("b")
+    with pytest.raises(pf.DataError, match="Cannot read .*b: Permission denied"):
+        list_files([str(tmp_path / pattern)])

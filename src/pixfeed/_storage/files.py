@@ -19,10 +19,12 @@ from pixfeed._storage.cache_folder import cache_folder
 from pixfeed._storage.mapping import map_file
 from pixfeed._storage.packed import Spans, Strings
 
+_CLUTTER = "__macosx", "thumbs.db", "desktop.ini", "lost+found"
+
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder of this name is left behind by a tool, and is never data."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def reads_plainly() -> bool:

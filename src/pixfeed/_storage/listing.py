@@ -1,10 +1,11 @@
 """Finds the files that paths and patterns name."""
 
-import glob
+import fnmatch
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from pixfeed._storage.urls import collapsed_scheme
 _Entry = tuple[str, int, int]  # name, size, time of modification
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_SLASH = "/" if os.sep == "/" else r"[/\\]"
-_ANY_LEVELS = re.compile(rf"(?:^|(?<={_SLASH}))\*\*({_SLASH}+|$)")
+_SLASHES = re.compile("/+" if os.sep == "/" else r"[/\\]+")
+_WILDCARD = re.compile(r"[*?[]")
 
 
 class Listing(NamedTuple):
@@ -85,13 +86,11 @@ def _matches(pattern: str) -> Iterator[str]:
         for each in expand_braces(pattern):
             yield from _matches(each)
     else:
-        found = sorted(set(_glob(os.path.expanduser(pattern))))
+        whole = os.path.expanduser(pattern)
+        anchor = whole[: len(PurePath(whole).anchor)]
+        found = sorted(set(_glob(anchor, _SLASHES.split(whole[len(anchor) :]))))
         if "**" in pattern:  # it has matched the files inside each folder too
             found = [each for each in found if not os.path.isdir(each)]
-        named = set(pattern.split(os.sep))
-        found = [
-            each for each in found if not any(map(is_clutter, set(each.split(os.sep)) - named))
-        ]
         if not found:
             problem = "matches no file" if set(pattern) & set("*?") else "does not exist"
             where = "" if os.path.isabs(pattern) else f" (it is taken from {os.getcwd()})"
@@ -99,18 +98,39 @@ def _matches(pattern: str) -> Iterator[str]:
         yield from map(os.path.abspath, found)
 
 
-def _glob(pattern: str, ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Python's own "**" goes round a circle of links, and so gives a file dozens of times."""
-    if not (levels := _ANY_LEVELS.search(pattern)):
-        yield from glob.glob(pattern)
-        return
-    above, below = pattern[: levels.start()], pattern[levels.end() :] if levels[1] else "*"
-    for folder in glob.glob(above) if above else [""]:
-        inside, literal = ancestors | {os.path.realpath(folder)}, glob.escape(folder)
-        yield from _glob(os.path.join(literal, below), inside)
-        for inner in glob.glob(os.path.join(literal, "*", "")):
+def _glob(folder: str, parts: list[str], ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Python's own passes over unreadable folders, and its "**" goes round a circle of links."""
+    part, *below = parts
+    if part == "**":
+        inside = ancestors | {os.path.realpath(folder)}
+        yield from _glob(folder, below or ["*"], inside)
+        for inner in _children(folder, "*", only_folders=True):
             if os.path.realpath(inner) not in inside:
-                yield from _glob(os.path.join(glob.escape(inner), "**", below), inside)
+                yield from _glob(inner, parts, inside)
+    elif below:
+        for inner in _children(folder, part, only_folders=True):
+            yield from _glob(inner, below, ancestors)
+    else:
+        yield from _children(folder, part, only_folders=False)
+
+
+def _children(folder: str, part: str, only_folders: bool) -> list[str]:
+    """The paths that one part of a glob stands for. No wildcard matches clutter."""
+    try:
+        if not _WILDCARD.search(part):
+            os.lstat(path := os.path.join(folder, part))
+            return [path]
+        with os.scandir(folder or os.curdir) as listing:
+            entries = {entry.name: entry for entry in listing if not is_clutter(entry.name)}
+        return [
+            os.path.join(folder, name)
+            for name in fnmatch.filter(entries, part)
+            if not only_folders or entries[name].is_dir()
+        ]
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # the last: no file has such a name
+        return []
+    except OSError as error:
+        raise unreadable(error.filename or folder, error) from error
 
 
 def _walk(

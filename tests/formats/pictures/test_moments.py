@@ -71,3 +71,12 @@ def test_a_bad_member_is_a_bad_row(tmp_path, content, message):
         data[0]
     with pytest.warns(UserWarning, match="Row 0 is replaced"):
         assert 0 not in next(iter(pf.Loader(data, 12, on_error="substitute")))["index"]
+
+
+@pytest.mark.parametrize("source", ["one", "one/img-mean-std-0.npy", "one.zip"])
+def test_a_lone_file_is_one_latent(tmp_path, source):
+    (tmp_path / "one").mkdir()
+    np.save(tmp_path / "one/img-mean-std-0.npy", VALUES[0])
+    with zipfile.ZipFile(tmp_path / "one.zip", "w") as archive:
+        archive.writestr(NAMES[0], saved(VALUES[0]))
+    assert_same(pf.open(tmp_path / source)[:], {"image": MEANS[:1]})

@@ -29,12 +29,18 @@ NAME = ".npy files"
 HEADER_LIMIT = 10_240  # NumPy refuses longer ones
 
 _SUFFIX = re.compile(r"(?i)\.npy(\.(gz|bz2|xz))?$")
+_MOMENTS = re.compile(r"(?:^|/)img-mean-std-\d+\.npy$")
 _NUMBER = re.compile(r"[-_. ]*[0-9]+(?![0-9]*k)(-of-[0-9]+)?")  # but not that of "t10k"
 _LABEL_WORDS = ("x", "y"), ("X", "y"), ("X", "Y"), ("images?|imgs?|data", "labels")
 
 
 def recognises(head: bytes, file: File) -> bool:
-    return head.startswith(npy_format.MAGIC_PREFIX)
+    return head.startswith(npy_format.MAGIC_PREFIX) and not is_moments(file.name)
+
+
+def is_moments(name: str) -> bool:
+    """Whether this is one of EDM2's latents, which are read as pictures are: a file a row."""
+    return _MOMENTS.search(name) is not None
 
 
 def read(files: FileSet, request: Request) -> Dataset:

@@ -40,7 +40,8 @@ def recognises(head: bytes, file: File) -> bool:
         return False
     try:
         with _opened(file, str(file)) as archive:
-            return all(name.endswith(".npy") for name in archive.namelist())
+            names = archive.namelist()
+        return all(name.endswith(".npy") for name in names) and not any(map(npy.is_moments, names))
     except DataError:
         return True  # it is compressed as a whole, or `read` will say what is wrong
 

@@ -15,8 +15,9 @@ from pixfeed._columns.text import TextColumn
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._digest import digest
 from pixfeed._errors import DataError
+from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.moments import MomentsColumn, is_moments
+from pixfeed._formats.pictures.moments import MomentsColumn
 from pixfeed._formats.pictures.survey import Survey, wants_annotations
 from pixfeed._formats.splits import choose_split
 from pixfeed._storage.files import FileSet

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,7 @@ from pixfeed._errors import BadRowError, DataError
 from pixfeed._formats.arrays.npy import HEADER_LIMIT, read_header
 from pixfeed._storage.members import Members
 
-_NAME = re.compile(r"(?:^|/)img-mean-std-\d+\.npy$")
 _PROBED_ROWS = 8
-
-
-def is_moments(name: str) -> bool:
-    return _NAME.search(name) is not None
 
 
 class MomentsColumn(Column):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._errors import DataError
+from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.moments import is_moments
 from pixfeed._storage.members import NamedMembers
 from pixfeed._storage.packed import Strings
 

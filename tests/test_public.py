@@ -12,9 +12,9 @@ from pathlib import Path
 import typer.main
 
 import pixfeed as pf
-from pixfeed._catalog.load import _DATASETS
+from pixfeed._catalog.load import DATASETS
 from pixfeed._cli.main import app
-from pixfeed._recipes.recipe import _FAMILIES, _recipes_of
+from pixfeed._recipes.recipe import FAMILIES, recipes_of
 from pixfeed._transforms.base import BuiltIn
 
 RECORD = Path(__file__).with_name("public.txt")
@@ -83,10 +83,10 @@ def variables():
 
 
 def surface():
-    recipes = {name: each for family in _FAMILIES for name, each in _recipes_of(family).items()}
+    recipes = {name: each for family in FAMILIES for name, each in recipes_of(family).items()}
     parts = (
         names(),
-        named("load", _DATASETS),
+        named("load", DATASETS),
         named("recipe", recipes),
         commands(typer.main.get_command(app), "pixfeed"),
         variables(),

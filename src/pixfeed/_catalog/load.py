@@ -10,7 +10,7 @@ from pixfeed._dataset import Dataset
 from pixfeed._formats.splits import split_named, standard_split
 
 # Each is called as (root, split, *, its own options).
-_DATASETS = known.DATASETS | generated.DATASETS
+DATASETS = known.DATASETS | generated.DATASETS
 
 
 def load(
@@ -33,7 +33,7 @@ def load(
             f"{name} is two datasets, whose likelihoods cannot be compared. Load '{name}-oord' "
             f"(unlabelled PNGs, which VDVAE uses) or '{name}-chrabaszcz' (labelled batches)."
         )
-    build = _DATASETS[one_of("name", name, _DATASETS)]
+    build = DATASETS[one_of("name", name, DATASETS)]
     check_options(name, options, keyword_options(build))
     return build(local_root(root), standard_split(split), **options)
 
@@ -51,4 +51,4 @@ def local_root(root: object) -> Path | None:
             f"The second argument is the root, but {root!r} names a split. Write split={root!r}, "
             f"or './{root}' for a folder of that name."
         )
-    return Path(root).expanduser()
+    return Path(os.path.expanduser(root))  # Path's own raises on a name such as ~draft

@@ -26,18 +26,18 @@ def list_names(
       pixfeed list
       pixfeed list flying-shapes
     """
-    from pixfeed._catalog.load import _DATASETS
+    from pixfeed._catalog.load import DATASETS
     from pixfeed._catalog.summaries import SUMMARIES
-    from pixfeed._recipes.recipe import _FAMILIES, _recipes_of
+    from pixfeed._recipes.recipe import FAMILIES, recipes_of
 
     datasets = {
         each: {"name": each, **SUMMARIES[each]._asdict(), "options": _options(build)}
-        for each, build in _DATASETS.items()
+        for each, build in DATASETS.items()
     }
     recipes: dict[str, Report] = {
         each: {"name": each, "options": _options(build)}
-        for family in _FAMILIES
-        for each, build in _recipes_of(family).items()
+        for family in FAMILIES
+        for each, build in recipes_of(family).items()
     }
     if name is not None:
         chosen = (datasets | recipes)[one_of("NAME", name, datasets | recipes)]
@@ -47,7 +47,7 @@ def list_names(
     else:
         say("Datasets, for pf.load:", *table(map(_cells, datasets.values()), indent=2))
         say("", "Recipes, for pf.recipe:")
-        for family in _FAMILIES:
+        for family in FAMILIES:
             text = ", ".join(each for each in recipes if each.startswith(f"{family}/"))
             lines = textwrap.wrap(text, 76, subsequent_indent="  ", break_on_hyphens=False)
             say(*(f"  {line}" for line in lines))

@@ -88,12 +88,12 @@ class Source:
         word = self.words[0]
         if len(self.words) == 1 and (self.root is not None or not os.path.lexists(word)):
             family, slash, _ = word.partition("/")
-            if word in load._DATASETS:
+            if word in load.DATASETS:
                 return "load"
-            if slash and family in recipe._FAMILIES and not _is_in_folder(word, self.root):
+            if slash and family in recipe.FAMILIES and not _is_in_folder(word, self.root):
                 return "recipe"
             if self.root is not None and not re.search(r"[/\\.=]", word):
-                one_of("With --root, SOURCE", word, load._DATASETS)
+                one_of("With --root, SOURCE", word, load.DATASETS)
         return "open"
 
     def open(self, **loader_options: Any) -> Opened:
@@ -208,7 +208,7 @@ class Source:
         word = self.words[0]
         if self.function != "open" or len(self.words) > 1 or os.path.lexists(word):
             return error
-        nearest = difflib.get_close_matches(word.lower(), load._DATASETS, n=1, cutoff=0.7)
+        nearest = difflib.get_close_matches(word.lower(), load.DATASETS, n=1, cutoff=0.7)
         return DataError(f"{error} Or did you mean the dataset {nearest[0]}?") if nearest else error
 
 

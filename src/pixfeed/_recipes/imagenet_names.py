@@ -23,7 +23,7 @@ def imagenet_names(given: Names | None) -> list[str] | None:
     if given is None:
         return _names_of_timm()
     if isinstance(given, str | os.PathLike):
-        return _names_in(Path(given).expanduser())
+        return _names_in(Path(os.path.expanduser(given)))
     if not isinstance(given, Sequence) or not all(isinstance(name, str) for name in given):
         raise TypeError(f"classes must be a path or a list of names, not {given!r:.60}.")
     if len(given) != CLASSES:

@@ -15,7 +15,7 @@ from pixfeed._loader.loader import Loader
 # options and the common ones.
 Recipe = Callable[..., tuple[Dataset, dict[str, Any]]]
 
-_FAMILIES = ("progan", "vdvae", "diffusion", "nem", "wae")  # modules that have a dict RECIPES
+FAMILIES = ("progan", "vdvae", "diffusion", "nem", "wae")  # modules that have a dict RECIPES
 _COMMON = "limit", "select", "cache"
 _ONLY_IN_TRANSFORMS = "frames", "stride", "random_window", "noise", "p", "time_major", "symmetric"
 
@@ -73,12 +73,12 @@ def _first_rows(data: Dataset, limit: int | None, split: str) -> Dataset:
 
 def _find(name: str) -> Recipe:
     family = str(name).partition("/")[0]
-    recipes = _recipes_of(family) if family in _FAMILIES else {}
+    recipes = recipes_of(family) if family in FAMILIES else {}
     if name not in recipes:
-        one_of("name", name, [each for family in _FAMILIES for each in _recipes_of(family)])
+        one_of("name", name, [each for family in FAMILIES for each in recipes_of(family)])
     return recipes[name]
 
 
-def _recipes_of(family: str) -> dict[str, Recipe]:
+def recipes_of(family: str) -> dict[str, Recipe]:
     recipes = importlib.import_module(f"pixfeed._recipes.{family}").RECIPES
     return {f"{family}/{name}": build for name, build in recipes.items()}

@@ -71,9 +71,7 @@ def remove(entry: Entry) -> bool:
     folder = cache_folder()
     try:
         with contextlib.ExitStack() as stack:
-            locks = [_lock(folder / file) for file in entry.files]
-            locks += [folder / entry.name / "lock"] * (entry.kind == "latents")
-            locks = [lock for lock in locks if lock.exists()]
+            locks = [lock for file in entry.files if (lock := _lock(folder / file)).exists()]
             for lock in locks:
                 stack.enter_context(filelock.FileLock(lock, timeout=0))
             for file in entry.files:

@@ -18,7 +18,7 @@ NOTES = "notes"  # a tree like the cache folder's own, with a note for each file
 
 def cache_folder() -> Path:
     chosen = os.environ.get("PIXFEED_CACHE") or platformdirs.user_cache_dir("pixfeed")
-    return Path(chosen).expanduser().absolute()
+    return Path(os.path.expanduser(chosen)).absolute()
 
 
 class CannotStoreError(DataError):

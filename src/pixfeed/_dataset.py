@@ -41,6 +41,21 @@ class Origin(NamedTuple):
     format: str | None = None
     is_split: bool = False  # rows were taken out at random, so neighbours are not consecutive
 
+    @classmethod
+    def merged(cls, origins: Sequence["Origin"], between: str) -> "Origin":
+        """That of a dataset made of these. Its `names` and `parts` are left to the caller."""
+
+        def distinct(texts: Iterable[str | None]) -> Iterable[str]:
+            return dict.fromkeys(filter(None, texts))
+
+        return cls(
+            between.join(distinct(each.source for each in origins)),
+            sum({each.source: each.ignored for each in origins}.values()),
+            license="; ".join(distinct(each.license for each in origins)) or None,
+            citation="; ".join(distinct(each.citation for each in origins)) or None,
+            is_split=any(each.is_split for each in origins),
+        )
+
 
 class Dataset:
     """Named fields of equal length, read on demand. `pf.open` makes one; it never changes.
@@ -186,7 +201,8 @@ class Dataset:
         refuse_latents(self._columns, "resize", "Call it before encode")
         if all(column.kind == "plain" for column in self._columns.values()):
             raise ValueError(f"{self._origin.source} has no picture or mask to resize.")
-        columns = fitted(self._columns, size, crop, filter, flag("conditioning", conditioning))
+        conditioning = flag("conditioning", conditioning)
+        columns = fitted(self._columns, size, crop, filter, conditioning, self._origin.source)
         return Dataset(columns, self._origin, self._classes, self._selection)
 
     def clips(
@@ -341,6 +357,7 @@ class Dataset:
             return column
         if None in self.fields[name].shape and len(sized := self._probe(column)) > 1:
             odd = next(row for row in sized if sized[row].field != sized[min(sized)].field)
+            asker = "encode" if column.kind == "latent" else asker
             raise DataError(
                 f"The pictures differ in size, such as {sized[odd].name(min(sized))} and "
                 f"{sized[odd].name(odd)}. Call resize before {asker}."

@@ -44,9 +44,9 @@ def test_the_printed_line_finds_what_was_built(cli, tmp_path, monkeypatch, flags
     data = eval(python, {"pf": pf})
     for row in range(5):
         np.testing.assert_array_equal(data[row]["image"], expected[row])
-    entries = [it for it in cli.json("cache", "list")["entries"] if it["name"].startswith("rows")]
+    entries = cli.json("cache", "list")["entries"]
     assert {it["source"] for it in entries} == {str(tmp_path / "d")}
-    assert all(it["content"].startswith("image uint8 (") for it in entries)
+    assert all(it["content"].startswith("image uint8 (") for it in entries if "rows" in it["name"])
     cli("cache", "prune", "--source", "d")
     assert cli.json("cache", "list")["entries"] == []
 
@@ -140,3 +140,10 @@ def test_latents_are_described_and_go_only_by_name(cli, cache_folder):
     assert (entry["source"][-5:], "halver" in entry["content"]) == ("d.npy", True)
     assert cli("cache", "prune", cli("cache", "list").out.splitlines()[1].split()[0]).code == 0
     assert not list((cache_folder / "latents").iterdir())
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIXFEED_CACHE", "~no-such-user")
+    assert cli.json("cache", "list")["folder"] == str(tmp_path / "~no-such-user")
+    done = cli("info", "celeba", "--root", "~no-such-user", "--split", "train")
+    assert (done.code, "~no-such-user" in done.err) == (1, True)

@@ -325,3 +325,26 @@ def test_what_would_make_the_conditioning_untrue_is_refused(folder):
 
     with pytest.raises(ValueError, match="need 'resized_size'"):
         pf.Loader(data.resize(8, conditioning=True), 2, transforms=[drop, pf.Flip()]).at(0)
+
+
+@pytest.mark.parametrize("size", [16, SIZES])
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda data: data.clips(1),
+        lambda data: pf.concat([data, data.select([1])]),
+        lambda data: pf.open({"image": data.select([3, 1])}),
+    ],
+)
+def test_a_run_with_random_crops_resumes_with_the_cache_on_or_off(folder, size, derive):
+    data = pf.open(folder).resize(size, "random")
+    plain = pf.Loader(derive(data), 1, transforms=[pf.RandomCrop()])
+    for each in derive(data).cache(), derive(data.cache()), derive(data.cache()).cache():
+        loader = pf.Loader(each, 1, transforms=[pf.RandomCrop()])
+        loader.load_state_dict(plain.state_dict())
+        assert_same(loader.at(1), plain.at(1))
+
+
+def test_lower_levels_do_not_pass_the_centre_for_a_random_crop(folder):
+    with pytest.raises(ValueError, match="Lower levels are made of one fixed crop"):
+        pf.Loader(pf.open(folder).resize(16, "random"), 2, plan=pf.Progressive(start=4))

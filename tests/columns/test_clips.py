@@ -166,6 +166,8 @@ def test_other_cuts_have_other_fingerprints(pixels):
         (lambda data: data.clips(4, by=None).clips(2, by=None), ValueError, "pf.Frames"),
         (lambda data: data.split(5)[0].clips(4, by=None), ValueError, "clips before split"),
         (lambda data: data.split(5)[1].select([0, 1]).clips(by=None), ValueError, "before split"),
+        (lambda data: pf.concat([data, data.split(5)[0]]).clips(by=None), ValueError, "split"),
+        (lambda data: pf.open({"image": data.split(5)[0]}).clips(by=None), ValueError, "split"),
         (lambda data: data.clips(4, by=np.arange(50)), TypeError, "a field's name"),
         (lambda data: data.select([]).clips(4, by=None), ValueError, "no rows"),
     ],

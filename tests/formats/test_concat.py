@@ -223,3 +223,32 @@ def test_encoded_captions_need_one_encoder():
     assert dropped["caption"].tolist() == [[5, 1], [5, 1]]
     with pytest.raises(pf.DataError, match="encoded otherwise"):
         pf.concat([encoded(5, "a"), encoded(9, "a")])
+
+
+def test_random_crops_of_two_sizes_are_refused():
+    with pytest.raises(pf.DataError, match="no later resize can mend"):
+        pf.concat([labelled([0]).resize(side, "random") for side in (3, 4)])
+
+
+def quartered(data, **options):
+    return data.encode(lambda pixels: pixels[:, ::4, ::4] / 2, key="4", axes="NHWC", **options)
+
+
+def test_latents_of_one_size_share_the_bucket_of_their_pictures(tmp_path):
+    data = folder(tmp_path, [(8, 8), (4, 16), (16, 4)])
+    mixed = pf.concat([quartered(data.resize(size)) for size in (SIZES, 8, 32)])
+    batches = list(pf.Loader(mixed, 9))
+    shapes = sorted(batch["image"].shape[:3] for batch in batches)
+    assert shapes == [(1, 1, 4), (1, 4, 1), (3, 8, 8), (4, 2, 2)]
+    for batch in batches:
+        np.testing.assert_array_equal(batch["image"], mixed[batch["index"]]["image"])
+
+
+def test_unlike_latents_are_described_as_they_are_seen():
+    small, large = (labelled([0, 1]).resize(side) for side in (8, 16))
+    with pytest.raises(pf.DataError, match=r"\(2, 2, 3\), with mirrors .*, without mirrors"):
+        pf.concat([quartered(small, mirrors=True), quartered(small)])
+    mixed = pf.concat([quartered(small), quartered(large)])
+    for call in mixed.cache, lambda: mixed[:]:
+        with pytest.raises(pf.DataError, match="before encode"):
+            call()

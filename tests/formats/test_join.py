@@ -196,3 +196,56 @@ def test_a_dataset_without_rows_gives_the_right_field():
     empty = pf.open({"image": PIXELS, "label": range(4)}).select([])
     once = pf.open({"image": empty, "label": empty})
     assert pf.open({"image": once, "label": once}).fields == empty.fields
+
+
+@pytest.mark.parametrize(("rows", "second"), [(slice(None), {4, 5}), ([1, 0, 5], {2})])
+def test_a_concat_keeps_its_parts(rows, second):
+    data = pf.concat([pf.open(PIXELS), pf.open(PIXELS[:2])]).select(rows)
+    data = pf.open({"score": range(len(data)), "image": data})
+    assert set(pf.Loader(data, 3, plan=pf.Weighted([0, 1])).at(0)["index"]) == second
+
+
+def test_mingled_parts_are_not_mistaken_for_others():
+    data = pf.open({"image": pf.concat([pf.open(PIXELS)] * 2).select([7, 0, 6])})
+    with pytest.raises(ValueError, match="Weighted needs groups"):
+        pf.Loader(data, 3, plan=pf.Weighted([0, 1]))
+
+
+def test_the_terms_of_the_sources_are_kept():
+    data = pf.open(PIXELS)
+    data = data._view(data._selection, data._origin._replace(license="CC0", citation="A title"))
+    both = pf.open({"image": data, "other": data, "label": range(4)})
+    assert (both.license, both.citation) == ("CC0", "A title")
+
+
+def test_a_split_that_no_source_could_have_is_refused():
+    with pytest.raises(pf.DataError, match="no split 'test'"):
+        pf.open({"image": pf.open(PIXELS), "other": PIXELS, "caption": list("abcd")}, "test")
+
+
+def test_a_file_without_pictures_gives_the_array_that_is_named(tmp_path):
+    path = tmp_path / "about.npz"
+    np.savez(path, fine=[3, 2, 1, 0], coarse=[1, 1, 0, 0], coarse_names=["a", "b"], text=[*"wxyz"])
+    data = pf.open({"image": PIXELS, "label": path, "caption": path, "fine": path}, label="coarse")
+    row = data[0]
+    assert (row["label"], row["fine"], row["caption"], data.classes) == (1, 3, "w", ["a", "b"])
+    for label in None, "other":
+        with pytest.raises(pf.DataError, match="Choose with label= among 'fine'"):
+            pf.open({"image": PIXELS, "label": path}, label=label)
+    with pytest.raises(pf.DataError, match="no array 'score'. Name the field after one of"):
+        pf.open({"image": PIXELS, "score": path})
+
+
+def test_labels_are_chosen_within_a_split(tmp_path):
+    np.savez(tmp_path / "y.npz", y_train=[0], ids_train=[1], y_test=[2] * 4, ids_test=[3] * 4)
+    sources = {"image": PIXELS, "label": tmp_path / "y.npz"}
+    assert [pf.open(sources, "test", label=key)[0]["label"] for key in (None, "ids")] == [2, 3]
+
+
+@pytest.mark.parametrize("half", [0xD800, 0xDCFF])
+def test_text_that_is_not_unicode_is_named(tmp_path, half):
+    texts = ["a", f"b{chr(half)}c", "d", "e"]
+    np.save(tmp_path / "texts.npy", texts)
+    for source in texts, [[text, "f"] for text in texts], tmp_path / "texts.npy":
+        with pytest.raises(pf.DataError, match="is not Unicode"):
+            pf.open({"image": PIXELS, "caption": source})

@@ -20,13 +20,14 @@ from pixfeed._lazy import lazy
 class Sorting:
     """Which bucket each row of the `lead` column goes to. All fields of a dataset follow it."""
 
-    def __init__(self, lead: Column, buckets: Buckets) -> None:
+    def __init__(self, lead: Column, buckets: Buckets, source: str) -> None:
         self.lead = lead
         self._buckets = buckets
+        self._source = source
 
     @lazy
     def originals(self) -> Bucketing:
-        return sizes_of(self.lead)
+        return sizes_of(self.lead, self._source)
 
     @lazy
     def targets(self) -> NDArray[np.int64]:

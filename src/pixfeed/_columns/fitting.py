@@ -16,7 +16,12 @@ _CONDITIONED_CROPS = ("cover", "random", "stretch")
 
 
 def fitted(
-    columns: Mapping[str, Column], size: Any, crop: Any, filter: str, conditioning: bool
+    columns: Mapping[str, Column],
+    size: Any,
+    crop: Any,
+    filter: str,
+    conditioning: bool,
+    source: str,
 ) -> dict[str, Column]:
     """The columns, with their pictures and masks resized. There is at least one of those."""
     buckets = as_buckets(size)
@@ -33,7 +38,8 @@ def fitted(
     pixels = {name: column for name, column in columns.items() if column.kind != "plain"}
     lead = min(pixels, key=lambda name: (name != "image", pixels[name].kind != "picture", name))
     targets = buckets or Buckets([resizing.size])
-    sorting, covering = Sorting(pixels[lead], targets), Covering(pixels[lead], targets)
+    sorting = Sorting(pixels[lead], targets, source)
+    covering = Covering(pixels[lead], targets, source)
     result = dict(columns)
     for name, column in pixels.items():
         result[name] = (

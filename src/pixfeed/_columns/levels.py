@@ -17,6 +17,11 @@ def at_level(column: Column, level: int, cache: bool) -> Column:
     """The column halved `level` times, which its sides must allow: as stored, or else computed."""
     if level == 0 or column.kind == "plain":
         return column
+    if column.uncut() is not None:
+        raise ValueError(
+            'Lower levels are made of one fixed crop, but crop="random" leaves that open. Resize '
+            'with crop="cover".'
+        )
     if level <= len(stored := column.lower_levels()):
         return stored[level - 1]
     reduced = ReducedColumn(column, level)

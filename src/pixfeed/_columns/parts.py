@@ -75,8 +75,7 @@ class PartsColumn(ConcatenatedColumn):
         return sized
 
     def uncut(self) -> Column | None:
-        """Parts of several sizes have none, so that reading them says that they differ."""
-        return self._uncut if self._model is None or self._bucketing else None
+        return self._uncut
 
     def lower_levels(self) -> Sequence[Column]:
         """A part that stores its levels gives those, as it would alone."""
@@ -135,6 +134,9 @@ class PartsColumn(ConcatenatedColumn):
         if not any(part.bucketing() for part in self._shards):
             return None
         own = [part.bucketing() or sizes_of(part) for part in self._shards]
+        is_grid = self.kind == "latent" and len(self.field.shape) >= 5
+        if is_grid and not all(part.bucketing() for part in self._shards):
+            own = list(map(_by_latent_size, self._shards, own))
         sizes, numbers = by_size(np.concatenate([each.sizes for each in own]))
         tables = np.split(numbers, np.cumsum([len(each.sizes) for each in own]))
         of_row = [table[each.of_row] for table, each in zip(tables, own, strict=False)]
@@ -153,12 +155,21 @@ class PartsColumn(ConcatenatedColumn):
 
     def _other_size(self, model: int, row: int, shape: tuple[int, ...]) -> DataError:
         height, width = self.field.shape[-3:-1]
-        remedy = (
-            "Read them one by one, or through a pf.Loader, which batches them by size."
-            if self._bucketing
-            else f"Give them one size, as in data.resize({min(height, width)}), or buckets."
-        )
+        remedy = f"Give them one size, as in data.resize({min(height, width)}), or buckets."
+        if self._bucketing:
+            remedy = "Read them one by one, or through a pf.Loader, which batches them by size."
+        elif self.kind == "latent":
+            remedy = "Give their pictures one size, or buckets, before encode."
         return DataError(
             f"The pictures differ in size: {self.name(model)} is {width}x{height}, but "
             f"{self.name(row)} is {shape[-2]}x{shape[-3]}. {remedy}"
         )
+
+
+def _by_latent_size(part: Column, bucketing: Bucketing) -> Bucketing:
+    """Buckets have the sizes of the pictures, but a part without any has that of its latents."""
+    numbers, rows = np.unique(bucketing.of_row, return_index=True)
+    sizes = np.zeros_like(bucketing.sizes)
+    sizes[numbers] = [part.sized_like(row).field.shape[-3:-1] for row in rows.tolist()]
+    are_apart = len(np.unique(sizes[numbers], axis=0)) == len(numbers)
+    return bucketing._replace(sizes=sizes) if are_apart else bucketing

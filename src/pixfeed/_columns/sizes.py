@@ -14,15 +14,18 @@ _BATCH = 256  # rows
 _MOST_THREADS = 8  # they wait for storage, and check PNGs without the GIL
 
 
-def sizes_of(column: Column) -> Bucketing:
-    """The rows by their own upright size, which is (0, 0) where a header cannot be read."""
+def sizes_of(column: Column, source: str = "") -> Bucketing:
+    """The rows by their own upright size, which is (0, 0) where a header cannot be read.
+
+    If the headers must be scanned, `pixfeed cache list` shows the index under `source`.
+    """
     sides = column.field.shape[-3:-1]
     if None not in sides:
         return Bucketing(np.array([sides], np.int64), np.broadcast_to(np.uint8(0), len(column)))
     if bucketing := column.bucketing():
         return bucketing
     key = digest("sizes", column.fingerprint(), column.stamp())
-    return Bucketing(**stored_index(key, lambda: _scan(column), column.name(0)))
+    return Bucketing(**stored_index(key, lambda: _scan(column), source))
 
 
 def by_size(sizes: NDArray[np.int64]) -> Bucketing:

@@ -1,5 +1,6 @@
 """Rows of text, such as captions."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from pixfeed._storage.packed import Strings
 
 BETWEEN = b"\xff"  # parts the stored captions of a row; no UTF-8 has this byte
 _BETWEEN = BETWEEN.decode("utf-8", "surrogateescape")
+# Halves of surrogate pairs, but for those that stand for the other bytes of a file's name.
+UNSTORABLE = re.compile("[\ud800-\udc7f\udcff-\udfff]")
 
 
 class Several(str):

@@ -89,6 +89,8 @@ class UncutColumn(Column):
             yield from Column.each(self.sized_like(row), rows[i : i + 1])
 
     def fingerprint(self) -> str:
+        if self._frame.uncut() is not None:  # the frame is the column that this one caches
+            return self._frame.fingerprint()
         return digest(self._whole.fingerprint(), "uncut")
 
     def stamp(self) -> str:

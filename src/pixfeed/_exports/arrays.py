@@ -10,7 +10,8 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from pixfeed._dataset import Dataset
-from pixfeed._exports.writer import USUAL_MASKS, Writer, read, stored_bytes
+from pixfeed._exports.writer import Writer, read, stored_bytes
+from pixfeed._formats.format import USUAL_MASKS
 from pixfeed._inspection.reading import main_field
 
 ALWAYS_BESIDE = "labels", "class_names"  # readers look for these, so an old one must not stay

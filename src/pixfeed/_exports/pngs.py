@@ -17,7 +17,8 @@ from PIL import Image
 
 from pixfeed._dataset import Dataset
 from pixfeed._errors import DataError
-from pixfeed._exports.writer import USUAL_MASKS, Writer, read, stored_bytes
+from pixfeed._exports.writer import Writer, read, stored_bytes
+from pixfeed._formats.format import USUAL_MASKS
 from pixfeed._inspection.reading import as_rows, row_name
 from pixfeed._inspection.summary import has_classes
 

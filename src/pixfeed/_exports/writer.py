@@ -16,7 +16,6 @@ from pixfeed._inspection.reading import Reader, as_rows
 
 Result = TypeVar("Result")
 
-USUAL_MASKS = "mask", "groups", "segmentation"  # which `pf.open` needs no option for
 _SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 

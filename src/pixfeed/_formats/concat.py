@@ -36,14 +36,8 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
     classes = None
     if "label" in names:
         columns["label"], classes = _with_common_classes(columns["label"], filled)
-    origins = [part._origin for part in parts]
-    origin = Origin(
-        " + ".join(dict.fromkeys(each.source for each in origins)),
-        sum({each.source: each.ignored for each in origins}.values()),
-        _row_names(filled),
-        "; ".join(dict.fromkeys(each.license for each in origins if each.license)) or None,
-        "; ".join(dict.fromkeys(each.citation for each in origins if each.citation)) or None,
-        np.cumsum([len(part) for part in parts], dtype=np.int64),
+    origin = Origin.merged([part._origin for part in parts], " + ")._replace(
+        names=_row_names(filled), parts=np.cumsum([len(part) for part in parts], dtype=np.int64)
     )
     return Dataset(columns, origin, classes, caches=all(each._caches for each in filled.values()))
 
@@ -62,6 +56,14 @@ def _checked(parts: Iterable[Dataset]) -> list[Dataset]:
 
 def _describe(number: int, part: Dataset) -> str:
     return f"part {number} ({part._origin.source})"
+
+
+def _describe_rows(column: Column) -> str:
+    shape, dtype = column.field
+    if column.kind != "latent":
+        return f"{column.kind} {dtype} {shape}"
+    mirrors, deviations = ("with" if count > 1 else "without" for count in shape[:2])
+    return f"latent {dtype} {shape[2:]}, {mirrors} mirrors and {deviations} deviations,"
 
 
 def _field_names(parts: dict[int, Dataset], fields: Sequence[str] | None) -> list[str]:
@@ -84,9 +86,7 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
     for number, column in columns.items():
         if _form(column) != _form(model):
             one, other = (
-                f"{columns[n].kind} {columns[n].field.dtype} {columns[n].field.shape} in "
-                f"{_describe(n, parts[n])}"
-                for n in (first, number)
+                f"{_describe_rows(columns[n])} in {_describe(n, parts[n])}" for n in (first, number)
             )
             raise DataError(
                 f"{name!r} is {one}, but {other}. Open and prepare the parts alike, or leave it "
@@ -111,6 +111,11 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
                         f"{_describe(number, part)}. Resize that too, or resize after concat."
                     )
                 columns[number] = part._sized_columns[name]
+    elif model.uncut() is not None and len({each.field.shape for each in columns.values()}) > 1:
+        raise DataError(
+            f'The parts have crop="random" and differ in the size of {name!r}, which no later '
+            "resize can mend. Give them one size, or buckets."
+        )
     sides = zip(*(column.field.shape for column in columns.values()), strict=True)
     shape = tuple(each[0] if len(set(each)) == 1 else None for each in sides)
     if None in shape:

@@ -10,6 +10,8 @@ from pixfeed._dataset import Dataset
 from pixfeed._images.decoding import Decoding
 from pixfeed._storage.files import File, FileSet
 
+USUAL_MASKS = "mask", "groups", "segmentation"  # which `pf.open` needs no option for
+
 
 @dataclass(frozen=True)
 class Request:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pixfeed._columns.column import Column
+from pixfeed._columns.column import Column, Rows
 from pixfeed._columns.selected import selected
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.pictures.samples import TEXT_SUFFIXES, has_picture_suffix
 from pixfeed._formats.pictures.text import fold_path
+from pixfeed._selection import Selection
 from pixfeed._storage.packed import Strings
 
 
@@ -18,10 +19,13 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     """Sources of files are matched by stem, in the order of the first; all others by row."""
     paths = {field: names for field, part in parts.items() if (names := _paths(part)) is not None}
     orders = _match_stems(paths, parts) if len(paths) > 1 else {}
-    columns: dict[str, Column] = {}
-    for field, part in parts.items():
-        selection = part._selection.select(orders[field]) if field in orders else part._selection
-        columns[field] = selected(column_for(field, part), selection)
+    selections = {
+        field: part._selection.select(orders[field]) if field in orders else part._selection
+        for field, part in parts.items()
+    }
+    columns = {
+        field: selected(column_for(field, parts[field]), selections[field]) for field in parts
+    }
 
     lead = next(iter(paths or parts))
     for field, column in columns.items():
@@ -31,9 +35,11 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
                 f"{field!r} has {len(column):,} ({parts[field]._origin.source}). Give sources "
                 "that belong together."
             )
-    sources = " and ".join(dict.fromkeys(part._origin.source for part in parts.values()))
-    ignored = sum(part._origin.ignored for part in parts.values())
-    origin = Origin(sources, ignored, Strings.of(paths[lead]) if paths else None)
+    ends = (_part_ends(part._origin.parts, selections[field]) for field, part in parts.items())
+    origin = Origin.merged([part._origin for part in parts.values()], " and ")._replace(
+        names=Strings.of(paths[lead]) if paths else None,
+        parts=next((each for each in ends if each is not None), None),
+    )
     classes = parts["label"].classes if "label" in parts else None
     return Dataset(columns, origin, classes, caches=any(part._caches for part in parts.values()))
 
@@ -53,10 +59,20 @@ def column_for(field: str, part: Dataset) -> Column:
     )
 
 
+def _part_ends(ends: Rows | None, selection: Selection) -> Rows | None:
+    """Where a concat's parts end among these rows of it, unless they are mingled."""
+    if ends is None or not selection.steps:
+        return ends
+    numbers = ends.searchsorted(selection.all_rows(), "right")
+    if (np.diff(numbers) < 0).any():
+        return None
+    return np.bincount(numbers, minlength=len(ends)).cumsum(dtype=np.int64)
+
+
 def _paths(part: Dataset) -> list[str] | None:
     if part._origin.names is None:
         return None
-    return list(part._origin.names.take(part._selection(np.arange(len(part), dtype=np.int64))))
+    return list(part._origin.names.take(part._selection.all_rows()))
 
 
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:

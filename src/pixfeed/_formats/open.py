@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from pixfeed._arguments import flag, one_of, whole_number
 from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.text import TextColumn, several
+from pixfeed._columns.text import UNSTORABLE, TextColumn, several
 from pixfeed._dataset import Dataset, Origin
 from pixfeed._errors import DataError
 from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import choose_format
-from pixfeed._formats.format import Request
+from pixfeed._formats.format import USUAL_MASKS, Request
 from pixfeed._formats.join import column_for, join
 from pixfeed._formats.labels import check_named, checked_labels, number_names
 from pixfeed._formats.pictures.listed import read_listed
@@ -28,8 +28,6 @@ from pixfeed._storage.urls import shown
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
 
-_MASKS = ("mask", "groups", "segmentation")
-
 
 def open(
     source: Source | Mapping[str, Source | Dataset | Sequence[Any]],
@@ -38,7 +36,7 @@ def open(
     image: str | None = None,
     label: str | None = None,
     fields: Sequence[str] | None = None,
-    masks: Sequence[str] = _MASKS,
+    masks: Sequence[str] = USUAL_MASKS,
     axes: str | None = None,
     label_offset: int = 0,
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
@@ -92,7 +90,13 @@ def open(
         return _finish(_read(source, request), request, offset)
     if not source or not all(isinstance(field, str) for field in source):
         raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
-    return _finish(join(_read_fields(source, request)), request, offset)
+    sources = {field: _as_values(field, each) for field, each in source.items()}
+    if split is not None and not any(map(_as_paths, sources.values())):
+        raise DataError(
+            f"Arrays, lists and Datasets have no split {request.split!r}. Leave split= out, or "
+            "hold rows out with data.split."
+        )
+    return _finish(join(_read_fields(sources, request)), request, offset)
 
 
 def _read(source: object, request: Request) -> Dataset:
@@ -134,7 +138,6 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
     if isinstance(source, Dataset):
         _check_masks(field, source, request)
         return source
-    source = _as_values(field, source)
     if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OSUT":
         texts = [_as_text(field, row, value) for row, value in enumerate(source.tolist())]
         if field != "label":
@@ -185,6 +188,11 @@ def _as_text(field: str, row: int, value: object) -> str:
         return several(_as_text(field, row, each) for each in value)
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
+    if isinstance(value, str) and (half := UNSTORABLE.search(value)):
+        raise DataError(
+            f"Row {row} of {field!r} is not Unicode: it has {half[0]!r}. Mend it, as with "
+            'text.encode(errors="replace").decode().'
+        )
     if isinstance(value, str) or (field == "label" and isinstance(value, int | np.integer)):
         return str(value)
     raise DataError(

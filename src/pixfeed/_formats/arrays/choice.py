@@ -74,6 +74,33 @@ def choose_label(table: Table, image: Named, request: Request) -> Named | None:
     return usual[0] if usual else None
 
 
+def choose_plain(entries: Iterable[Entry], request: Request) -> str | None:
+    """The name of the array that a dict's source gives, if it has a choice and no pictures."""
+    entries = [entry._replace(array=_with_known_axes(entry)) for entry in entries]
+    if any(entry.array.axes or len(entry.array.shape) >= 3 for entry in entries):
+        return None
+    tables = _gather(entries, request, splits_in_keys=True).values()
+    arrays = [each for table in tables for each in table if not _names_classes(each)]
+    if request.label is not None:
+        if _called(request.label, arrays) is None:
+            raise _ask(f"has no array {request.label!r}", "label", arrays, request)
+        return request.label
+    if len({each.name for each in arrays}) == 1:
+        return arrays[0].name
+    if all(len(table) == 1 for table in tables):
+        return None
+    usual = {"label": _LABEL_NAMES, "caption": _CAPTION_NAMES}.get(request.field, ())
+    fitting = [each for each in arrays if each.is_called(request.field)]
+    if len(names := {each.name for each in fitting or _with_usual_name(arrays, usual)}) == 1:
+        return names.pop()
+    if request.field == "label":
+        raise _ask("has several arrays that may be the labels", "label", arrays, request)
+    raise DataError(
+        f"{request.source} has no array {request.field!r}. Name the field after one of "
+        f"{_listed(arrays)}."
+    )
+
+
 def choose_caption(table: Table) -> Named | None:
     texts = [each for each in table if each.first.is_text]
     usual = (each for name in _CAPTION_NAMES for each in texts if each.name.lower() == name)
@@ -158,6 +185,9 @@ def _with_usual_name(table: Table, patterns: Sequence[str]) -> Table:
 
 
 def _ask(problem: str, option: str, table: Table, request: Request) -> DataError:
+    return DataError(f"{request.source} {problem}. Choose with {option}= among {_listed(table)}.")
+
+
+def _listed(table: Table) -> str:
     keys = ", ".join(f"{each.key!r} {each.first.shape}" for each in table[:20])
-    more = f" and {len(table) - 20:,} more" * (len(table) > 20)
-    return DataError(f"{request.source} {problem}. Choose with {option}= among {keys}{more}.")
+    return keys + f" and {len(table) - 20:,} more" * (len(table) > 20)

@@ -27,11 +27,13 @@ from pixfeed._storage.packed import Strings
 def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
     if not request.is_main and len({entry.key for entry in entries}) == 1:
         request = replace(request, image=None, label=None)  # they are meant for another source
+    elif not request.is_main:
+        request = replace(request, image=choice.choose_plain(entries, request))
     tables = choice.split_tables(entries, request)
     table = choice.choose_table(tables, request)
     image = choice.choose_image(table, request)
     if not request.is_main and _is_plain(image.first, request):
-        return _lone(image, tables.values(), request)
+        return _lone(image, table, tables.values(), request)
 
     axes = request.axes
     if axes and not request.is_main and len(axes) > len(image.first.shape):
@@ -74,7 +76,9 @@ def _is_plain(array: Stored, request: Request) -> bool:
     )
 
 
-def _lone(array: Named, tables: Iterable[choice.Table], request: Request) -> Dataset:
+def _lone(
+    array: Named, table: choice.Table, tables: Iterable[choice.Table], request: Request
+) -> Dataset:
     """An array of plain values, which a dict of sources joins to its pictures."""
     column, classes = _plain(array, 0), None
     if request.field == "label" and array.first.is_text:
@@ -82,7 +86,7 @@ def _lone(array: Named, tables: Iterable[choice.Table], request: Request) -> Dat
     elif request.field == "label":
         parts = [shard.values() for shard in array.shards]
         parts = [part.ravel() if part.shape[1:] == (1,) else part for part in parts]
-        column = label_column(parts, array.first.name)
+        column, classes = label_column(parts, array.first.name), _classes(table, array)
     return Dataset({request.field: column}, Origin(request.source), classes)
 
 

@@ -13,6 +13,7 @@ from pixfeed._columns.array import ArrayColumn
 from pixfeed._columns.column import Column, Kind
 from pixfeed._columns.layout import Layout
 from pixfeed._columns.ranged import RangedColumn, UnmappedColumn, suits_ranges
+from pixfeed._columns.text import UNSTORABLE
 from pixfeed._errors import DataError
 from pixfeed._storage.files import File, reads_plainly
 
@@ -46,8 +47,8 @@ class Stored(ABC):
         values = self.values()
         if values.dtype.kind == "U":  # NumPy holds any 32 bits for a letter
             codes = np.ascontiguousarray(values).view(f"{values.dtype.byteorder}u4")
-            odd = codes[(codes >> 11 == 0xD800 >> 11) | (codes > 0x10FFFF)]
-            if (odd >> 7 != 0xDC80 >> 7).any():  # those stand for bytes, as in a file's name
+            halves = "".join(map(chr, np.unique(codes[codes >> 11 == 0xD800 >> 11]).tolist()))
+            if (codes > 0x10FFFF).any() or UNSTORABLE.search(halves):
                 raise DataError(f"The text of {self.name} is not Unicode. Write it again.")
         return [
             each.decode("utf-8", "replace") if isinstance(each, bytes) else each

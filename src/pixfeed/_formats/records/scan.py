@@ -91,9 +91,9 @@ class Scan:
     dataset: its row fails when its picture is read.
     """
 
-    def __init__(self, shards: Shards, forms: Mapping[str, Form]) -> None:
+    def __init__(self, shards: Shards, forms: Mapping[str, Form], source: str) -> None:
         key = digest("tfrecord", _VERSION, shards.sources.stamp(), *forms.items())
-        self._index = stored_index(key, lambda: _scan(shards, forms), str(shards.sources[0]))
+        self._index = stored_index(key, lambda: _scan(shards, forms), source)
         self._numbers = {key: number for number, key in enumerate(forms)}
         self.shards, self.forms = shards, forms
         self.bounds: NDArray[np.int64] = self._index["bounds"]

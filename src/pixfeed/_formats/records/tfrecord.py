@@ -61,7 +61,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     keys = name_fields(forms, request, images=images, texts=texts)
     # The first records may lack a label or a caption that later ones have.
     absent = dict.fromkeys(LABEL_KEYS, Form()) | {CAPTION_KEYS[0]: Form(BYTES, 1, is_text=True)}
-    scan = Scan(shards, absent | forms)
+    scan = Scan(shards, absent | forms, request.source)
     tfds.check_length(files, len(scan))
     if "label" not in keys and "label" in (request.fields or ["label"]):
         for key in LABEL_KEYS:
@@ -73,7 +73,7 @@ def read(files: FileSet, request: Request) -> Dataset:
     columns = Features(scan, first, request).columns(keys)
     classes = tfds.class_names(files[0], keys["label"]) if "label" in keys else None
     if isinstance(columns.get("label"), TextColumn):
-        columns["label"], classes = _named_labels(scan, keys["label"], other_splits)
+        columns["label"], classes = _named_labels(scan, keys["label"], other_splits, request.source)
     if not columns:
         raise DataError(f"{request.source} has no feature that can be a field. Check the path.")
     if scan.states.any() and "image" not in columns:  # no read would ever come across the fault
@@ -87,12 +87,14 @@ def _has_text(scan: Scan, key: str) -> bool:
     return not scan.first_odd(key) and scan.text(key).buffer.size > 0
 
 
-def _named_labels(scan: Scan, key: str, other_splits: FileSet) -> tuple[Column, list[str] | None]:
+def _named_labels(
+    scan: Scan, key: str, other_splits: FileSet, source: str
+) -> tuple[Column, list[str] | None]:
     names, others = scan.text(key), set[str]()
     if (empty := np.diff(names.bounds) == 0).any():
         raise odd_feature(key, scan.shards.place(scan.bounds[np.argmax(empty)]))
     if len(other_splits):
-        rest = Scan(Shards.of(other_splits), {key: scan.forms[key]})
+        rest = Scan(Shards.of(other_splits), {key: scan.forms[key]}, source)
         if place := rest.first_odd(key):
             raise odd_feature(key, place)
         others.update(rest.text(key) if (rest.states == SOUND).any() else ())

@@ -35,6 +35,11 @@ def test_drops_the_same_samples_whatever_the_labels_form(labels_after, draws_of)
     assert attributes.all()
 
 
+def test_several_class_numbers_do_not_become_class_0(labels_after):
+    with pytest.raises(ValueError, match="zeros would be real classes"):
+        labels_after(LABELS.reshape(-1, 4), pf.DropLabel(0.25))
+
+
 def test_the_null_class_never_overflows(labels_after):
     labels = np.arange(256, dtype=np.uint8)[:, None]
     assert (labels_after(labels, pf.DropLabel(1, classes=256)) == 256).all()

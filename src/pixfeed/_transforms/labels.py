@@ -95,6 +95,11 @@ class DropLabel(BuiltIn):
                 f"DropLabel needs whole class numbers or vectors{width}, but {self.field!r} is "
                 f"{labels.dtype} of shape {labels.shape}. Convert it in a transform before."
             )
+        elif self.field == "label" and labels.dtype.kind in "iu" and labels.max() > 1:
+            raise ValueError(
+                f"'label' holds {labels[0].size} class numbers for each sample, so zeros would be "
+                "real classes. Keep one, or make vectors of them, in a transform before DropLabel."
+            )
         draft.fields[self.field] = hidden = labels.copy()
         hidden[rng.uniform() < float(self.p)] = null
 

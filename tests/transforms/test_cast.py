@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import random_pixels, run_python
 
 import pixfeed as pf
 
@@ -32,6 +33,51 @@ def test_rounds_once_after_all_arithmetic(run, odd_pixels, half):
     exact, batch = run(odd_pixels, *transforms), run(odd_pixels, *transforms, pf.Cast(half))
     for name in "image", "noise", "noisy", "target":
         assert_rounded(batch[name], exact[name], half)
+
+
+def test_rounds_as_it_scales(run, odd_pixels, half):
+    exact = run(odd_pixels, pf.Flip(), pf.Normalize())["image"]
+    assert_rounded(run(odd_pixels, pf.Flip(), pf.Normalize(), pf.Cast(half))["image"], exact, half)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">u2"])
+def test_scales_any_dtype_in_float32_and_overflows_to_infinity(run, pixels, half, dtype):
+    values, scale = pixels.astype(dtype), pf.Normalize(mean=100, std=0.0013)
+    exact = (values.astype("f4") - np.float32(100)) / np.float32(0.0013)
+    with np.errstate(over="ignore"):
+        expected = exact.astype(HALVES[half])
+    assert_rounded(run(values, scale, pf.Cast(half))["image"], expected, half)
+
+
+@pytest.mark.parametrize("after", [[], [pf.RandomCrop(5)]])
+def test_rounds_faded_enlarged_and_cropped_pictures(half, after):
+    data, plan = pf.open(random_pixels(6, 16, 16, 3)), pf.Progressive(1.25, full_size=True)
+    exact, rounded = (
+        pf.Loader(data, 6, plan=plan, transforms=[pf.Normalize(), *cast, *after]).at(0)["image"]
+        for cast in ([], [pf.Cast(half)])
+    )
+    assert_rounded(rounded, exact, half)
+
+
+def test_a_second_cast_rounds_again(run, pixels):
+    exact = run(pixels, pf.Normalize())["image"]
+    twice = run(pixels, pf.Normalize(), pf.Cast("bfloat16"), pf.Cast("float16"))["image"]
+    assert_rounded(twice, exact.astype(ml_dtypes.bfloat16).astype("f4"), "float16")
+
+
+def test_a_cpu_without_float16_gives_the_same_bits(monkeypatch):
+    code = """
+        import hashlib, numpy as np, pixfeed as pf
+        tops = np.arange(2**20, dtype=np.uint32) << 12
+        values = np.stack([tops - 1, tops, tops + 1]).view(np.float32).reshape(3, 1024, 1024, 1)
+        for before in [], [pf.Normalize(mean=0, std=1)]:
+            loader = pf.Loader(pf.open(values), 3, transforms=[*before, pf.Cast("float16")])
+            print(hashlib.sha256(loader.at(0)["image"]).hexdigest())
+    """
+    here = run_python(code)
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "")
+    assert run_python(code) == here
 
 
 def test_the_first_step_keeps_its_noise_and_t_stays_an_integer(run, half):

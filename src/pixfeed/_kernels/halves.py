@@ -1,7 +1,7 @@
 """Rounds float32 to 16 bits, to nearest even.
 
-By integer arithmetic: on a CPU without an instruction for it, LLVM would call a library function
-that Numba does not link.
+On a CPU without an instruction for it, LLVM would call a library function that Numba does not
+link. Integer arithmetic gives the same bits there.
 """
 
 import functools
@@ -24,19 +24,24 @@ def round_to_half(values: NDArray[np.float32], out: NDArray[Any]) -> None:
 
 
 @helper
-def _float16(bits: Any) -> Any:
+def float16(bits: Any) -> Any:
+    """Vectors of int32 and of int16 hold the bits of the numbers."""
     size = bits & 0x7FFFFFFF
+    if simd.HAS_FLOAT16:
+        plain_nan = (bits ^ size) | _INFINITY | 0x400000
+        values = simd.where(size < _INFINITY + 1, bits, plain_nan)
+        return simd.float16_bits(simd.bitcast(values, np.float32))
     normal = (size + (0xFFF - (112 << 23)) + ((size >> 13) & 1)) >> 13
     # Floats next to 1/2 are as far apart as float16's subnormals, so this sum does the rounding.
     subnormal = simd.bitcast(simd.bitcast(size, np.float32) + 0.5, np.int32) - 0x3F000000
-    infinity = simd.splat(np.int32(0x7C00), _LANES)
+    infinity = (bits & 0) | 0x7C00
     beyond = simd.where(size < _INFINITY + 1, infinity, infinity | 0x200)
     half = simd.where(size < (113 << 23), subnormal, simd.where(size < (143 << 23), normal, beyond))
     return simd.convert(half | ((bits >> 16) & 0x8000), np.int16)
 
 
 @helper
-def _bfloat16(bits: Any) -> Any:
+def bfloat16(bits: Any) -> Any:
     rounded = bits + 0x7FFF + ((bits >> 16) & 1)
     is_number = (bits & 0x7FFFFFFF) < _INFINITY + 1
     return simd.convert(simd.where(is_number, rounded, bits | 0x400000) >> 16, np.int16)
@@ -49,11 +54,11 @@ def _rounder(ieee: bool) -> Callable[..., None]:
         whole = len(bits) - len(bits) % _LANES
         for i in range(0, whole, _LANES):
             many = simd.load(bits, i, _LANES, 1)
-            simd.store(out, i, _float16(many) if ieee else _bfloat16(many), 1)
+            simd.store(out, i, float16(many) if ieee else bfloat16(many), 1)
         scratch = np.empty(_LANES, np.int16)
         for i in range(whole, len(bits)):
             one = simd.splat(bits[i], _LANES)
-            simd.store(scratch, 0, _float16(one) if ieee else _bfloat16(one), 1)
+            simd.store(scratch, 0, float16(one) if ieee else bfloat16(one), 1)
             out[i] = scratch[0]
 
     return round_all

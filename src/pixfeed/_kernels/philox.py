@@ -53,15 +53,32 @@ def draw_uniform(key: Any, call: Any, position: Any, start: Any, count: Any, out
         simd.store(out, i, simd.convert(simd.bitcast(tops, np.int32), np.float32) * 2.0**-24, 1)
 
 
+@helper
+def _uniform(word: Any) -> Any:
+    return np.int32(word >> np.uint64(8)) * 2.0**-24
+
+
+@helper
+def _below(high: Any, first: Any, second: Any) -> Any:
+    top, bottom = np.uint64(high) >> _HALF, np.uint64(high) & _LOW
+    middle = first * bottom + (second * bottom >> _HALF)
+    carry = (middle & _LOW) + second * top
+    return first * top + (middle >> _HALF) + (carry >> _HALF)
+
+
 @kernel(*STREAM, writes(np.float32, 2), brief=True)
 def fill_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
     """Multiples of 2**-24 in [0, 1), from the top of one word each."""
     count, size = out.shape
+    if size == 1:  # the usual case, in a loop that LLVM vectorises
+        for i in range(count):
+            out[i, 0] = _uniform(words(key, call, positions[i], 0)[0])
+        return
     for i in range(count):
         for start in range(0, size, 4):
             block = words(key, call, positions[i], start // 4)
             for j in range(min(4, size - start)):
-                out[i, start + j] = np.int32(block[j] >> np.uint64(8)) * 2.0**-24
+                out[i, start + j] = _uniform(block[j])
 
 
 @kernel(*STREAM, writes(np.float32, 2))
@@ -81,12 +98,13 @@ def fill_many_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
 def fill_integers(key: Any, call: Any, positions: Any, highs: Any, out: Any) -> None:
     """`floor(high * u)`, where u is a fraction of 64 bits: two words, the high one first."""
     count, size = out.shape
+    if size == 1:  # as in `fill_uniform`
+        for i in range(count):
+            first, second, _, _ = words(key, call, positions[i], 0)
+            out[i, 0] = _below(highs[i], first, second)
+        return
     for i in range(count):
-        top, bottom = np.uint64(highs[i]) >> _HALF, np.uint64(highs[i]) & _LOW
         for start in range(0, size, 2):
             block = words(key, call, positions[i], start // 2)
             for j in range(min(2, size - start)):
-                a, b = block[2 * j], block[2 * j + 1]
-                middle = a * bottom + (b * bottom >> _HALF)
-                carry = (middle & _LOW) + b * top
-                out[i, start + j] = a * top + (middle >> _HALF) + (carry >> _HALF)
+                out[i, start + j] = _below(highs[i], block[2 * j], block[2 * j + 1])

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
+from pixfeed._kernels.halves import bfloat16, float16
 from pixfeed._kernels.jit import kernel, reads, writes
+from pixfeed._kernels.streaming import suits_streaming
 
 MAX_CHANNELS = 64  # in one vector
 
@@ -35,8 +37,8 @@ def copy_pixels(
     """`out[i] = (source[rows[i]] - mean) / std`, mirrored where `mirror[i]`.
 
     With a `fade`, each pixel first goes that far toward the mean of its 2x2 block, so both sides
-    must be even. With a `scale`, `out` is float32; without, it has the source's dtype, to which a
-    fade is rounded. It is contiguous, with its channels last or first.
+    must be even. With a `scale`, `out` is float32 or half precision; without, it has the source's
+    dtype, to which a fade is rounded. It is contiguous, with its channels last or first.
     """
     width, channels = source.shape[3:]
     from_planes, to_planes = _in_planes(source), _in_planes(out)
@@ -52,7 +54,12 @@ def copy_pixels(
         return
     if dtype == np.bool_:  # LLVM packs a vector of booleans into bits
         source, out = source.view(np.uint8), out if scale else out.view(np.uint8)
-    copy = _copier(source.dtype, bool(scale), bool(fade), channels, pixels, from_planes, to_planes)
+    half = "" if not scale or out.itemsize == 4 else out.dtype.type.__name__
+    out = out.view(np.int16) if half else out
+    run_bytes = pixels * (1 if to_planes else channels) * out.itemsize
+    streamed = suits_streaming(out, width % pixels == 0, run_bytes)
+    layout = channels, pixels, from_planes, to_planes
+    copy = _copier(source.dtype, bool(scale), half, bool(fade), streamed, *layout)
     copy(source, rows, mirror, _lane_constants(scale, channels, pixels, to_planes), fade, out)
 
 
@@ -70,10 +77,12 @@ def _copy_unusual(
         columns = values[:, :, ::2] + values[:, :, 1::2]
         means = (columns[:, :, :, ::2] + columns[:, :, :, 1::2]) * 0.25
         values += (means.repeat(2, 2).repeat(2, 3) - values) * fade
-    out[...] = np.rint(values) if fade and out.dtype.kind in "iub" else values
     if scale:
-        out -= np.array(scale[0], np.float32)
-        out /= np.array(scale[1], np.float32)
+        values = values.astype(np.float32, copy=False)
+        values -= np.array(scale[0], np.float32)
+        values /= np.array(scale[1], np.float32)
+    with np.errstate(over="ignore"):  # to infinity, in half precision
+        out[...] = np.rint(values) if fade and out.dtype.kind in "iub" else values
 
 
 def _in_planes(array: NDArray[Any]) -> bool:
@@ -99,7 +108,9 @@ def _lane_constants(
 def _copier(
     dtype: np.dtype[Any],
     scaled: bool,
+    half: str,
     faded: bool,
+    streamed: bool,
     channels: int,
     pixels: int,
     from_planes: bool,
@@ -110,7 +121,9 @@ def _copier(
     out_runs, out_run = (channels, pixels) if to_planes else (1, 1)
     # From one pixel to the next: by the stride if that may be anything, else by so many elements.
     by_stride, source_step = (1, 0) if pixels == 1 else (0, 1 if from_planes else channels)
-    out_step, out_size = 1 if to_planes else channels, 4 if scaled else dtype.itemsize
+    out_dtype = np.dtype(np.int16 if half else np.float32 if scaled else dtype)
+    out_step, out_size = 1 if to_planes else channels, out_dtype.itemsize
+    halved, ieee, fetched_runs = bool(half), half == "float16", 0 if streamed else out_runs
     out_line, ahead = max(_LINE // out_size, 1), _AHEAD // out_size // out_runs
     small_row = _SMALL_ROW // dtype.itemsize
     pairs, rounded = max(pixels // 2, 1), faded and not scaled and dtype.kind != "f"
@@ -121,7 +134,7 @@ def _copier(
         reads(np.bool_),
         reads(np.float32, 2),
         np.float32,
-        writes(np.float32 if scaled else dtype, 5, strided=True),
+        writes(out_dtype, 5, strided=True),
     )
     def copy(source: Any, rows: Any, mirror: Any, constants: Any, fade: Any, out: Any) -> None:
         count, frames, height, width, _ = out.shape
@@ -136,7 +149,7 @@ def _copier(
                 x = min(x + pixels, last)  # the last step overlaps the one before it
                 for run in range(source_runs):
                     simd.prefetch(source, (upcoming, t, y, 0, run, x * source_step + lead))
-                for run in range(out_runs):
+                for run in range(fetched_runs):
                     for k in range(ahead, ahead + lanes // out_runs, out_line):
                         simd.prefetch(out, (i, t, y, 0, run, x * out_step + k))
                 left, to = last - x if mirrored else x, (i, t, y, 0, 0, x * out_step)
@@ -144,7 +157,7 @@ def _copier(
                 own = simd.transpose(simd.load(source, at, source_run, source_runs), source_runs)
                 own = simd.transpose(simd.where(mirrored, simd.reverse(own, pixels), own), out_run)
                 if not (scaled or faded):
-                    simd.store(out, to, own, out_runs)
+                    simd.stream(out, to, own, out_runs, streamed)
                     continue
                 values = simd.convert(own, np.float32)
                 if faded:
@@ -162,7 +175,12 @@ def _copier(
                     values = (values - mean) / simd.load(constants, (0, 0, lanes), lanes, 1)
                 if rounded:
                     values = values + _ROUNDER - _ROUNDER
-                simd.store(out, to, simd.convert(values, out.dtype), out_runs)
+                if halved:
+                    bits = simd.bitcast(values, np.int32)
+                    results = float16(bits) if ieee else bfloat16(bits)
+                else:
+                    results = simd.convert(values, out.dtype)
+                simd.stream(out, to, results, out_runs, streamed)
 
         # LLVM takes apart a vector of 24 or 48 lanes that outlives a branch. So `line` is inlined
         # for each direction, and loads its constants at every step.
@@ -174,5 +192,6 @@ def _copier(
                         line(i, row, upcoming, t, y, True)
                     else:
                         line(i, row, upcoming, t, y, False)
+        simd.fence()
 
     return copy

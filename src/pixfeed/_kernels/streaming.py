@@ -1,7 +1,7 @@
-"""Gathers rows with stores that bypass the CPU's caches.
+"""Stores that bypass the CPU's caches, and a gather that uses them.
 
 An ordinary store first reads the line that it replaces. Where the output is too large to stay in
-the caches anyway, that is a third of a copy's traffic to memory.
+the caches anyway, that is up to half of the traffic to memory.
 """
 
 from typing import Any
@@ -13,9 +13,16 @@ from pixfeed._kernels import simd
 from pixfeed._kernels.jit import kernel, reads, writes
 
 _LINE = 64  # bytes
-_AHEAD = 2048  # bytes; the CPU's own prefetching stops at the end of each page
-_SHORTEST_ROW = _AHEAD  # so that the prefetch reaches no further than the next row
+_TOGETHER = 4  # rows that are read in step, which keeps more requests under way than one would
+_AHEAD = 1024  # bytes; the CPU's own prefetching stops at the end of each page
+_SHORTEST_ROW = 2048  # bytes; most of a row must lie in whole lines, and beyond the prefetch
 _SMALLEST_OUTPUT = 1 << 22  # bytes; smaller batches stay cached, which is worth more
+
+
+def suits_streaming(out: NDArray[Any], runs_tile_it: bool, run_bytes: int) -> bool:
+    """Whether `simd.stream` may and should fill this dense array, in runs of that size."""
+    is_large = out.nbytes >= _SMALLEST_OUTPUT
+    return is_large and runs_tile_it and run_bytes % 16 == 0 and out.ctypes.data % _LINE == 0
 
 
 def take_rows(source: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) -> None:
@@ -30,16 +37,19 @@ def take_rows(source: NDArray[Any], rows: NDArray[np.int64], out: NDArray[Any]) 
 @kernel(reads(np.uint8, 2), reads(np.int64), np.int64, writes(np.uint8, 2))
 def _stream_rows(source: Any, rows: Any, misalignment: Any, out: Any) -> None:
     count, size = out.shape
-    for i in range(count):
-        row, upcoming = rows[i], rows[min(i + 1, count - 1)]
-        first = -(misalignment + i * size) % _LINE
-        last = size - (size - first) % _LINE
-        for x in range(first):
-            out[i, x] = source[row, x]
-        for x in range(first, last, _LINE):
-            soon = x + _AHEAD
-            simd.prefetch(source, (row, soon) if soon < size else (upcoming, soon - size))
-            simd.stream(out, (i, x), simd.load(source, (row, x), _LINE, 1), 1)
-        for x in range(last, size):
-            out[i, x] = source[row, x]
+    for start in range(0, count, _TOGETHER):
+        stop = min(start + _TOGETHER, count)
+        for i in range(start, stop):  # what lies outside whole lines
+            first = -(misalignment + i * size) % _LINE
+            for x in range(first):
+                out[i, x] = source[rows[i], x]
+            for x in range(size - (size - first) % _LINE, size):
+                out[i, x] = source[rows[i], x]
+        for step in range(0, size, _LINE):
+            for i in range(start, stop):
+                row, x = rows[i], step + -(misalignment + i * size) % _LINE
+                soon, upcoming = step + _AHEAD, rows[min(i + _TOGETHER, count - 1)]
+                simd.prefetch(source, (row, soon) if soon < size else (upcoming, soon - size))
+                if x + _LINE <= size:
+                    simd.stream(out, (i, x), simd.load(source, (row, x), _LINE, 1), 1, True)
     simd.fence()

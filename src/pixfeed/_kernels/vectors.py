@@ -7,15 +7,19 @@ An index may end with one more number than there are axes: so many elements furt
 which spares a multiplication by a stride that the kernel knows.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, registry
 
 _Typed = tuple[Any, Callable[..., Any]] | None  # the result's type and its code; None: no match
+
+_TRIPLE, _CPU, _FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()
+HAS_FLOAT16 = "+f16c" in _FEATURES.split(",") or _TRIPLE.startswith(("aarch64", "arm64"))
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -113,36 +117,37 @@ def load(_: Any, array: Any, index: Any, lanes: Any, runs: Any) -> _Typed:
     return _Vector(array.dtype, width * count)(array, index, lanes, runs), code
 
 
-def _stored(array: Any, index: Any, vector: Any, runs: Any, *, streamed: bool) -> _Typed:
-    if not _known(runs) or vector.dtype != array.dtype or not array.mutable:
+def _stored(array: Any, index: Any, vector: Any, runs: Any, *flag: Any) -> _Typed:
+    if not _known(runs, *flag) or vector.dtype != array.dtype or not array.mutable:
         return None
-    width = vector.lanes // runs.literal_value
+    width, streamed = vector.lanes // runs.literal_value, flag and flag[0].literal_value
+    alignment = math.gcd(width * vector.dtype.bitwidth // 8, 64) if streamed else 1
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for run in range(runs.literal_value):
             part = _shuffle(builder, args[2], range(run * width, (run + 1) * width))
             address = _address(context, builder, signature, args, width, run)
-            written = builder.store(part, address, align=64 if streamed else 1)
+            written = builder.store(part, address, align=alignment)
             if streamed:
                 hint = builder.module.add_metadata([cgutils.int32_t(1)])
                 written.set_metadata("nontemporal", hint)
 
-    return types.none(array, index, vector, runs), code
+    return types.none(array, index, vector, runs, *flag), code
 
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
     """The reverse of `load`: writes the vector as `runs` equal runs."""
-    return _stored(array, index, vector, runs, streamed=False)
+    return _stored(array, index, vector, runs)
 
 
 @_intrinsic
-def stream(_: Any, array: Any, index: Any, vector: Any, runs: Any) -> _Typed:
-    """`store` past the CPU's caches, of whole aligned lines of 64 bytes. End with `fence`.
+def stream(_: Any, array: Any, index: Any, vector: Any, runs: Any, streamed: Any) -> _Typed:
+    """`store`, but past the CPU's caches if `streamed`. End with `fence`.
 
-    An ordinary store first reads the line that it replaces, and then evicts another.
+    Each run must then start a whole number of runs after an address that is a multiple of 64.
     """
-    return _stored(array, index, vector, runs, streamed=True)
+    return _stored(array, index, vector, runs, streamed)
 
 
 @_intrinsic
@@ -243,6 +248,18 @@ def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
         return cast(args[0], context.get_value_type(result))
 
     return result(vector, dtype), code
+
+
+@_intrinsic
+def float16_bits(_: Any, vector: Any) -> _Typed:
+    """`vector.astype(np.float16).view(np.int16)`. It links only where the CPU `HAS_FLOAT16`."""
+    result = _Vector(types.int16, vector.lanes)
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        halves = builder.fptrunc(args[0], ir.VectorType(ir.HalfType(), vector.lanes))
+        return builder.bitcast(halves, context.get_value_type(result))
+
+    return result(vector), code
 
 
 @_intrinsic

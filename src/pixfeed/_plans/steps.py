@@ -102,12 +102,22 @@ class Stepper:
 
     def samples(self, *steps: Step) -> Samples:
         """This process's samples of these steps, end to end."""
+        if len(steps) > 1 and self._are_one_run(steps):
+            count = sum(step.size for step in steps)
+            steps = (steps[0]._replace(real=count, size=count),)
         slices = [self._slice(step, rank) for step in steps for rank in self.ranks]
         if len(slices) == 1:
             return slices[0]
         samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
         samples.positions.flags.writeable = False
         return samples
+
+    def _are_one_run(self, steps: tuple[Step, ...]) -> bool:
+        """Whether this process takes them whole, and they lie in one epoch with no gap."""
+        start, end = steps[0].start, steps[-1].start + steps[-1].real
+        if self.world_size > 1 or self.lots or end > self.end_of_epoch(start):
+            return False
+        return end - start == sum(step.real for step in steps) == sum(step.size for step in steps)
 
     def _slice(self, step: Step, rank: int) -> Samples:
         first = rank * step.size

@@ -23,7 +23,7 @@ from pixfeed._transforms.undrawn import Undrawn
 class Cast(BuiltIn):
     """Rounds the float pictures, latents and noised fields, to nearest even. It belongs last.
 
-    `t`, `sigma`, `weight`, labels and masks keep their dtypes.
+    `t`, `sigma`, `weight`, labels and masks keep their dtypes. float64 goes by way of float32.
 
     >>> transforms = [pf.Normalize(), pf.Diffuse(), pf.Cast("bfloat16")]
     >>> batch = pf.Loader(data, 8, transforms=transforms).at(0)
@@ -45,7 +45,13 @@ class Cast(BuiltIn):
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
         dtype = _dtype(self.dtype)
-        given = {name: draft.array(name, "Cast") for name in self._names(draft)}
+        names, given = self._names(draft), {}
+        for name in names:
+            value = draft.fields.get(name)
+            if isinstance(value, Pending) and value.scale and value.scaled_to == FLOAT32:
+                draft.fields[name] = value._replace(scaled_to=dtype)  # in the same pass
+            else:
+                given[name] = draft.array(name, "Cast")
         made: dict[int, NDArray[Any]] = {}  # by id: `target` may be the very array of `noise`
         for name, values in given.items():
             if not is_float(values.dtype):
@@ -57,8 +63,8 @@ class Cast(BuiltIn):
             if id(values) not in made:
                 made[id(values)] = _cast(values, dtype, draft.allocate, is_pixels and draft.planar)
             draft.fields[name] = Pending(made[id(values)]) if is_pixels else made[id(values)]
-            if dtype != FLOAT32:
-                draft.kinds[name] = Rounded(draft.kinds.get(name, "plain"))
+        if dtype != FLOAT32:
+            draft.kinds |= {name: Rounded(draft.kinds.get(name, "plain")) for name in names}
 
     def _names(self, draft: Draft) -> list[str]:
         if self.field is not None:

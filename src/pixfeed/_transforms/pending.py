@@ -38,6 +38,7 @@ class Pending(NamedTuple):
     fade: float = 0.0  # how far each pixel goes toward the mean of its 2x2 block
     zoom: int = 1
     uncut: Uncut | None = None
+    scaled_to: np.dtype[Any] = FLOAT32  # or half precision, to which that float32 is rounded
 
     @classmethod
     def to_be_cut(cls, pictures: Iterable[NDArray[Any]], field: Field) -> "Pending":
@@ -54,7 +55,7 @@ class Pending(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.source.dtype if self.scale is None else FLOAT32
+        return self.source.dtype if self.scale is None else self.scaled_to
 
     def mirrored(self, where: NDArray[np.bool_]) -> "Pending":
         return self._replace(mirror=where if self.mirror is None else self.mirror ^ where)
@@ -95,7 +96,7 @@ class Pending(NamedTuple):
         return out
 
     def _at_working_size(self, allocate: Allocate, planar: bool) -> NDArray[Any]:
-        source, rows, mirror, scale, fade, _, uncut = self
+        source, rows, mirror, scale, fade, _, uncut, _ = self
         if uncut:
             raise ValueError(_NOT_CUT)
         stored = channels_first(source) if planar else source

@@ -49,7 +49,7 @@ def assert_one_large_batch_equals_small_ones(shape, **options):
     large = pf.Loader(data, 16 * size, endless=True, **options).at(0)
     assert large["image"].size > 1 << 22
     for name, values in large.items():
-        if values.ndim:
+        if name != "lod":
             assert values.tobytes() == b"".join(each[name].tobytes() for each in batches), name
 
 

@@ -6,7 +6,7 @@ import pixfeed as pf
 from pixfeed._kernels.streaming import take_rows
 
 
-@pytest.mark.parametrize("size", [2047, 2048, 2049, 4099, 70_000])
+@pytest.mark.parametrize("size", [2047, 2048, 2049, 4096, 4099, 70_000])
 @pytest.mark.parametrize("offset", [0, 1, 37, 63])
 def test_rows_of_any_size_and_alignment_touch_nothing_else(size, offset):
     source = random_pixels(20, size)
@@ -34,8 +34,6 @@ CHAINS = {
     "scaled": [pf.Flip(), pf.Normalize()],
     "float16": [pf.Flip(), pf.Normalize(), pf.Cast("float16")],
     "bfloat16": [pf.Normalize(), pf.Cast("bfloat16"), pf.Flip()],
-    "noised": [pf.Normalize(), pf.Diffuse()],
-    "velocity": [pf.Normalize(), pf.Diffuse(target="v")],
 }
 
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pixfeed._kernels import simd
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 from pixfeed._kernels.philox import CHUNK, GROUP, STREAM, word_group
-from pixfeed._kernels.streaming import suits_streaming
 
 
 @helper
@@ -85,14 +84,12 @@ def mix_noise(
     indexed (sample, frame, element, plane), and are contiguous along the elements.
     """
     elements, planes = clean.shape[2:]
-    step = 8 if elements >= 8 and planes <= 16 else 1
-    streamed = all(suits_streaming(out, elements % step == 0, 4 * step) for out in (noise, *mixes))
-    mix = _mixer(planes, step, len(mixes) > 1, streamed)
+    mix = _mixer(planes, 8 if elements >= 8 and planes <= 16 else 1, len(mixes) > 1)
     mix(*stream, clean, weights, noise, mixes[0], mixes[-1])
 
 
 @functools.cache
-def _mixer(planes: int, step: int, twice: bool, streamed: bool) -> Callable[..., None]:
+def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
     chunk = max(CHUNK // planes // step, 1) * step
     lanes = step * planes
     given, filled = reads(np.float32, 4, strided=True), writes(np.float32, 4, strided=True)
@@ -125,17 +122,14 @@ def _mixer(planes: int, step: int, twice: bool, streamed: bool) -> Callable[...,
                         for plane in range(planes):  # the next chunk, while its normals are drawn
                             soon = (i, t, start + j, plane, chunk)
                             simd.prefetch(clean, soon)
-                            if not streamed:
-                                simd.prefetch(noise, soon)
-                                simd.prefetch(first, soon)
-                                if twice:
-                                    simd.prefetch(second, soon)
-                        simd.stream(noise, at, z, planes, streamed)
-                        mixed = x * weights[i, 0, 0] + z * weights[i, 0, 1]
-                        simd.stream(first, at, mixed, planes, streamed)
+                            simd.prefetch(noise, soon)
+                            simd.prefetch(first, soon)
+                            if twice:
+                                simd.prefetch(second, soon)
+                        simd.store(noise, at, z, planes)
+                        simd.store(first, at, x * weights[i, 0, 0] + z * weights[i, 0, 1], planes)
                         if twice:
                             mixed = x * weights[i, 1, 0] + z * weights[i, 1, 1]
-                            simd.stream(second, at, mixed, planes, streamed)
-        simd.fence()
+                            simd.store(second, at, mixed, planes)
 
     return mix

@@ -56,8 +56,8 @@ def copy_pixels(
         source, out = source.view(np.uint8), out if scale else out.view(np.uint8)
     half = "" if not scale or out.itemsize == 4 else out.dtype.type.__name__
     out = out.view(np.int16) if half else out
-    run_bytes = pixels * (1 if to_planes else channels) * out.itemsize
-    streamed = suits_streaming(out, width % pixels == 0, run_bytes)
+    in_order = (channels == 1 or not to_planes) and width % pixels == 0
+    streamed = in_order and suits_streaming(out, pixels * channels * out.itemsize)
     layout = channels, pixels, from_planes, to_planes
     copy = _copier(source.dtype, bool(scale), half, bool(fade), streamed, *layout)
     copy(source, rows, mirror, _lane_constants(scale, channels, pixels, to_planes), fade, out)

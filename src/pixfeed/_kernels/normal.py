@@ -52,9 +52,11 @@ def _draw(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) 
         words = word_group(key, call, position, (start + i) >> 2)
         simd.store(out, i, simd.bitcast(words, np.float32), 1)
     for i in range(0, skipped + count, GROUP):
-        a, b = _box_muller(simd.load(out, i, 8, 1), simd.load(out, i + 8, 8, 1))
-        c, d = _box_muller(simd.load(out, i + 16, 8, 1), simd.load(out, i + 24, 8, 1))
-        simd.store(out, i, simd.transpose(simd.join((a, b, c, d)), 4), 1)
+        # Both pairs of each block at once: the CPU overlaps their long chains of operations.
+        first = simd.join((simd.load(out, i, 8, 1), simd.load(out, i + 16, 8, 1)))
+        second = simd.join((simd.load(out, i + 8, 8, 1), simd.load(out, i + 24, 8, 1)))
+        pairs = simd.bitcast(simd.transpose(simd.join(_box_muller(first, second)), 2), np.int64)
+        simd.store(out, i, simd.bitcast(simd.transpose(pairs, 2), np.float32), 1)
     return skipped
 
 

@@ -22,13 +22,22 @@ _EIGHT = np.arange(8, dtype=np.uint64)
 
 
 @helper
+def _round(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> Any:
+    p0, p1 = (c0 & _LOW) * _MULTIPLIERS[0], (c2 & _LOW) * _MULTIPLIERS[1]
+    counter = (p1 >> _HALF) ^ (c1 ^ k0), p1, (p0 >> _HALF) ^ (c3 ^ k1), p0
+    return (*counter, k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1])
+
+
+@helper
+def _five_rounds(*state: Any) -> Any:
+    return _round(*_round(*_round(*_round(*_round(*state)))))
+
+
+@helper
 def philox(key: Any, c0: Any, c1: Any, c2: Any, c3: Any) -> tuple[Any, Any, Any, Any]:
     """Four words for one counter. Each word is the low half of a uint64, or of a vector of them."""
-    k0, k1 = key & _LOW, key >> _HALF
-    for _ in range(10):
-        p0, p1 = (c0 & _LOW) * _MULTIPLIERS[0], (c2 & _LOW) * _MULTIPLIERS[1]
-        c0, c1, c2, c3 = (p1 >> _HALF) ^ c1 ^ k0, p1, (p0 >> _HALF) ^ c3 ^ k1, p0
-        k0, k1 = k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1]
+    # Written out, because LLVM would keep a loop, and spread each round's key over the lanes anew.
+    c0, c1, c2, c3, _, _ = _five_rounds(*_five_rounds(c0, c1, c2, c3, key & _LOW, key >> _HALF))
     return c0 & _LOW, c1 & _LOW, c2 & _LOW, c3 & _LOW
 
 

@@ -150,7 +150,7 @@ def test_a_framework_is_imported_only_when_asked_for_and_its_absence_is_explaine
         import sys, numpy as np, pixfeed as pf
         data = pf.open(np.zeros((4, 2, 2), np.uint8))
         list(pf.Loader(data, 2))
-        print(*{"torch", "jax", "tensorflow", "h5py", "pyarrow"} & set(sys.modules))
+        print(*{"torch", "jax", "tensorflow", "h5py", "pyarrow", "ml_dtypes"} & set(sys.modules))
         for to in "torch", "jax", "tensorflow", "numpy":
             sys.modules[to if to != "numpy" else "tensorflow"] = None
             try:

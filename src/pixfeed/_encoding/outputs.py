@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._dtypes import dtype_named
 from pixfeed._errors import DataError
 from pixfeed._frameworks.handoff import is_torch
 
@@ -135,7 +135,7 @@ def _to_numpy(values: Any) -> NDArray[Any] | None:
     if is_torch(values):
         values = values.detach().cpu()
         if str(values.dtype) == "torch.bfloat16":
-            return np.array(values.float().numpy(), ml_dtypes.bfloat16)
+            return np.array(values.float().numpy(), dtype_named("bfloat16"))
     return np.asarray(values).copy() if hasattr(values, "__array__") else None
 
 

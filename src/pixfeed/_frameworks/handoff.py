@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._buffers import ordinary_memory
+from pixfeed._dtypes import is_bfloat16
 
 PIXEL_AXES = 4  # a batch's array with at least this many holds pictures, masks or the like
 
@@ -47,10 +48,6 @@ def is_numeric(value: object) -> TypeGuard[NDArray[Any]]:
 def is_torch(value: object) -> bool:
     """Whether it is a torch tensor, without importing torch."""
     return hasattr(value, "detach") and hasattr(value, "is_floating_point")
-
-
-def is_bfloat16(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__name__ == "bfloat16"
 
 
 def shareable(values: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from pixfeed._frameworks.handoff import Handoff, is_bfloat16, is_numeric, shareable
+from pixfeed._dtypes import is_bfloat16
+from pixfeed._frameworks.handoff import Handoff, is_numeric, shareable
 
 _ALIGNMENT = 64  # bytes; TensorFlow's kernels abort the process on a tensor that has less
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._digest import digest
+from pixfeed._dtypes import dtype_named
 from pixfeed._errors import DataError
 from pixfeed._lazy import lazy
 from pixfeed._storage.cache_folder import cache_folder, note_use, unwritable
@@ -42,7 +42,7 @@ class Form(NamedTuple):
     axes: str = ""  # as the encoder returned them, if they had to be put in order
 
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self.dtype == "bfloat16" else self.dtype)
+        return dtype_named(self.dtype)
 
 
 Forms = dict[str, Form]  # by output

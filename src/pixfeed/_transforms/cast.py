@@ -1,6 +1,5 @@
 """Half precision."""
 
-import functools
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from pixfeed._arguments import one_of
 from pixfeed._buffers import Allocate
+from pixfeed._dtypes import dtype_named
 from pixfeed._kernels.halves import round_to_half
 from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
@@ -44,7 +44,7 @@ class Cast(BuiltIn):
         check_names(field=self.field)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        dtype = _dtype(self.dtype)
+        dtype = dtype_named(self.dtype)
         names, given = self._names(draft), {}
         for name in names:
             value = draft.fields.get(name)
@@ -85,16 +85,6 @@ class Cast(BuiltIn):
                 "pf.Normalize() and any noise, or choose a field with field=."
             )
         return names
-
-
-@functools.cache
-def _dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    import ml_dtypes
-
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
 
 
 def _cast(

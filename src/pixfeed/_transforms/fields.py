@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._frameworks.handoff import is_bfloat16
+from pixfeed._dtypes import is_bfloat16
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending
 

@@ -52,7 +52,7 @@ def build(
     started = time.perf_counter()
     data, loader, python = source.open()
     data = data.cache(fill="ray" if ray else "threads")
-    rows = np.unique(data._selection(np.arange(len(data), dtype=np.int64)))
+    rows = np.unique(data._selection.all_rows())
     caches = [each for column in data._columns.values() for each in caches_of(column, rows)]
     report: Report = {
         "rows": len(data),

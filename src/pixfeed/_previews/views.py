@@ -143,7 +143,7 @@ def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
         raise ValueError(
             f"{data._origin.source} is not in buckets. Give their size with --buckets."
         )
-    sizes, of_row = bucketing.take(data._selection(np.arange(len(data), dtype=np.int64)))
+    sizes, of_row = bucketing.take(data._selection.all_rows())
     counts = np.bincount(of_row, minlength=len(sizes))
     fullest = [n for n in np.argsort(-counts, kind="stable")[:_MOST_BUCKETS] if counts[n]]
     zoom = (style.size or _BUCKET_SIDE) / sizes[fullest].max()

@@ -140,6 +140,19 @@ def test_a_running_export_is_respected_and_a_killed_one_cleared_away(export, cap
     assert names() == ["out.npy", "plain.npy"]
 
 
+def test_an_export_that_ends_as_another_begins_is_named(monkeypatch):
+    def opening(path, *arguments):
+        if str(path).endswith("lock"):
+            Path(path).parent.rmdir()
+        return plain_open(path, *arguments)
+
+    plain_open = os.open
+    monkeypatch.setattr(os, "open", opening)
+    with pytest.raises(FileExistsError, match="Another export is writing"):
+        replace_with({"a": "new"})
+    assert names() == []
+
+
 def state():
     return {path.name: path.read_text() for path in Path().glob("a*")}
 

@@ -26,14 +26,7 @@ def staged(destination: Path, beside: Sequence[str], check: Callable[[], None]) 
         check: Raises if what is there must not be replaced. It is asked before and after the block.
     """
     stage = destination.with_name(f".{destination.name}.pixfeed-partial")
-    if stage.is_symlink():
-        raise FileExistsError(f"{stage} is a link, but the export needs that name. Remove it.")
-    stage.mkdir(exist_ok=True)
-    lock = filelock.FileLock(stage / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise FileExistsError(f"Another export is writing {destination}. Wait for it.") from None
+    lock = _claim(stage, destination)
     try:
         _clear(stage)
         check()
@@ -50,6 +43,20 @@ def staged(destination: Path, beside: Sequence[str], check: Callable[[], None]) 
             lock.release()
         with contextlib.suppress(OSError):  # another export may have moved in
             stage.rmdir()
+
+
+def _claim(stage: Path, destination: Path) -> filelock.BaseFileLock:
+    if stage.is_symlink() or stage.is_file():
+        what = "link" if stage.is_symlink() else "file"
+        raise FileExistsError(f"{stage} is a {what}, but the export needs that name. Remove it.")
+    with contextlib.suppress(FileExistsError):
+        stage.mkdir()
+    lock = filelock.FileLock(stage / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except (filelock.Timeout, FileNotFoundError, FileExistsError):  # or it just removed the stage
+        raise FileExistsError(f"Another export is writing {destination}. Wait for it.") from None
+    return lock
 
 
 def _commit(stage: Path, name: str, beside: Sequence[str]) -> None:

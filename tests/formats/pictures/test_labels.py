@@ -194,6 +194,13 @@ def test_a_faulty_dataset_json(write, content, message):
         pf.open(write("a.zip", {"a.png": 1, "b.png": 2, "dataset.json": content}))
 
 
+def test_a_sidecar_that_spells_its_label_twice_must_agree(write):
+    same = write("same", {"a.png": 1, "a.json": '{"label": 3, "Label": 3, "x": 1, "X": 2}'})
+    assert pf.open(same)[0]["label"] == 3
+    with pytest.raises(pf.DataError, match=r"a\.json .* both 'label' and '_label', which differ"):
+        pf.open(write("other", {"a.png": 1, "a.json": '{"label": 3, "_label": 4}'}))
+
+
 def test_sidecars(pack, rows):
     files = {"a.v1.png": 1, "a.v1.txt": "猫\r\n".encode("utf-16"), "a.v1.json": '{"Label": "x"}'}
     files |= {"b": 2, "b.TXT": "", "b.json": '{"label": "w", "caption": "unused"}'}

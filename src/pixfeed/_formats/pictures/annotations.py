@@ -161,10 +161,12 @@ def _read_sidecars(
                 content = read_json(data, where)
                 content = content if isinstance(content, dict) else {}
                 offered |= {key: fold_key(key) for key in content if key not in offered}
-                values = {offered[key]: value for key, value in content.items()}
+                keys: dict[str, list[str]] = {}
+                for key in content:
+                    keys.setdefault(offered[key], []).append(key)
                 for name, spellings in columns.items():
-                    if keys := [key for key in map(fold_key, spellings) if key in values]:
-                        sources[name].values[row] = values[keys[0]]
+                    if alike := next(filter(None, map(keys.get, map(fold_key, spellings))), None):
+                        sources[name].values[row] = _agreed(content, alike, where)
             elif suffix in captions.SUFFIXES:
                 sources["caption"].values[row] = captions.read_lines(data, where)
             elif request.label in (None, "label", "cls"):
@@ -173,6 +175,15 @@ def _read_sidecars(
             if source.values:
                 found.sources[name].append(source)
     return list(offered)
+
+
+def _agreed(content: dict[str, Any], keys: list[str], where: str) -> Any:
+    """The value of keys that differ only in case or punctuation."""
+    first, *others = keys
+    for other in others:
+        if content[other] != content[first]:
+            raise DataError(f"{where} has both {first!r} and {other!r}, which differ. Rename one.")
+    return content[first]
 
 
 def _pairs(samples: Samples, files: dict[str, int]) -> dict[int, int]:

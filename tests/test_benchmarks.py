@@ -55,6 +55,7 @@ def test_skipped_work_is_noticed(inputs, spoil, complaint):
 
 
 def test_variants_deliver_what_their_rate_is_counted_in(inputs):
+    pytest.importorskip("torch")
     inputs.provide("arrays")
     for variant in [*SHAPES, *BATCHES, *OPTIONS]:
         workload = varied("arrays", variant)

@@ -93,6 +93,8 @@ def home(tmp_path, monkeypatch):
     "page", [pytest.param(it, marks=[pytest.mark.slow] * (it in SLOW)) for it in PAGES], ids=title
 )
 def test_the_python_runs(page, home):
+    if any("torch" in block["code"] for block in BLOCK.finditer(page.read_text())):
+        pytest.importorskip("torch")
     if "Accelerator(" in page.read_text():  # its state would outlast this test
         code = """
             import pathlib, sys
@@ -151,6 +153,8 @@ def test_every_public_name_has_an_example_that_runs(name):
     names = {"np": np, "pf": pf, "data": pf.open(random_pixels(100, 32, 32, 3))}
     value = getattr(pf, name)
     assert ">>>" in inspect.getdoc(value)
+    if value is pf.Loader:
+        pytest.importorskip("tensorflow")  # for tf_dataset
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for examples in doctest.DocTestFinder().find(value, name, module=False, globs=names):
         runner.run(examples)

@@ -138,6 +138,7 @@ def test_a_random_window_covers_all_fields(tmp_path):
 
 @pytest.mark.parametrize("to", ["numpy", "torch"])
 def test_the_originals_layout(tmp_path, to):
+    pytest.importorskip(to)
     write(tmp_path)
     put(tmp_path, "time", np.arange(70 * 21).reshape(70, 21))
     options = {"frames": 5, "fields": ["image", "groups", "time"]}

@@ -198,6 +198,7 @@ def test_a_folder_has_computed_levels_and_no_labels(tmp_path, cache_folder):
         assert_converted(loader, LEVELS[0], np.zeros((ROWS, 0)))
         assert any(path.is_file() for path in cache_folder.rglob("*")) == cache
     assert loader.random_labels(7).shape == (7, 0)
+    pytest.importorskip("torch")
     assert pf.recipe("progan/custom", tmp_path, to="torch").at(0)["label"].shape == (16, 0)
 
 

@@ -68,6 +68,7 @@ def test_evaluation_sees_each_picture_once_on_any_number_of_ranks(cifar):
 
 
 def test_channels_stay_last_for_torch(cifar):
+    pytest.importorskip("torch")
     batch = pf.recipe("vdvae/cifar10", cifar, to="torch").at(0)
     assert batch["image"].shape == batch["target"].shape == (16, 32, 32, 3)
 

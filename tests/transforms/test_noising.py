@@ -129,7 +129,7 @@ def test_edm_s_sigma_is_log_normal_and_weighted(run, draws_of, mean, std):
     assert_array_equal(batch["sigma"], np.float32(np.exp(mean + std * normal)), strict=True)
     sigma = batch["sigma"].astype(float)
     assert_allclose(batch["weight"], (sigma**2 + 0.09) / (sigma * 0.3) ** 2, rtol=1e-7)
-    assert stats.kstest(np.log(sigma), "norm", (mean, std)).pvalue > 1e-3
+    assert stats.kstest((np.log(sigma) - mean) / std, "norm").pvalue > 1e-3
     assert abs(np.corrcoef(normal, batch["noise"].ravel())[0, 1]) < 0.03
 
 

@@ -6,6 +6,7 @@ inflated by each thread for itself. Nothing stays open between reads.
 
 import contextlib
 import math
+import traceback
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Generator, Iterator
@@ -36,13 +37,22 @@ _AT_ONCE = 16 << 20  # packed bytes
 @contextlib.contextmanager
 def open_hdf5(file: File, name: str) -> Iterator[Any]:
     """The file's root group. It is read through a stream, so that HDF5 takes no file lock."""
-    import h5py
-
     try:
-        with file.open() as stream, h5py.File(stream, "r", rdcc_nbytes=0) as root:
+        with file.open() as stream, _root(stream) as root:
             yield root
     except H5PY_ERRORS as error:
         raise damaged(name, error) from error
+
+
+def _root(stream: object) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(stream, "r", rdcc_nbytes=0)
+    except BaseException as error:
+        # Its frames hold HDF5's handle on the stream, which crashes the exit if it outlives Python.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def read_whole(dataset: Any, file: File, name: str) -> NDArray[Any]:

@@ -311,3 +311,19 @@ def test_a_real_file(real):
     with h5py.File(path) as file:
         assert_same(data[:], {"image": file["test_set_x"][:], "label": file["test_set_y"][:]})
     assert data.classes == ["non-cat", "cat"]
+
+
+def test_an_error_that_is_never_freed_does_not_crash_the_exit(tmp_path):
+    with h5py.File(tmp_path / "cut.h5", "w") as file:
+        file["image"] = random_pixels(50, 8, 8, 3)
+    os.truncate(tmp_path / "cut.h5", 2000)
+    code = """
+        import ctypes, sys
+        import pixfeed as pf
+        try:
+            pf.open(sys.argv[1])
+        except pf.DataError as error:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
+            print(error)
+    """
+    assert "cut off or damaged" in run_python(code, tmp_path / "cut.h5")

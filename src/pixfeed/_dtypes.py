@@ -1,10 +1,12 @@
 """NumPy's dtypes and bfloat16, whose package can take most of a second to import."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 
+@functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
     if name != "bfloat16":
         return np.dtype(name)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dtypes import dtype_named
+from pixfeed._dtypes import dtype_named, is_bfloat16
 from pixfeed._errors import DataError
 from pixfeed._frameworks.handoff import is_torch
 
@@ -94,7 +94,7 @@ class Reading(NamedTuple):
 
     def _array(self, returned: object) -> NDArray[Any]:
         values = _to_numpy(returned)
-        if values is None or not (values.dtype.kind in "biuf" or values.dtype.name == "bfloat16"):
+        if values is None or not (values.dtype.kind in "biuf" or is_bfloat16(values.dtype)):
             what = type(returned).__name__ if values is None else f"an array of {values.dtype}"
             raise self._error(what, "Return an array of numbers, or a tuple (mean, deviation)")
         if values.shape[:1] != (len(self.names),) or not values.size:

@@ -13,7 +13,7 @@ import pixfeed as pf
 
 
 def rate(loader: pf.Loader, seconds: float) -> float:
-    """Pictures a second over whole epochs. Padding costs time, but does not count."""
+    """Images a second over whole epochs. Padding costs time, but does not count."""
     count, start = 0, time.perf_counter()
     while (spent := time.perf_counter() - start) < seconds:
         count += sum(int((~batch["padding"]).sum()) for batch in loader)
@@ -59,7 +59,7 @@ def main() -> None:
     for name in loaders:
         median = statistics.median(each[name] for each in rounds)
         share = statistics.median(each[name] / each["square"] for each in rounds)
-        print(f"{name:28}{median:8,.0f} pictures/s {share:6.0%}")
+        print(f"{name:28}{median:8,.0f} images/s {share:6.0%}")
 
 
 if __name__ == "__main__":

@@ -38,9 +38,9 @@ def check(workload: Workload, batches: list[list[np.ndarray]], known: np.ndarray
     flipped, rows = np.divmod(nearest, len(known))
 
     error = np.quantile(np.abs(found[:, :-1] - choices[nearest]).mean(1), 0.9)
-    _require(error < 0.02, f"the pictures are not the input's, or are cut otherwise ({error:.3f})")
+    _require(error < 0.02, f"the images are not the input's, or are cut otherwise ({error:.3f})")
     sharpness = found[:, -1].sum() / known[rows, -1].sum()
-    _require(0.85 < sharpness < 1.15, f"the pictures are {sharpness:.2f} times as sharp as is due")
+    _require(0.85 < sharpness < 1.15, f"the images are {sharpness:.2f} times as sharp as is due")
     share = flipped.mean()
     _require(share < 0.1 if clips else 0.2 < share < 0.8, f"{share:.0%} of the samples are flipped")
     steps = np.diff(rows)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.ddpm [--steps 150] [--rounds 3]
 
-Both serve the example's default pictures from memory, flipped, scaled and noised. DataLoader gets
+Both serve the example's default images from memory, flipped, scaled and noised. DataLoader gets
 whole batches a task, and is tried with and without workers. The start of each loader is not timed.
 """
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .checks import marks
-from .pictures import encoded, photos
+from .images import encoded, photos
 from .workloads import FACE_BOX, SHAPES, WORKLOADS
 
 
@@ -63,7 +63,7 @@ class Inputs:
                     tar.add(path, path.name)
 
     # Each of these writes one input, and returns its rows as they must arrive: before the flip,
-    # and with pictures still from 0 to 255.
+    # and with images still from 0 to 255.
 
     def _arrays(self, path: Path, count: int) -> np.ndarray:
         np.save(path, pixels := np.stack(list(self._crops(count, 32, 32))))
@@ -104,7 +104,7 @@ class Inputs:
                 planes = np.stack(level).transpose(0, 3, 1, 2)
                 chunks = (1 if side >= 8 else min(count, 32), 3, side, side)
                 file.create_dataset(f"data{side}x{side}", data=planes, chunks=chunks, compression=4)
-                level = [picture.reduce(2) for picture in level]
+                level = [image.reduce(2) for image in level]
         for crop in crops:
             yield np.asarray(
                 Image.blend(crop, crop.reduce(2).resize(crop.size, Image.NEAREST), 0.5)
@@ -135,14 +135,14 @@ def _blocks(rows) -> Iterator[np.ndarray]:
 
 
 def _decoded(file: bytes) -> Image.Image:
-    picture = Image.open(io.BytesIO(file)).convert("RGB")
-    picture.info.clear()  # a colour profile can be larger than the crop that inherits it
-    return picture
+    image = Image.open(io.BytesIO(file)).convert("RGB")
+    image.info.clear()  # a colour profile can be larger than the crop that inherits it
+    return image
 
 
-def _record(picture: bytes) -> bytes:
+def _record(image: bytes) -> bytes:
     """A framed tf.train.Example whose only feature is `image`."""
-    feature = _message(1, _message(1, picture))
+    feature = _message(1, _message(1, image))
     example = _message(1, _message(1, _message(1, b"image") + _message(2, feature)))
     return b"".join(part + _checksum(part) for part in (struct.pack("<Q", len(example)), example))
 

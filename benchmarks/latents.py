@@ -28,11 +28,11 @@ def make_loaders(folder, options):
     def encoder(pixels):
         return some[0, : len(pixels)], some[1, : len(pixels)]
 
-    pictures = pf.open(np.zeros((options.rows, 8, 8, 3), np.uint8))
+    images = pf.open(np.zeros((options.rows, 8, 8, 3), np.uint8))
     arguments = {"key": "random", "axes": "NHWC", "batch_size": 64, "mirrors": options.mirrors}
     latents = {
-        "latents": pictures.encode(encoder, **arguments),
-        "latents in buckets": pictures.resize([(8, 8)]).encode(encoder, **arguments),
+        "latents": images.encode(encoder, **arguments),
+        "latents in buckets": images.resize([(8, 8)]).encode(encoder, **arguments),
     }
     transforms = [pf.Flip()] * options.mirrors + [pf.ScaleLatent(0.18215)]
     common = {"batch_size": options.batch_size, "threads": options.threads, "channels_first": True}

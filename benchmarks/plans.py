@@ -13,7 +13,7 @@ ROWS, MANY_ROWS, BATCH = 50_000, 10_000_000, 256
 
 
 def rate(loader: pf.Loader, seconds: float = 0.25) -> float:
-    """Pictures a second: the best of three stretches."""
+    """Images a second: the best of three stretches."""
     with loader:
         batches, rates = iter(loader), []
         next(batches)
@@ -50,7 +50,7 @@ def streaming() -> None:
 
 
 def planning() -> None:
-    """Forty buckets. Each part is one picture many times over, so that it takes no memory."""
+    """Forty buckets. Each part is one image many times over, so that it takes no memory."""
     sizes = [(5, 5 + i) for i in range(40)]
     shapes = [(MANY_ROWS // len(sizes), *size, 3) for size in sizes]
     parts = [pf.open(np.broadcast_to(np.uint8(0), shape)) for shape in shapes]

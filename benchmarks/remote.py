@@ -2,7 +2,7 @@
 
     .ci/with-s3 .venv/bin/python benchmarks/remote.py
 
-Both read random rows through the same proxy, and are checked against the pictures that were
+Both read random rows through the same proxy, and are checked against the images that were
 written. The server and the proxy share the machine with the reader. It fails below 20 times.
 """
 
@@ -61,9 +61,9 @@ def proxy(upstream, port, requests):
 def upload(pixels, access):
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for row, picture in enumerate(pixels):
+        for row, image in enumerate(pixels):
             with archive.open(f"{row:05}.png", "w") as member:
-                Image.fromarray(picture).save(member, "PNG", compress_level=0)
+                Image.fromarray(image).save(member, "PNG", compress_level=0)
     system, bucket = fsspec.filesystem("s3", **access), urlsplit(URL).netloc
     if not system.exists(bucket):
         system.call_s3("create_bucket", Bucket=bucket)
@@ -90,7 +90,7 @@ def measure(batches, pixels, requests):
     batches = list(batches)
     seconds, count = time.perf_counter() - start, sum(len(rows) for rows, _ in batches)
     if not all(np.array_equal(images, pixels[rows]) for rows, images in batches):
-        sys.exit("The pictures are wrong.")
+        sys.exit("The images are wrong.")
     return count / seconds, (requests.value - before) / count
 
 

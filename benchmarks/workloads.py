@@ -17,7 +17,7 @@ class Workload:
     batch: int
     shape: tuple[int, ...]  # of one delivered sample, channels last
     fields: int = 1  # arrays of that shape that each sample needs
-    decodes: bool = False  # every sample comes from an encoded picture, every time
+    decodes: bool = False  # every sample comes from an encoded image, every time
     keeps: bool = False  # a contender may keep prepared rows, so its first epoch does not count
 
 

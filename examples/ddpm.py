@@ -81,7 +81,7 @@ def sample(model, x, stride=10):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", help="any source of pictures; by default, drawn shapes")
+    parser.add_argument("data", nargs="?", help="any source of images; by default, drawn shapes")
     parser.add_argument("--split")
     parser.add_argument("--size", type=int, default=16, help="a multiple of 4")
     parser.add_argument("--steps", type=int, default=4000)

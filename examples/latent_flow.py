@@ -1,4 +1,4 @@
-"""Text to picture by flow matching, on the cached latents of aspect buckets. It writes samples.
+"""Text to image by flow matching, on the cached latents of aspect buckets. It writes samples.
 
 python examples/latent_flow.py [DATA] [--split train] [--vae NAME_OR_FOLDER]
 """
@@ -87,7 +87,7 @@ class Flow(nn.Module):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", help="pictures with captions; by default, drawn shapes")
+    parser.add_argument("data", nargs="?", help="images with captions; by default, drawn shapes")
     parser.add_argument("--split")
     parser.add_argument("--vae", help="an AutoencoderKL; by default a small one is trained first")
     parser.add_argument("--vae-steps", type=int, default=500)
@@ -98,14 +98,14 @@ def main(arguments=None):
 
     data = pf.open(args.data, args.split) if args.data else drawn_shapes()
     if "caption" not in data.fields:
-        parser.error(f"{args.data} has no captions. Put a .txt file beside each picture.")
+        parser.error(f"{args.data} has no captions. Put a .txt file beside each image.")
     data = data.resize(pf.Buckets(area=args.size**2, step=8))
     torch.manual_seed(0)
     on = {"to": "torch", "device": "cuda" if torch.cuda.is_available() else "cpu"}
     vae = (AutoencoderKL.from_pretrained(args.vae) if args.vae else small_vae()).to(on["device"])
     if not args.vae:
-        pictures = pf.Loader(data.cache(), 8, transforms=[pf.Normalize()], endless=True, **on)
-        fit(vae, lambda batch: vae_loss(vae, batch["image"]), pictures, args.vae_steps)
+        images = pf.Loader(data.cache(), 8, transforms=[pf.Normalize()], endless=True, **on)
+        fit(vae, lambda batch: vae_loss(vae, batch["image"]), images, args.vae_steps)
 
     weights = nn.utils.parameters_to_vector(vae.parameters()).detach().cpu().numpy()
     key = f"vae-{zlib.crc32(weights)}"  # other weights must not find these latents

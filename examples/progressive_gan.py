@@ -106,7 +106,7 @@ def train(generator, critic, loader, images):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", help="any source of pictures; by default, drawn shapes")
+    parser.add_argument("data", nargs="?", help="any source of images; by default, drawn shapes")
     parser.add_argument("--split")
     parser.add_argument("--size", type=int, default=16, help="a power of 2")
     parser.add_argument("--images", type=int, default=100_000, help="how many to train on")

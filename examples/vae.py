@@ -34,7 +34,7 @@ def apply(layers, x):
 
 
 def encode(model, image):
-    """The mean and the log variance of each picture's code."""
+    """The mean and the log variance of each image's code."""
     return jnp.split(apply(model["encoder"], image.reshape(len(image), -1) / 4), 2, axis=1)
 
 

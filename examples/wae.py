@@ -48,7 +48,7 @@ def networks(shape):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", help="any source of pictures; by default, drawn shapes")
+    parser.add_argument("data", nargs="?", help="any source of images; by default, drawn shapes")
     parser.add_argument("--split")
     parser.add_argument("--size", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=10)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pixfeed._random.draws import Rng
-from pixfeed._random.keys import derive_key
+from pixfeed._kernels.rng import Rng, derive_key
 
 
 def moments(pixels):

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from formats.records.writer import labelled, png, write_records
 from published import pack, write, write_cifar10, write_cifar_batch, write_idx
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 PIXELS = random_pixels(40, 32, 32, 3)
 
@@ -20,25 +20,25 @@ def make_files(code):
             make()
 
 
-def _pictures(pattern, count=20, pixels=PIXELS):
-    """`{0}` counts the pictures, and `{1}` is a class from 0 to 9."""
-    return [save_picture(Path(pattern.format(i, i % 10)), pixels[i]) for i in range(count)]
+def _images(pattern, count=20, pixels=PIXELS):
+    """`{0}` counts the images, and `{1}` is a class from 0 to 9."""
+    return [save_image(Path(pattern.format(i, i % 10)), pixels[i]) for i in range(count)]
 
 
 def _zip(stem):
-    _pictures("packed/{0}.png")
+    _images("packed/{0}.png")
     shutil.make_archive(stem, "zip", "packed")
 
 
 def _shards():
-    _pictures("shard/{0}.png", 1)
+    _images("shard/{0}.png", 1)
     first = pack(Path("shard"), Path("laion/00000.tar"))
     for number in range(1, 128):
         os.link(first, f"laion/{number:05}.tar")
 
 
 def _birds():
-    rows = (f"{path.name},wren\n" for path in _pictures("birds/{0}.png"))
+    rows = (f"{path.name},wren\n" for path in _images("birds/{0}.png"))
     Path("birds/metadata.csv").write_text("file_name,species\n" + "".join(rows))
 
 
@@ -55,7 +55,7 @@ def _cifar100():
 
 
 def _celeba(root, count):
-    first = save_picture(Path(root, "img_align_celeba/000001.jpg"), random_pixels(218, 178, 3))
+    first = save_image(Path(root, "img_align_celeba/000001.jpg"), random_pixels(218, 178, 3))
     for number in range(2, count + 1):
         os.link(first, first.with_stem(f"{number:06}"))
     parts = "".join(f"{number:06}.jpg {number % 3}\n" for number in range(1, count + 1))
@@ -102,16 +102,16 @@ def _parquet():
 
 _TFDS = "tensorflow_datasets/cifar10/3.0.2/cifar10-train.tfrecord-00000-of-00001"
 _MAKERS = {
-    '"photos': lambda: _pictures("photos/{0}.png"),
-    '"flowers/"': lambda: _pictures("flowers/{1}/{0}.png"),
-    '"imagenet/"': lambda: _pictures("imagenet/train/n{1}/{0}.png"),
-    '"scraped/"': lambda: _pictures("scraped/{0}.png"),
+    '"photos': lambda: _images("photos/{0}.png"),
+    '"flowers/"': lambda: _images("flowers/{1}/{0}.png"),
+    '"imagenet/"': lambda: _images("imagenet/train/n{1}/{0}.png"),
+    '"scraped/"': lambda: _images("scraped/{0}.png"),
     '"birds/"': _birds,
     '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),
     '"laion/': _shards,
-    '"videos/"': lambda: _pictures("videos/run/take1/frame{0}.jpg", 152, PIXELS.repeat(4, 0)),
-    '"JPEGImages/"': lambda: _pictures("JPEGImages/bear/{0}.jpg"),
-    '"Annotations/"': lambda: _pictures("Annotations/bear/{0}.png", 20, PIXELS[..., :1] % 3),
+    '"videos/"': lambda: _images("videos/run/take1/frame{0}.jpg", 152, PIXELS.repeat(4, 0)),
+    '"JPEGImages/"': lambda: _images("JPEGImages/bear/{0}.jpg"),
+    '"Annotations/"': lambda: _images("Annotations/bear/{0}.png", 20, PIXELS[..., :1] % 3),
     '"ffhq-256.npy"': lambda: np.save("ffhq-256.npy", random_pixels(7010, 8, 8, 3)),
     '"mnist.npz"': lambda: np.savez("mnist.npz", x_train=PIXELS[..., 0], x_test=PIXELS[..., 1]),
     '"cifar-100-python.tar.gz"': _cifar100,
@@ -128,6 +128,6 @@ _MAKERS = {
     '"wae/celebA"': lambda: _celeba(".", 20_001),
     '"wae/mnist"': lambda: _mnist("data/mnist", 10_000),
     '"vdvae/cifar10"': lambda: write_cifar10(Path("data"), 1004, ".bin"),
-    '"cifar10/32x32"': lambda: _pictures("cifar10/32x32/{1}/{0}.png", 130, PIXELS.repeat(4, 0)),
+    '"cifar10/32x32"': lambda: _images("cifar10/32x32/{1}/{0}.png", 130, PIXELS.repeat(4, 0)),
     '"nem/flying_shapes"': _flying_shapes,
 }

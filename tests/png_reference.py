@@ -27,7 +27,7 @@ def file_of(chunks):
 
 
 def random_png(rng, height, width, depth, colour, *, interlaced=False, key=False):
-    """Random bytes under random filters are a valid picture. Its data lies in two chunks."""
+    """Random bytes under random filters are a valid image. Its data lies in two chunks."""
     raw = b""
     for left, top, across, down in ADAM7 if interlaced else [(0, 0, 1, 1)]:
         length = (len(range(left, width, across)) * SAMPLES[colour] * depth + 7) // 8

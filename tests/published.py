@@ -15,14 +15,14 @@ def write(path, content):
     return path
 
 
-def write_idx(folder, stem, pictures, labels, suffix=""):
-    for kind, array in ("images-idx3", pictures), ("labels-idx1", np.asarray(labels, np.uint8)):
+def write_idx(folder, stem, images, labels, suffix=""):
+    for kind, array in ("images-idx3", images), ("labels-idx1", np.asarray(labels, np.uint8)):
         header = struct.pack(f">I{array.ndim}I", 0x800 + array.ndim, *array.shape)
         write(folder / f"{stem}-{kind}-ubyte{suffix}", header + array.tobytes())
 
 
-def write_cifar_batch(path, pictures, **labels):
-    planes = pictures.transpose(0, 3, 1, 2).reshape(len(pictures), -1)
+def write_cifar_batch(path, images, **labels):
+    planes = images.transpose(0, 3, 1, 2).reshape(len(images), -1)
     if path.suffix == ".bin":
         return write(path, np.column_stack([*labels.values(), planes]).astype(np.uint8).tobytes())
     content = {b"data": planes} | {key.encode(): each.tolist() for key, each in labels.items()}
@@ -30,25 +30,25 @@ def write_cifar_batch(path, pictures, **labels):
 
 
 def write_cifar10(folder, rows=4, suffix=""):
-    """Six batches of this many rows; gives their pictures and labels, the test batch last."""
-    pictures = random_pixels(6 * rows, 32, 32, 3)
-    labels = pictures[:, 0, 0, 0].astype(np.int64) % 10
+    """Six batches of this many rows; gives their images and labels, the test batch last."""
+    images = random_pixels(6 * rows, 32, 32, 3)
+    labels = images[:, 0, 0, 0].astype(np.int64) % 10
     for i, name in enumerate([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]):
         part = slice(i * rows, (i + 1) * rows)
-        write_cifar_batch(folder / (name + suffix), pictures[part], labels=labels[part])
-    return pictures, labels
+        write_cifar_batch(folder / (name + suffix), images[part], labels=labels[part])
+    return images, labels
 
 
 def write_dsprites(path, rows):
-    pictures = random_pixels(rows, 64, 64) // 128
+    images = random_pixels(rows, 64, 64) // 128
     factors = np.stack(np.unravel_index(np.arange(rows) * 61, (1, 3, 6, 40, 32, 32)), axis=1)
     factors[:, 1] = np.arange(rows) % 3
     path.parent.mkdir(parents=True, exist_ok=True)
     metadata = np.array({"title": "dSprites dataset"})
     np.savez(
-        path, metadata=metadata, imgs=pictures, latents_classes=factors, latents_values=factors / 2
+        path, metadata=metadata, imgs=images, latents_classes=factors, latents_values=factors / 2
     )
-    return pictures, factors
+    return images, factors
 
 
 def pack(folder, archive):

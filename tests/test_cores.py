@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pixfeed as pf
-from pixfeed import _cores
+from pixfeed._util import cores as _cores
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -121,9 +121,9 @@ def test_the_fingerprint_tells_values_rows_and_preparation_apart():
     assert len({data.fingerprint for data in datasets}) == len(datasets)
 
 
-def test_the_fingerprint_survives_copying_but_not_renaming_a_picture(tmp_path):
+def test_the_fingerprint_survives_copying_but_not_renaming_an_image(tmp_path):
     for row in range(3):
-        save_picture(tmp_path / "one" / f"{row}.png", STORED["image"][row])
+        save_image(tmp_path / "one" / f"{row}.png", STORED["image"][row])
     shutil.copytree(tmp_path / "one", tmp_path / "two", copy_function=shutil.copyfile)
     os.utime(tmp_path / "two" / "0.png", (1, 1))
     assert pf.open(tmp_path / "two").fingerprint == pf.open(tmp_path / "one").fingerprint
@@ -140,8 +140,8 @@ def test_a_pickled_view_of_a_file_holds_no_pixels(tmp_path):
 
 
 def test_repr(tmp_path):
-    save_picture(tmp_path / "cat" / "a.png", random_pixels(4, 4, 3))
-    save_picture(tmp_path / "dog" / "a.png", random_pixels(4, 5, 3))
+    save_image(tmp_path / "cat" / "a.png", random_pixels(4, 4, 3))
+    save_image(tmp_path / "dog" / "a.png", random_pixels(4, 5, 3))
     (tmp_path / ".DS_Store").touch()
     assert repr(pf.open(tmp_path)).splitlines() == [
         f"Dataset of 2 rows from {tmp_path}",

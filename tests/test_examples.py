@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
@@ -36,7 +36,7 @@ def error(a, b):
     return np.mean((np.asarray(a) - np.asarray(b)) ** 2)
 
 
-def test_the_ddpm_denoises_unseen_pictures(run):
+def test_the_ddpm_denoises_unseen_images(run):
     model = run("ddpm", "--steps", 120, "--size", 12)
     unseen = pf.load("shapes", split="test", size=12, objects=1)
     image = pf.Loader(unseen, 64, transforms=[pf.Normalize()], to="torch").at(0)["image"]
@@ -47,20 +47,20 @@ def test_the_ddpm_denoises_unseen_pictures(run):
     assert error(denoised, image) < 0.5 * error(level**0.5 * noisy, image)
 
 
-def test_the_gan_learns_where_its_pictures_are_bright(run, tmp_path):
-    pictures = np.random.default_rng(0).integers(0, 80, (200, 8, 8, 1), np.uint8)
-    pictures[:, :3] += 170  # an edge that only the last level can draw
-    np.save(tmp_path / "band.npy", pictures)
+def test_the_gan_learns_where_its_images_are_bright(run, tmp_path):
+    images = np.random.default_rng(0).integers(0, 80, (200, 8, 8, 1), np.uint8)
+    images[:, :3] += 170  # an edge that only the last level can draw
+    np.save(tmp_path / "band.npy", images)
     generator = run("progressive_gan", tmp_path / "band.npy", "--size", 8, "--images", 8000)
     drawn = generator(torch.randn(64, 32), 0).mean(0)[0]
-    wanted = pictures.mean(0)[..., 0] / 127.5 - 1
+    wanted = images.mean(0)[..., 0] / 127.5 - 1
     assert error(drawn, wanted) < 0.1 * wanted.var()
 
 
 @pytest.mark.parametrize(
     ("name", "arguments"), [("vae", ["--steps", 200]), ("wae", ["--epochs", 1, "--size", 12])]
 )
-def test_an_autoencoder_rebuilds_unseen_pictures(run, name, arguments):
+def test_an_autoencoder_rebuilds_unseen_images(run, name, arguments):
     sheet = run(name, *arguments)
     unseen = np.asarray(sheet["held out"])
     assert error(sheet["reconstructed"], unseen) < 0.5 * error(unseen.mean(0), unseen)
@@ -102,10 +102,10 @@ def test_the_flow_model_learns_to_use_the_captions(run, tmp_path):
         ("wae", ["--epochs", 1, "--size", 4]),
     ],
 )
-def test_a_folder_of_mixed_pictures_is_taken(run, tmp_path, cache_folder, name, arguments):
+def test_a_folder_of_mixed_images_is_taken(run, tmp_path, cache_folder, name, arguments):
     for row in range(36):  # six captioned clips
         path = tmp_path / "data" / "train" / f"clip{row // 6}" / f"{row}.png"
-        save_picture(path, random_pixels(20, 20 + row // 12 * 20, 3, seed=row))
+        save_image(path, random_pixels(20, 20 + row // 12 * 20, 3, seed=row))
         path.with_suffix(".txt").write_text(f"frame {row}\n画")
     run(name, tmp_path / "data", "--split", "train", *arguments)
     assert list(cache_folder.glob("rows/*"))  # generated shapes are not cached

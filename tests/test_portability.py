@@ -8,11 +8,11 @@ from support import run_python
 def test_every_call_that_macos_or_windows_lacks_has_a_fallback(tmp_path):
     code = """
         import ctypes, os, pathlib, sys
-        import numba, numpy as np, pixfeed._cores, pixfeed._storage.mapping, pixfeed._storage.mounts
+        import numba, numpy as np, pixfeed._util.cores, pixfeed._io.mapping, pixfeed._io.mounts
 
         for name in "sched_getaffinity pread pwrite posix_fallocate O_CLOEXEC O_DSYNC".split():
             vars(os).pop(name, None)
-        pixfeed._cores._MEMBERSHIPS = pixfeed._storage.mounts._TABLE = pathlib.Path("absent")
+        pixfeed._util.cores._MEMBERSHIPS = pixfeed._io.mounts._TABLE = pathlib.Path("absent")
 
         class Library(ctypes.CDLL):
             def __init__(self, name, *arguments, **options):

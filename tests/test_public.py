@@ -13,8 +13,8 @@ import typer.main
 
 import pixfeed as pf
 from pixfeed._catalog.load import DATASETS
+from pixfeed._catalog.recipes.recipe import FAMILIES, recipes_of
 from pixfeed._cli.main import app
-from pixfeed._recipes.recipe import FAMILIES, recipes_of
 from pixfeed._transforms.base import BuiltIn
 
 RECORD = Path(__file__).with_name("public.txt")

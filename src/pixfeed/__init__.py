@@ -7,25 +7,25 @@ The names below are the whole public API. Each is imported at its first use, so 
 import importlib as _importlib
 import typing as _typing
 
-__version__ = "0.1.0"
+from pixfeed._util import version as _version
+
+__version__ = _version.VERSION
 
 if _typing.TYPE_CHECKING:
     from pixfeed._catalog.generated.metrics import mode_coverage as mode_coverage
     from pixfeed._catalog.generated.metrics import mode_divergence as mode_divergence
     from pixfeed._catalog.generated.mixtures import mode_centers as mode_centers
     from pixfeed._catalog.load import load as load
-    from pixfeed._columns.column import Field as Field
-    from pixfeed._dataset import Dataset as Dataset
-    from pixfeed._errors import DataError as DataError
+    from pixfeed._catalog.recipes.recipe import recipe as recipe
+    from pixfeed._dataset.dataset import Dataset as Dataset
     from pixfeed._formats.concat import concat as concat
     from pixfeed._formats.open import open as open
-    from pixfeed._images.buckets import Buckets as Buckets
+    from pixfeed._image.buckets import Buckets as Buckets
+    from pixfeed._kernels.rng import Rng as Rng
     from pixfeed._loader.loader import Loader as Loader
-    from pixfeed._plans.progressive import Progressive as Progressive
-    from pixfeed._plans.weighted import Weighted as Weighted
-    from pixfeed._random.draws import Rng as Rng
-    from pixfeed._recipes.recipe import recipe as recipe
-    from pixfeed._sheets.picture import picture as picture
+    from pixfeed._loader.plans.progressive import Progressive as Progressive
+    from pixfeed._loader.plans.weighted import Weighted as Weighted
+    from pixfeed._tools.preview.picture import picture as picture
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
     from pixfeed._transforms.captions import ChooseCaption as ChooseCaption
@@ -44,33 +44,35 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.latents import ScaleLatent as ScaleLatent
     from pixfeed._transforms.normalize import Normalize as Normalize
     from pixfeed._transforms.schedules import Schedule as Schedule
+    from pixfeed._transforms.spec import Field as Field
+    from pixfeed._util.errors import DataError as DataError
 else:
     _MODULES = {
         "BitDepth": "_transforms.bits",
-        "Buckets": "_images.buckets",
+        "Buckets": "_image.buckets",
         "Cast": "_transforms.cast",
         "ChooseCaption": "_transforms.captions",
         "Corrupt": "_transforms.corrupt",
-        "DataError": "_errors",
-        "Dataset": "_dataset",
+        "DataError": "_util.errors",
+        "Dataset": "_dataset.dataset",
         "Dequantize": "_transforms.bits",
         "Diffuse": "_transforms.diffuse",
         "DropCaption": "_transforms.captions",
         "DropLabel": "_transforms.labels",
         "EDMNoise": "_transforms.continuous",
-        "Field": "_columns.column",
+        "Field": "_transforms.spec",
         "Flip": "_transforms.flip",
         "FlowMatch": "_transforms.continuous",
         "Frames": "_transforms.frames",
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",
         "OneHot": "_transforms.labels",
-        "Progressive": "_plans.progressive",
+        "Progressive": "_loader.plans.progressive",
         "RandomCrop": "_transforms.crop",
-        "Rng": "_random.draws",
+        "Rng": "_kernels.rng",
         "ScaleLatent": "_transforms.latents",
         "Schedule": "_transforms.schedules",
-        "Weighted": "_plans.weighted",
+        "Weighted": "_loader.plans.weighted",
         "concat": "_formats.concat",
         "grid_labels": "_transforms.labels",
         "load": "_catalog.load",
@@ -78,8 +80,8 @@ else:
         "mode_coverage": "_catalog.generated.metrics",
         "mode_divergence": "_catalog.generated.metrics",
         "open": "_formats.open",
-        "picture": "_sheets.picture",
-        "recipe": "_recipes.recipe",
+        "picture": "_tools.preview.picture",
+        "recipe": "_catalog.recipes.recipe",
     }
     __all__ = list(_MODULES)
 

@@ -4,18 +4,18 @@ import time
 
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._cli.advice import advice
-from pixfeed._inspection.timing import measure_rate, measure_stages
-from pixfeed._storage.files import FileSet
+from pixfeed._io.files import FileSet
+from pixfeed._tools.inspect.timing import measure_rate, measure_stages
 
 
 @pytest.fixture
 def folder(tmp_path):
     for i in range(4):
-        save_picture(tmp_path / f"d/{i}.jpg", random_pixels(20, 20 + i, 3))
+        save_image(tmp_path / f"d/{i}.jpg", random_pixels(20, 20 + i, 3))
     return tmp_path / "d"
 
 

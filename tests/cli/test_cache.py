@@ -4,11 +4,11 @@ import time
 import filelock
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._storage.cache_folder import stored
+from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._io.cache_folder import stored
 
 
 @pytest.fixture
@@ -32,15 +32,15 @@ def files_in(folder):
 @pytest.mark.parametrize("flags", [["--resize", "8"], ["--buckets", "16,8"]])
 def test_the_printed_line_finds_what_was_built(cli, tmp_path, monkeypatch, flags):
     for i in range(5):
-        save_picture(tmp_path / f"d/{i}.png", random_pixels(20, 20 + 15 * i, 3))
+        save_image(tmp_path / f"d/{i}.png", random_pixels(20, 20 + 15 * i, 3))
     report = cli.json("cache", "build", "d", *flags)
     python = report["python"].removeprefix("data = ")
     plain = eval(python.removesuffix(".cache()"), {"pf": pf})
     expected = [plain[row]["image"] for row in range(5)]
     assert report["bytes"] == sum(pixels.nbytes for pixels in expected)
 
-    monkeypatch.delattr(EncodedColumn, "each")  # to decode anything would now fail
-    monkeypatch.setattr(EncodedColumn, "read_into", None)
+    monkeypatch.delattr(ImageFileColumn, "each")  # to decode anything would now fail
+    monkeypatch.setattr(ImageFileColumn, "read_into", None)
     data = eval(python, {"pf": pf})
     for row in range(5):
         np.testing.assert_array_equal(data[row]["image"], expected[row])
@@ -53,7 +53,7 @@ def test_the_printed_line_finds_what_was_built(cli, tmp_path, monkeypatch, flags
 
 def test_a_build_with_a_bad_row_keeps_the_others_and_exits_with_1(cli, tmp_path):
     for i in range(3):
-        save_picture(tmp_path / f"d/{i}.png", random_pixels(8, 8, 3))
+        save_image(tmp_path / f"d/{i}.png", random_pixels(8, 8, 3))
     (tmp_path / "d/1.png").write_bytes(b"junk")
     done = cli("cache", "build", "d")
     assert (done.code, "1.png" in done.err, "384 B" in done.out) == (1, True, True)

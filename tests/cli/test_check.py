@@ -1,12 +1,12 @@
 import h5py
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._inspection import reading
-from pixfeed._inspection.scan import scan
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._tools.inspect import reading
+from pixfeed._tools.inspect.scan import scan
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def problems(faults):
 
 def test_it_finds_each_planted_fault_and_nothing_else(cli, tmp_path):
     def put(name, seed, size=(8, 8)):
-        return save_picture(tmp_path / "d" / name, random_pixels(*size, 3, seed=seed))
+        return save_image(tmp_path / "d" / name, random_pixels(*size, 3, seed=seed))
 
     for i in range(20):
         put(f"train/a/{i:02}.png", i)
@@ -72,9 +72,9 @@ def test_what_is_only_suspicious_exits_with_0(cli):
     }
 
 
-def test_pictures_are_checked_even_if_faulty_labels_keep_them_from_opening(cli, tmp_path):
+def test_images_are_checked_even_if_faulty_labels_keep_them_from_opening(cli, tmp_path):
     for i in range(3):
-        save_picture(tmp_path / f"d/{i}.png", random_pixels(4, 4, 3, seed=i % 2))
+        save_image(tmp_path / f"d/{i}.png", random_pixels(4, 4, 3, seed=i % 2))
     (tmp_path / "d/metadata.csv").write_text("file_name,label\n0.png,a\n1.png,b\n")
     report = cli.json("check", "d", code=1)
     assert "2.png" in report["errors"][0]["error"]
@@ -83,8 +83,8 @@ def test_pictures_are_checked_even_if_faulty_labels_keep_them_from_opening(cli, 
 
 def test_masks_captions_and_far_off_sizes(cli, tmp_path):
     for i, side in enumerate([40, 41, 42, 43, 5]):
-        save_picture(tmp_path / f"d/{i}.png", random_pixels(side, side, 3))
-        save_picture(tmp_path / f"m/{i}.png", random_pixels(side + (i == 1), side, 1))
+        save_image(tmp_path / f"d/{i}.png", random_pixels(side, side, 3))
+        save_image(tmp_path / f"m/{i}.png", random_pixels(side + (i == 1), side, 1))
         (tmp_path / f"d/{i}.txt").write_text(" " if i == 2 else "A cat.")
     [split] = cli.json("check", "d", "mask=m", "caption=d")["splits"]
     assert names(split["odd_sizes"]) == ["4.png"]

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import random_pixels, run_python, save_picture
+from support import random_pixels, run_python, save_image
 
 
 def pixfeed(*arguments, cwd):
@@ -20,7 +20,7 @@ def demo(*arguments, cwd):
     return done.stdout, np.asarray(Image.open(cwd / "pixfeed-demo.png")).astype(float)
 
 
-def test_the_demo_draws_its_own_pictures_and_noises_them(tmp_path):
+def test_the_demo_draws_its_own_images_and_noises_them(tmp_path):
     output, sheet = demo(cwd=tmp_path)
     assert "3 classes" in output
     change = abs(sheet[4:100, -1000:] - sheet[104:200, -1000:])
@@ -32,9 +32,9 @@ def test_the_demo_on_mnist(real, tmp_path):
     assert "10,000 rows" in demo(real / "mnist", cwd=tmp_path)[0]
 
 
-def test_the_demo_resizes_pictures_of_mixed_sizes(tmp_path):
+def test_the_demo_resizes_images_of_mixed_sizes(tmp_path):
     for side in 20, 30:
-        save_picture(tmp_path / "data" / f"{side}.png", random_pixels(side, 25, 3))
+        save_image(tmp_path / "data" / f"{side}.png", random_pixels(side, 25, 3))
     assert "Resizing" in demo("data", cwd=tmp_path)[0]
 
 
@@ -72,11 +72,11 @@ def test_a_fault_gets_one_message_and_no_traceback(arguments, message, tmp_path)
 
 
 def test_the_demo_never_writes_over_its_source(cli, tmp_path):
-    picture = save_picture(tmp_path / "data/a.png", random_pixels(8, 8, 3))
-    before = picture.read_bytes()
-    for source in "data", picture:
-        done = cli("demo", source, "--out", picture, "--seconds", 0)
-        assert (done.code, picture.read_bytes()) == (2, before)
+    image = save_image(tmp_path / "data/a.png", random_pixels(8, 8, 3))
+    before = image.read_bytes()
+    for source in "data", image:
+        done = cli("demo", source, "--out", image, "--seconds", 0)
+        assert (done.code, image.read_bytes()) == (2, before)
         assert "the source" in done.err
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._cli.main import app
@@ -33,8 +33,8 @@ COMMANDS = dict(commands(typer.main.get_command(app)))
 @pytest.fixture
 def files(cli, tmp_path):
     for i in range(6):
-        save_picture(tmp_path / f"photos/{i}.png", random_pixels(20, 30, 3, seed=i))
-        save_picture(tmp_path / f"masks/{i}.png", random_pixels(20, 30, 1, seed=i) % 3)
+        save_image(tmp_path / f"photos/{i}.png", random_pixels(20, 30, 3, seed=i))
+        save_image(tmp_path / f"masks/{i}.png", random_pixels(20, 30, 1, seed=i) % 3)
     for name in "a", "b":
         np.save(name, random_pixels(4, 3, 3, 3))
     np.savez("keys", x=random_pixels(4, 8, 8), z=random_pixels(4, 9, 9), y=np.arange(1, 5))
@@ -98,7 +98,7 @@ def test_flags_give_what_the_printed_python_gives(cli, files, line, python):
 
 def test_a_path_beats_a_name_or_a_pair(cli, tmp_path):
     for folder in "gmm", "part=1", "wae/gmm":
-        save_picture(tmp_path / folder / "a.png", random_pixels(4, 4, 3))
+        save_image(tmp_path / folder / "a.png", random_pixels(4, 4, 3))
         assert Source([folder]).open().python == f'data = pf.open("{folder}")'
     assert len(Source(["wae/*/*.png"]).open().data) == 1
     assert "point" in Source(["gmm"], root=".").open().data.fields
@@ -164,7 +164,7 @@ def test_paths_in_messages_are_not_taken_for_arguments():
 def test_names_and_captions_stay_plain_text(cli, tmp_path, command):
     name = "[red]a\x1b[2J\x9b\r\n\u202e" + os.fsdecode(b"\xff")
     for folder in name, "b":
-        save_picture(tmp_path / "d" / folder / "0.png", random_pixels(4, 4, 3))
+        save_image(tmp_path / "d" / folder / "0.png", random_pixels(4, 4, 3))
         (tmp_path / "d" / folder / "0.txt").write_text("\x1b]0;title\x07[bold]")
     (tmp_path / "d" / name / "1.png").write_bytes(b"junk")
     (tmp_path / "d" / name / "1.txt").write_text("text")

@@ -1,17 +1,17 @@
 import numpy as np
 from published import write_idx
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
 
 def test_it_describes_every_split(cli, tmp_path):
     for i, place in enumerate(["val/dog", "train/cat", "train/cat", "train/dog"]):
-        save_picture(tmp_path / "d" / place / f"{i}.png", random_pixels(8, 9 + (i == 3), 3))
+        save_image(tmp_path / "d" / place / f"{i}.png", random_pixels(8, 9 + (i == 3), 3))
     (tmp_path / "d" / "README").write_text("Pets.")
     train, valid = cli.json("info", "d")["splits"]
     assert [(it["split"], it["rows"]) for it in (train, valid)] == [("train", 3), ("valid", 1)]
-    assert (train["format"], train["ignored_files"]) == ("a folder of pictures", 1)
+    assert (train["format"], train["ignored_files"]) == ("a folder of images", 1)
     assert [tuple(each.values()) for each in valid["classes"]] == [(0, "cat", 0), (1, "dog", 1)]
     assert train["fields"]["image"]["sizes"] == [
         {"height": 8, "width": 9, "rows": 2},
@@ -38,5 +38,5 @@ def test_the_classes_of_a_huge_dataset_are_sampled_and_it_says_so(cli):
 
 def test_buckets_are_counted(cli, tmp_path):
     for i, size in enumerate([(20, 20), (10, 40), (30, 30)]):
-        save_picture(tmp_path / "d" / f"{i}.png", random_pixels(*size, 3))
+        save_image(tmp_path / "d" / f"{i}.png", random_pixels(*size, 3))
     assert "16x16 (2), 32x8 (1)" in cli("info", "d", "--buckets", "16,8").out

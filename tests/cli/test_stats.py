@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._inspection import moments, reading
+from pixfeed._tools.inspect import moments, reading
 
 
 @pytest.fixture(autouse=True)
@@ -38,10 +38,10 @@ def test_a_large_offset_does_not_cancel_a_small_deviation(cli):
 
 
 def test_every_pixel_counts_alike_and_the_printed_normalize_is_right(cli, tmp_path):
-    pictures = [random_pixels(side, 12, 3) // (1 + side // 10) for side in (3, 30, 11)]
-    for i, pixels in enumerate(pictures):
-        save_picture(tmp_path / f"d/{i}.png", pixels)
-    assert_agrees(cli.json("stats", "d")["fields"]["image"], np.vstack(pictures).reshape(-1, 3))
+    images = [random_pixels(side, 12, 3) // (1 + side // 10) for side in (3, 30, 11)]
+    for i, pixels in enumerate(images):
+        save_image(tmp_path / f"d/{i}.png", pixels)
+    assert_agrees(cli.json("stats", "d")["fields"]["image"], np.vstack(images).reshape(-1, 3))
     normalize = eval(cli("stats", "d", "--resize", 8).out.splitlines()[-1], {"pf": pf})
     scaled = pf.Loader(pf.open("d").resize(8), 3, transforms=[normalize]).at(0)["image"]
     np.testing.assert_allclose(scaled.mean((0, 1, 2)), 0, atol=1e-4)

@@ -1,4 +1,4 @@
-"""Pictures of many sizes in buckets, with random crops and conditioning, against Pillow."""
+"""Images of many sizes in buckets, with random crops and conditioning, against Pillow."""
 
 import io
 import math
@@ -9,20 +9,20 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.encoded import EncodedColumn
+from pixfeed._dataset.columns.image_files import ImageFileColumn
 
 SIZES = [(16, 16), (12, 24), (24, 12)]
-PICTURES = [(40, 41), (31, 70), (77, 30), (9, 11), (20, 35), (50, 27), (16, 16), (13, 90)]
+IMAGES = [(40, 41), (31, 70), (77, 30), (9, 11), (20, 35), (50, 27), (16, 16), (13, 90)]
 
 
 @pytest.fixture
 def folder(tmp_path):
-    for i, size in enumerate(PICTURES):
+    for i, size in enumerate(IMAGES):
         name = f"{i}.{('jpg', 'png', 'webp')[i % 3]}"
-        save_picture(tmp_path / "photos" / name, random_pixels(*size, 3, seed=i))
+        save_image(tmp_path / "photos" / name, random_pixels(*size, 3, seed=i))
     return tmp_path / "photos"
 
 
@@ -30,31 +30,31 @@ def opened(folder):
     return [ImageOps.exif_transpose(Image.open(path)) for path in sorted(folder.iterdir())]
 
 
-def nearest(picture, sizes=SIZES):
-    return min(sizes, key=lambda s: abs(math.log(s[0] / s[1] * picture.width / picture.height)))
+def nearest(image, sizes=SIZES):
+    return min(sizes, key=lambda s: abs(math.log(s[0] / s[1] * image.width / image.height)))
 
 
-def covering(picture, size):
+def covering(image, size):
     """As torchvision's Resize does it for a square."""
-    if picture.height * size[1] >= picture.width * size[0]:
-        return int(size[1] * picture.height / picture.width), size[1]
-    return size[0], int(size[0] * picture.width / picture.height)
+    if image.height * size[1] >= image.width * size[0]:
+        return int(size[1] * image.height / image.width), size[1]
+    return size[0], int(size[0] * image.width / image.height)
 
 
-def covered(picture, size, filter=Image.LANCZOS):
-    height, width = covering(picture, size)
+def covered(image, size, filter=Image.LANCZOS):
+    height, width = covering(image, size)
     top, left = (height - size[0]) // 2, (width - size[1]) // 2
-    whole = np.asarray(picture.resize((width, height), filter))
+    whole = np.asarray(image.resize((width, height), filter))
     return whole[top : top + size[0], left : left + size[1]]
 
 
-def rebuilt(picture, sample, filter=Image.LANCZOS):
-    assert sample["original_size"].tolist() == [picture.height, picture.width]
-    picture = picture.resize(sample["resized_size"][::-1].tolist(), filter)
+def rebuilt(image, sample, filter=Image.LANCZOS):
+    assert sample["original_size"].tolist() == [image.height, image.width]
+    image = image.resize(sample["resized_size"][::-1].tolist(), filter)
     if sample["flipped"]:
-        picture = ImageOps.mirror(picture)
+        image = ImageOps.mirror(image)
     (top, left), (height, width) = sample["crop_top_left"], sample["target_size"]
-    return np.asarray(picture.crop((left, top, left + width, top + height)))
+    return np.asarray(image.crop((left, top, left + width, top + height)))
 
 
 def samples(loader, epochs=1):
@@ -65,11 +65,11 @@ def samples(loader, epochs=1):
 
 @pytest.mark.parametrize("size", [SIZES, pf.Buckets(SIZES), np.array(SIZES)], ids=type)
 @pytest.mark.parametrize("crop", [None, "random"])
-def test_each_picture_covers_the_nearest_bucket(folder, size, crop):
+def test_each_image_covers_the_nearest_bucket(folder, size, crop):
     data = pickle.loads(pickle.dumps(pf.open(folder).resize(size, crop)))
     assert data.fields["image"].shape == (None, None, 3)
-    for i, picture in enumerate(opened(folder)):
-        np.testing.assert_array_equal(data[i]["image"], covered(picture, nearest(picture)))
+    for i, image in enumerate(opened(folder)):
+        np.testing.assert_array_equal(data[i]["image"], covered(image, nearest(image)))
     assert data[[0, 3, 6]]["image"].shape == (3, 16, 16, 3)
     with pytest.raises(pf.DataError, match=r"different buckets.*0.jpg is 16x16.*1.png is 24x12"):
         data[:2]
@@ -78,14 +78,14 @@ def test_each_picture_covers_the_nearest_bucket(folder, size, crop):
 @pytest.mark.parametrize("crop", ["center", "stretch", "adm", "cover"])
 def test_a_bucket_is_a_resize_to_its_size(folder, crop):
     data = pf.open(folder)
-    for i, picture in enumerate(opened(folder)):
-        assert_same(data.resize(SIZES, crop)[i], data.resize(nearest(picture), crop)[i])
+    for i, image in enumerate(opened(folder)):
+        assert_same(data.resize(SIZES, crop)[i], data.resize(nearest(image), crop)[i])
 
 
 def test_a_bucketed_dataset_can_be_resized_again(folder):
     again = pf.open(folder).resize(SIZES).resize(5, "stretch")[:]["image"]
-    for small, picture in zip(again, opened(folder), strict=True):
-        once = Image.fromarray(covered(picture, nearest(picture)))
+    for small, image in zip(again, opened(folder), strict=True):
+        once = Image.fromarray(covered(image, nearest(image)))
         np.testing.assert_array_equal(small, once.resize((5, 5), Image.LANCZOS))
 
 
@@ -93,8 +93,8 @@ def test_real_photos(real):
     folder, buckets = real / "imagenet-photos", pf.Buckets(area=256 * 256, step=32)
     data, paths = pf.open(folder).resize(buckets), sorted(folder.iterdir())
     for i in range(0, len(paths), 8):
-        picture = ImageOps.exif_transpose(Image.open(paths[i])).convert("RGB")
-        expected = covered(picture, nearest(picture, buckets.sizes))
+        image = ImageOps.exif_transpose(Image.open(paths[i])).convert("RGB")
+        expected = covered(image, nearest(image, buckets.sizes))
         np.testing.assert_array_equal(data[i]["image"], expected)
 
 
@@ -103,17 +103,17 @@ def test_buckets_go_by_the_upright_size(tmp_path, suffix):
     for orientation in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = orientation
-        save_picture(tmp_path / f"{orientation}.{suffix}", random_pixels(20, 44, 3), exif=exif)
+        save_image(tmp_path / f"{orientation}.{suffix}", random_pixels(20, 44, 3), exif=exif)
     data = pf.open(tmp_path).resize(SIZES)
-    for i, picture in enumerate(opened(tmp_path)):
-        np.testing.assert_array_equal(data[i]["image"], covered(picture, SIZES[1 + i // 4]))
+    for i, image in enumerate(opened(tmp_path)):
+        np.testing.assert_array_equal(data[i]["image"], covered(image, SIZES[1 + i // 4]))
 
 
 @pytest.mark.parametrize("container", ["folder", "zip", "tar"])
 def test_headers_of_any_length_are_found(tmp_path, container):
     source = tmp_path / "photos"
     for i, length in enumerate([1, 20_000, 300_000]):
-        save_picture(source / f"{i}.jpg", random_pixels(20 + i, 44, 3), icc_profile=bytes(length))
+        save_image(source / f"{i}.jpg", random_pixels(20 + i, 44, 3), icc_profile=bytes(length))
     if container != "folder":
         source = shutil.make_archive(tmp_path / "packed", container, source)
     sizes = pf.open(source).resize(8, conditioning=True)[:]["original_size"]
@@ -128,7 +128,7 @@ def test_a_damaged_member_spoils_only_its_own_size(folder, tmp_path):
     (tmp_path / "photos.zip").write_bytes(stored.replace(png, png[:-1] + b"?"))
     data = pf.open(tmp_path / "photos.zip").resize(SIZES, conditioning=True)
     for i in 0, 1, 2, 3, 5, 6, 7:
-        assert tuple(data[i]["original_size"]) == PICTURES[i]
+        assert tuple(data[i]["original_size"]) == IMAGES[i]
     with pytest.raises(pf.DataError, match=r"4\.png"):
         data[4]
 
@@ -138,11 +138,11 @@ def test_sizes_are_read_once_without_decoding_and_anew_after_an_edit(folder, mon
         sizes, of_row = pf.open(folder).resize(SIZES)._columns["image"].bucketing()
         return list(map(tuple, sizes[of_row].tolist()))
 
-    monkeypatch.setattr(EncodedColumn, "_decode", None)
-    assert sizes() == [nearest(picture) for picture in opened(folder)]
-    save_picture(folder / "1.png", random_pixels(70, 31, 3))
+    monkeypatch.setattr(ImageFileColumn, "_decode", None)
+    assert sizes() == [nearest(image) for image in opened(folder)]
+    save_image(folder / "1.png", random_pixels(70, 31, 3))
     assert sizes()[1] == (24, 12)
-    monkeypatch.setattr(EncodedColumn, "survey", None)
+    monkeypatch.setattr(ImageFileColumn, "survey", None)
     assert sizes()[1] == (24, 12)
 
 
@@ -185,31 +185,31 @@ def test_a_bad_file_is_reported_when_it_is_read(folder, crop, conditioning, kept
             s["index"]
             for s in samples(pf.Loader(data, 2, transforms=transforms, on_error="substitute"))
         ]
-    assert set(rows) == set(range(1, len(PICTURES)))
+    assert set(rows) == set(range(1, len(IMAGES)))
 
 
-def test_without_upscaling_small_pictures_get_small_buckets_or_an_error(folder):
+def test_without_upscaling_small_images_get_small_buckets_or_an_error(folder):
     data = pf.open(folder).resize(pf.Buckets(area=32 * 32, step=10, upscale=False))
-    pictures = opened(folder)
+    images = opened(folder)
     for i, size in (0, (30, 30)), (4, (20, 30)), (6, (10, 10)):
-        np.testing.assert_array_equal(data[i]["image"], covered(pictures[i], size))
+        np.testing.assert_array_equal(data[i]["image"], covered(images[i], size))
     with pytest.raises(pf.DataError, match=r"3\.jpg is 11x9, too small .* upscale=True"):
         data[3]
 
 
 def test_a_sliver_does_not_claim_all_memory(tmp_path):
-    save_picture(tmp_path / "line.png", random_pixels(1, 9000, 3))
+    save_image(tmp_path / "line.png", random_pixels(1, 9000, 3))
     with pytest.raises(pf.DataError, match=r"line\.png is 9000x1"):
         pf.open(tmp_path).resize(512, "random")[0]
 
 
 @pytest.mark.parametrize("crop", ["cover", "random"])
 def test_masks_and_pairs_follow_the_image(folder, tmp_path, crop):
-    pictures = opened(folder)
-    for i, picture in enumerate(pictures):
-        save_picture(tmp_path / "masks" / f"{i}.png", np.asarray(picture)[..., :1] % 5)
-        twice = np.asarray(picture).repeat(2, 0).repeat(2, 1)
-        save_picture(tmp_path / "pairs" / f"{i}.png", twice)
+    images = opened(folder)
+    for i, image in enumerate(images):
+        save_image(tmp_path / "masks" / f"{i}.png", np.asarray(image)[..., :1] % 5)
+        twice = np.asarray(image).repeat(2, 0).repeat(2, 1)
+        save_image(tmp_path / "pairs" / f"{i}.png", twice)
     data = pf.open({"a_pair": tmp_path / "pairs", "image": folder, "mask": tmp_path / "masks"})
     data = data.resize(SIZES, crop, conditioning=True)
     masks, pairs = opened(tmp_path / "masks"), opened(tmp_path / "pairs")
@@ -233,17 +233,17 @@ def test_the_conditioning_rebuilds_every_sample(folder, size, crop, order, cache
     data = pf.open(folder).resize(size, crop, conditioning=True)
     steps = {"F": pf.Flip(), "C": pf.RandomCrop(), "S": pf.RandomCrop((7, 10))}
     loader = pf.Loader(data.cache() if cache else data, 3, transforms=map(steps.get, order))
-    pictures, flips, corners = opened(folder), set(), set()
+    images, flips, corners = opened(folder), set(), set()
     for sample in samples(loader, epochs=3):
-        picture = pictures[sample["index"]]
-        np.testing.assert_array_equal(sample["image"], rebuilt(picture, sample))
+        image = images[sample["index"]]
+        np.testing.assert_array_equal(sample["image"], rebuilt(image, sample))
         if crop != "stretch":
-            target = nearest(picture) if size is SIZES else size
-            assert tuple(sample["resized_size"]) == covering(picture, target)
+            target = nearest(image) if size is SIZES else size
+            assert tuple(sample["resized_size"]) == covering(image, target)
         flips.add(sample["flipped"])
         corners.add((sample["index"], *sample["crop_top_left"]))
     assert flips == {False, "F" in order}
-    assert len(corners) > len(pictures) or not {"C", "S"} & set(order)
+    assert len(corners) > len(images) or not {"C", "S"} & set(order)
 
 
 @pytest.mark.parametrize("size", [10, SIZES], ids=["fixed", "buckets"])
@@ -254,7 +254,7 @@ def test_a_filled_cache_has_the_margins(folder, size, monkeypatch):
     data = pf.open(folder).resize(size, "random").select([7, 0, 1, 3, 4, 4])
     expected, centre = epoch(data), data[0]
     cached = pickle.loads(pickle.dumps(data.cache("threads").cache()))
-    monkeypatch.setattr(EncodedColumn, "each", None)
+    monkeypatch.setattr(ImageFileColumn, "each", None)
     assert cached.fingerprint == data.fingerprint
     assert_same(cached[0], centre)
     for pair in zip(epoch(cached), expected, strict=True):
@@ -267,13 +267,13 @@ def test_views_that_are_put_together_keep_their_margins(folder, size, cache):
     data = pf.open(folder).resize(size, "random", conditioning=True)
     both = pf.concat([data.select([5, 1, 2]), data.cache()])
     loader = pf.Loader(both.cache() if cache else both, 4, transforms=[pf.RandomCrop(), pf.Flip()])
-    pictures = [opened(folder)[i] for i in (5, 1, 2, *range(len(data)))]
+    images = [opened(folder)[i] for i in (5, 1, 2, *range(len(data)))]
     for sample in samples(loader):
-        np.testing.assert_array_equal(sample["image"], rebuilt(pictures[sample["index"]], sample))
+        np.testing.assert_array_equal(sample["image"], rebuilt(images[sample["index"]], sample))
 
 
 def test_random_crops_reach_both_ends_of_a_photo(tmp_path):
-    save_picture(tmp_path / "0.png", random_pixels(16, 22, 3))
+    save_image(tmp_path / "0.png", random_pixels(16, 22, 3))
     data = pf.open(tmp_path).resize(8, "random", conditioning=True)
     batch = pf.Loader(data, 100, transforms=[pf.RandomCrop()], endless=True).at(0)
     assert np.unique(batch["crop_top_left"], axis=0).tolist() == [[0, left] for left in range(4)]
@@ -295,7 +295,7 @@ def test_a_random_crop_is_never_silently_left_out(folder, first):
 def test_clips_in_buckets(tmp_path, clips_first):
     for name, size in ("tall", (40, 18)), ("wide", (18, 40)):
         for t in range(2):
-            save_picture(tmp_path / name / f"{t}.png", random_pixels(*size, 3, seed=t))
+            save_image(tmp_path / name / f"{t}.png", random_pixels(*size, 3, seed=t))
     data = pf.open(tmp_path).clips() if clips_first else pf.open(tmp_path)
     data = data.resize(SIZES, "random", conditioning=True)
     transforms = [pf.Flip(), pf.RandomCrop(), pf.Frames(1)]

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, joined, random_pixels, run_python, save_picture
+from support import assert_same, joined, random_pixels, run_python, save_image
 
 import pixfeed as pf
-from pixfeed._columns.encoded import EncodedColumn
+from pixfeed._dataset.columns.image_files import ImageFileColumn
 
 PIXELS = random_pixels(30, 12, 10, 3)
 
@@ -21,20 +21,20 @@ PIXELS = random_pixels(30, 12, 10, 3)
 @pytest.fixture
 def folder(tmp_path):
     for row, pixels in enumerate(PIXELS):
-        save_picture(tmp_path / "data" / f"{row // 15}" / f"{row:02}.bmp", pixels)
+        save_image(tmp_path / "data" / f"{row // 15}" / f"{row:02}.bmp", pixels)
     return tmp_path / "data"
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The rows that are decoded."""
-    rows, read_into = [], EncodedColumn.read_into
+    rows, read_into = [], ImageFileColumn.read_into
 
     def spy(column, wanted, out):
         rows.extend(wanted.tolist())
         read_into(column, wanted, out)
 
-    monkeypatch.setattr(EncodedColumn, "read_into", spy)
+    monkeypatch.setattr(ImageFileColumn, "read_into", spy)
     return rows
 
 
@@ -66,12 +66,12 @@ def test_each_row_is_decoded_once_for_all_views_and_runs(folder, decoded):
     assert sorted(decoded) == list(range(30))
 
 
-def test_a_replaced_picture_of_the_same_size_is_noticed(folder):
+def test_a_replaced_image_of_the_same_size_is_noticed(folder):
     pf.open(folder).cache()[:]
     for row in range(30):
         path = folder / f"{row // 15}" / f"{row:02}.bmp"
         before = path.stat()
-        save_picture(path, 255 - PIXELS[row])
+        save_image(path, 255 - PIXELS[row])
         os.utime(path, ns=(0, before.st_mtime_ns + 1))
         assert path.stat().st_size == before.st_size
         found = pf.open(folder).cache()[:]["image"]
@@ -178,8 +178,8 @@ def test_an_unusable_cache_folder_is_named(folder, monkeypatch):
         pf.open(folder).cache()
 
 
-def test_pictures_of_mixed_sizes_must_be_resized_first(folder):
-    save_picture(folder / "1" / "big.png", random_pixels(20, 20, 3))
+def test_images_of_mixed_sizes_must_be_resized_first(folder):
+    save_image(folder / "1" / "big.png", random_pixels(20, 20, 3))
     with pytest.raises(pf.DataError, match=r"00\.bmp and .*big\.png\. Call resize before cache"):
         pf.open(folder).cache()
 

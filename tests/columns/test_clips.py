@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -15,7 +15,7 @@ def save_videos(root, lengths=LENGTHS, size=(6, 8), channels=3):
     videos = [random_pixels(n, *size, channels, seed=n) for n in lengths.values()]
     for folder, video in zip(lengths, videos, strict=True):
         for t, frame in enumerate(video):
-            save_picture(root / folder / f"frame{t}.png", frame)
+            save_image(root / folder / f"frame{t}.png", frame)
     return videos
 
 
@@ -58,7 +58,7 @@ def test_a_zip_gives_the_same_clips(tmp_path):
 
 
 def test_archives_whose_names_clash_are_not_interleaved(tmp_path):
-    frame = save_picture(tmp_path / "frame.png", random_pixels(4, 4, 3))
+    frame = save_image(tmp_path / "frame.png", random_pixels(4, 4, 3))
     for name in "ab":
         with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
             archive.write(frame, "0.png")
@@ -97,7 +97,7 @@ def test_resize_and_cache_may_come_before_or_after(tmp_path):
 
 def test_frames_of_mixed_sizes_are_named(tmp_path):
     save_videos(tmp_path, {"a": 3})
-    save_picture(tmp_path / "a/frame1.png", random_pixels(5, 5, 3))
+    save_image(tmp_path / "a/frame1.png", random_pixels(5, 5, 3))
     clips = pf.open(tmp_path).clips()
     for data in clips, clips.resize(4):
         with pytest.raises(pf.DataError, match="differ in size.*frame1.png"):
@@ -160,7 +160,7 @@ def test_other_cuts_have_other_fingerprints(pixels):
     ("call", "error", "message"),
     [
         (lambda data: data.clips(4), ValueError, "not files in folders.*by=None"),
-        (lambda data: data.clips(4, by="image"), ValueError, "no picture"),
+        (lambda data: data.clips(4, by="image"), ValueError, "no image"),
         (lambda data: data.clips(0, by=None), ValueError, "length must be at least 1"),
         (lambda data: data.clips(4, 0.5, by=None), TypeError, "step must be"),
         (lambda data: data.clips(4, by=None).clips(2, by=None), ValueError, "pf.Frames"),

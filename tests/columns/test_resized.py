@@ -5,44 +5,44 @@ import pickle
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._dataset import Origin
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.table import Origin
 
 LANCZOS = Image.Resampling.LANCZOS
 
 
-def by_pillow(pictures, size):
+def by_pillow(images, size):
     """Stretches (..., H, W, 1 or 3)."""
-    if pictures.ndim > 3:
-        return np.stack([by_pillow(each, size) for each in pictures])
-    picture = Image.fromarray(pictures.squeeze()).resize((size, size), LANCZOS)
-    return np.asarray(picture).reshape(size, size, -1)
+    if images.ndim > 3:
+        return np.stack([by_pillow(each, size) for each in images])
+    image = Image.fromarray(images.squeeze()).resize((size, size), LANCZOS)
+    return np.asarray(image).reshape(size, size, -1)
 
 
 @pytest.fixture
 def mixed(tmp_path):
-    pictures = [random_pixels(*shape, 3) for shape in [(218, 178), (40, 90), (9, 9), (218, 178)]]
-    for i, pixels in enumerate(pictures):
-        save_picture(tmp_path / "ab"[i // 2] / f"{i}.png", pixels)
-    return pf.open(tmp_path), pictures
+    images = [random_pixels(*shape, 3) for shape in [(218, 178), (40, 90), (9, 9), (218, 178)]]
+    for i, pixels in enumerate(images):
+        save_image(tmp_path / "ab"[i // 2] / f"{i}.png", pixels)
+    return pf.open(tmp_path), images
 
 
 def test_mixed_sizes_through_a_loader(mixed):
-    data, pictures = mixed
+    data, images = mixed
     data = pickle.loads(pickle.dumps(data.resize(33, "stretch")))
     assert data.fields["image"].shape == (33, 33, 3)
     epoch = joined(pf.Loader(data, 3, threads=3))
-    expected = np.stack([by_pillow(pictures[row], 33) for row in epoch["index"]])
+    expected = np.stack([by_pillow(images[row], 33) for row in epoch["index"]])
     np.testing.assert_array_equal(epoch["image"], expected)
     np.testing.assert_array_equal(epoch["label"], epoch["index"] // 2)
     assert data[[]]["image"].shape == (0, 33, 33, 3)
 
 
 @pytest.mark.parametrize("crop", ["celeba-close", (0, 0, 50, 50), "wide"])
-def test_a_picture_that_does_not_fit_is_named(mixed, crop):
+def test_an_image_that_does_not_fit_is_named(mixed, crop):
     data = mixed[0].resize(32, crop).resize(8)
     assert data[[0, 3]]["image"].shape == (2, 8, 8, 3)
     with pytest.raises(pf.DataError, match=r"1\.png is 90x40, but.*Give"):
@@ -51,18 +51,18 @@ def test_a_picture_that_does_not_fit_is_named(mixed, crop):
 
 def test_runs_of_one_size_keep_their_order(tmp_path):
     sides = [9, 9, 300, 9, 200, 10, 10]
-    pictures = [random_pixels(side, side, 3, seed=i) for i, side in enumerate(sides)]
-    for i, pixels in enumerate(pictures):
-        save_picture(tmp_path / f"{i}.png", pixels)
+    images = [random_pixels(side, side, 3, seed=i) for i, side in enumerate(sides)]
+    for i, pixels in enumerate(images):
+        save_image(tmp_path / f"{i}.png", pixels)
     rows = [0, 1, 2, 3, *[4] * 20, 5, 6, 2, 2]
     found = pf.open(tmp_path).resize(12)[rows]["image"]
-    np.testing.assert_array_equal(found, [by_pillow(pictures[row], 12) for row in rows])
+    np.testing.assert_array_equal(found, [by_pillow(images[row], 12) for row in rows])
 
 
 def test_masks_in_files_gain_no_ids(tmp_path):
     ids = np.array([0, 7, 200], np.uint8)[random_pixels(50, 70, 1) % 3]
-    save_picture(tmp_path / "images" / "a.png", random_pixels(50, 70, 3))
-    save_picture(tmp_path / "masks" / "a.png", ids)
+    save_image(tmp_path / "images" / "a.png", random_pixels(50, 70, 3))
+    save_image(tmp_path / "masks" / "a.png", ids)
     data = pf.open({"image": tmp_path / "images", "mask": tmp_path / "masks"})
     centres = np.arange(2, 50, 5)
     np.testing.assert_array_equal(data.resize(10)[0]["mask"], ids[centres][:, 10 + centres])
@@ -72,8 +72,8 @@ def test_photographs(real):
     files = sorted((real / "imagenet-photos").rglob("*.JPEG"))
     found = pf.open(real / "imagenet-photos").resize(256, "stretch", "bicubic")[::8]["image"]
     for file, pixels in zip(files[::8], found, strict=True):
-        picture = Image.open(file).convert("RGB").resize((256, 256), Image.Resampling.BICUBIC)
-        np.testing.assert_array_equal(pixels, picture, err_msg=file.name)
+        image = Image.open(file).convert("RGB").resize((256, 256), Image.Resampling.BICUBIC)
+        np.testing.assert_array_equal(pixels, image, err_msg=file.name)
 
 
 LAYOUTS = {
@@ -116,7 +116,7 @@ def test_resizing_twice_rounds_twice(pixels):
 @pytest.mark.parametrize(
     "crop", ["center", "stretch", "adm", "celeba-close", "celeba-resize", (3, 50, 170, 160)]
 )
-def test_a_mask_moves_with_its_picture(crop, dtype):
+def test_a_mask_moves_with_its_image(crop, dtype):
     places = np.indices((218, 178)).transpose(1, 2, 0)[None]  # each pixel holds its y and x
     columns = {
         "image": ArrayColumn(places.astype(np.float32), "picture"),

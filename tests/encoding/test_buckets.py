@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 from encoders import Counted, drawn, embed, moments
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -18,12 +18,12 @@ SHAPES = [(20, 23)] * 13 + [(10, 37)] * 7 + [(31, 9)] * 2
 def folder(tmp_path):
     for row, place in enumerate(np.random.default_rng(0).permutation(len(SHAPES))):
         pixels = random_pixels(*SHAPES[place], 3, seed=row)
-        path = save_picture(tmp_path / "data" / f"{row:02}.png", pixels)
-        path.with_suffix(".txt").write_text(f"picture {row}")
+        path = save_image(tmp_path / "data" / f"{row:02}.png", pixels)
+        path.with_suffix(".txt").write_text(f"image {row}")
     return tmp_path / "data"
 
 
-def test_bucketed_latents_are_those_of_the_bucketed_pictures(folder):
+def test_bucketed_latents_are_those_of_the_bucketed_images(folder):
     data, encoder = pf.open(folder).resize(SIZES, conditioning=True).split(3)[0], Counted()
     latents = data.encode(encoder, key="toy", mirrors=True)
     assert latents.fields["image"] == ((None, None, 5), np.float32)
@@ -36,9 +36,9 @@ def test_bucketed_latents_are_those_of_the_bucketed_pictures(folder):
 
     options = {"transforms": [pf.Flip(), positions]}
     loaders = pf.Loader(latents, 4, **options), pf.Loader(data, 4, **options)
-    for batch, pictures in zip(*loaders, strict=True):  # the conditioning follows the flips too
-        expected = drawn(*moments(pictures["image"]), pictures["position"])
-        assert_same(batch, pictures | {"image": expected})
+    for batch, images in zip(*loaders, strict=True):  # the conditioning follows the flips too
+        expected = drawn(*moments(images["image"]), images["position"])
+        assert_same(batch, images | {"image": expected})
 
 
 def test_encoded_parts_can_be_joined(folder):
@@ -103,5 +103,5 @@ def test_stop_on_two_ranks_and_resume_on_four(folder, ending, stop):
     for batch, expected in zip([*batches, *run(four, 20 - stop)], unbroken, strict=True):
         assert_same(batch, expected)
         np.testing.assert_array_equal(
-            batch["caption"], embed([f"picture {i}" for i in batch["index"]])
+            batch["caption"], embed([f"image {i}" for i in batch["index"]])
         )

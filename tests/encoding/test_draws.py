@@ -104,10 +104,10 @@ def test_flip_picks_a_stored_mirror_at_each_visit_with_the_mask():
     loader = pf.Loader(data.encode(moments, key="toy", mirrors=True), 24, transforms=[pf.Flip()])
     plain, choices = pf.Loader(data, 24, transforms=[pf.Flip()]), []
     for position in 0, 24:
-        batch, pictures = loader.at(position), plain.at(position)
-        expected = drawn(*moments(pictures["image"]), range(position, position + 24))
-        assert_same(batch, pictures | {"image": expected})
-        flipped = (pictures["image"] != PIXELS[batch["index"]]).any((1, 2, 3))
+        batch, images = loader.at(position), plain.at(position)
+        expected = drawn(*moments(images["image"]), range(position, position + 24))
+        assert_same(batch, images | {"image": expected})
+        flipped = (images["image"] != PIXELS[batch["index"]]).any((1, 2, 3))
         choices.append(flipped[batch["index"].argsort()])
     assert 0 < choices[0].sum() < 24
     assert (choices[0] != choices[1]).any()
@@ -177,7 +177,7 @@ def test_senseless_scales_are_refused(arguments):
         pf.ScaleLatent(*arguments)
 
 
-def test_other_pictures_stay_pictures():
+def test_other_images_stay_images():
     data = pf.open({"image": PIXELS, "hint": PIXELS}).encode(moments, key="toy", mirrors=True)
     batch = first_batch(data, pf.Flip(p=1), pf.Normalize(range=(0, 255)))
     np.testing.assert_array_equal(batch["hint"], PIXELS[:, :, ::-1])

@@ -5,18 +5,18 @@ import weakref
 import numpy as np
 import pytest
 from encoders import Counted, drawn, embed, moments
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
 PIXELS = random_pixels(10, 16, 24, 3)
-TEXTS = [f"picture{'x' * row}" for row in range(10)]
+TEXTS = [f"image{'x' * row}" for row in range(10)]
 
 
 @pytest.fixture
 def data(tmp_path):
     for row, pixels in enumerate(PIXELS):
-        save_picture(tmp_path / "data" / f"{row}.png", pixels)
+        save_image(tmp_path / "data" / f"{row}.png", pixels)
         (tmp_path / "data" / f"{row}.txt").write_text(TEXTS[row])
     return pf.open(tmp_path / "data")
 
@@ -233,7 +233,7 @@ def test_an_encoders_own_error_names_the_batch(data):
         ({"to": "pytorch"}, "Did you mean 'torch'"),
         ({"fill": None}, "fill must be one of"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
-        ({"field": "caption", "mirrors": True}, "'caption' is not a picture"),
+        ({"field": "caption", "mirrors": True}, "'caption' is not an image"),
         ({"fn": lambda x: {"image": x, "caption": x}}, "'caption', a name that is taken"),
         ({"fn": lambda x: (embed(x),) * 2, "field": "caption"}, "a tuple.*Name its parts"),
     ],
@@ -243,11 +243,11 @@ def test_senseless_arguments_are_refused(data, arguments, message):
         data.encode(**{"fn": moments, "key": "toy"} | arguments)
 
 
-def test_the_pictures_must_be_settled(data, tmp_path):
+def test_the_images_must_be_settled(data, tmp_path):
     with pytest.raises(ValueError, match='one fixed crop. Resize with crop="cover"'):
         data.resize(8, crop="random").encode(moments, key="toy")
     with pytest.raises(ValueError, match="encoded already"):
         data.encode(moments, key="toy").encode(moments, key="toy")
-    save_picture(tmp_path / "data" / "9.png", random_pixels(4, 4, 3))
+    save_image(tmp_path / "data" / "9.png", random_pixels(4, 4, 3))
     with pytest.raises(pf.DataError, match=r"9\.png\. Call resize before encode"):
         pf.open(tmp_path / "data").encode(moments, key="toy")

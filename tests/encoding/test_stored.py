@@ -15,11 +15,11 @@ import numpy as np
 import PIL
 import pytest
 from encoders import Counted, drawn, embed, moments
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._storage.cache_entries import list_entries, remove
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.cache_entries import list_entries, remove
+from pixfeed._io.files import File, FileSet
 
 PIXELS = random_pixels(24, 16, 24, 3)
 MEANS = moments(PIXELS)[0]
@@ -29,7 +29,7 @@ FIRST_RELEASE = Path(__file__).parent / "version-1"
 @pytest.fixture
 def folder(tmp_path):
     for row, pixels in enumerate(PIXELS):
-        save_picture(tmp_path / "data" / f"{row:02}.bmp", pixels)
+        save_image(tmp_path / "data" / f"{row:02}.bmp", pixels)
     return tmp_path / "data"
 
 
@@ -75,9 +75,9 @@ def test_the_key_covers_the_preparation_and_the_encoder(folder, cache_folder):
     assert same.fingerprint == made[4].fingerprint
 
 
-def test_a_replaced_picture_of_the_same_size_is_noticed(folder, stored):
+def test_a_replaced_image_of_the_same_size_is_noticed(folder, stored):
     before = (folder / "01.bmp").stat()
-    save_picture(folder / "01.bmp", 255 - PIXELS[1])
+    save_image(folder / "01.bmp", 255 - PIXELS[1])
     os.utime(folder / "01.bmp", ns=(0, before.st_mtime_ns + 1))
     found = pf.open(folder).encode(moments, key="toy")[[1]]["image"]
     np.testing.assert_array_equal(found, moments(255 - PIXELS[[1]])[0])
@@ -126,7 +126,7 @@ def test_no_version_of_a_library_is_in_the_key(folder, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="the paths are POSIX's")
 def test_the_stamps_of_files_never_change():
     file = File("/data/a.png", 10, 20)
-    assert [file.stamp(), FileSet.of([file]).stamp()] == [
+    assert [file.source_version(), FileSet.of([file]).source_version()] == [
         "3be5b339ed2403fe8eb189b667ff3a63",
         "8c4a82b8aef31247bda7d07dfe77ad85",
     ]

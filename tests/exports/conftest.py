@@ -5,7 +5,7 @@ import pytest
 from support import random_pixels
 
 from pixfeed._cli.main import run
-from pixfeed._inspection import reading
+from pixfeed._tools.inspect import reading
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import random_pixels, run_python, save_picture
+from support import random_pixels, run_python, save_image
 
-from pixfeed._exports import staging
+from pixfeed._tools.export import staging
 
 DESTS = ["out", "out.zip", "out.h5", "out.npy"]
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs signals, limits or links")
@@ -46,7 +46,7 @@ def test_two_exports_never_share_their_labels(export, refused, arrays, plain):
 
 
 def test_no_other_folder_is_ever_replaced(export, refused, plain):
-    save_picture(Path("mine/00000000.png"), random_pixels(8, 8, 3))
+    save_image(Path("mine/00000000.png"), random_pixels(8, 8, 3))
     Path("mine/dataset.json").write_text('{"labels": null}')
     export(plain, "edited")
     Path("edited/notes.txt").write_text("Mine too.")
@@ -91,7 +91,7 @@ def test_the_source_is_never_replaced(export, refused, plain):
 def test_a_bad_row_leaves_the_older_export(export, refused, plain, dest):
     export(plain, dest)
     for row in range(30):
-        save_picture(Path(f"in/{row:02}.png"), random_pixels(8, 8, 3))
+        save_image(Path(f"in/{row:02}.png"), random_pixels(8, 8, 3))
     Path("in/22.png").write_bytes(Path("in/22.png").read_bytes()[:90])
     assert "22.png" in refused("in", dest, "--overwrite")
 
@@ -122,7 +122,7 @@ def test_too_little_room_is_noticed_before_the_work(refused):
 def test_a_running_export_is_respected_and_a_killed_one_cleared_away(export, capsys, plain):
     code = """if True:
         import pathlib, sys
-        from pixfeed._exports.staging import staged
+        from pixfeed._tools.export.staging import staged
 
         with staged(pathlib.Path("out.npy"), [], lambda: None) as folder:
             (folder / "out.npy").write_text("half")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -47,13 +47,13 @@ def test_a_folder_of_pngs(export, arrays, tmp_path):
 
 
 @pytest.mark.parametrize(("channels", "mode"), [(1, "L"), (3, "RGB"), (4, "RGBA")])
-def test_a_folder_keeps_each_pictures_size_and_channels(export, channels, mode):
-    pictures = [random_pixels(9 + n, 20 - n, channels, seed=n) for n in range(7)]
-    for number, pixels in enumerate(pictures):
-        save_picture(Path(f"in/{number}.png"), pixels)
+def test_a_folder_keeps_each_images_size_and_channels(export, channels, mode):
+    images = [random_pixels(9 + n, 20 - n, channels, seed=n) for n in range(7)]
+    for number, pixels in enumerate(images):
+        save_image(Path(f"in/{number}.png"), pixels)
     data = reopened(export("in", "out.v2/", "--mode", mode))
     assert list(data.fields) == ["image"]
-    for row, pixels in enumerate(pictures):
+    for row, pixels in enumerate(images):
         same(np.atleast_3d(Image.open(f"out.v2/{row:08}.png")), pixels)
         same(data[row]["image"], pixels)
 
@@ -86,7 +86,7 @@ def test_a_stylegan_zip(export, arrays):
     assert Path("again.zip").read_bytes() == Path("out.zip").read_bytes()
 
 
-def test_a_zip_has_a_thousand_pictures_a_folder_and_those_are_no_classes(export):
+def test_a_zip_has_a_thousand_images_a_folder_and_those_are_no_classes(export):
     pixels = random_pixels(1001, 8, 8, 1)
     np.save("in.npy", pixels)
     assert_same(reopened(export("in.npy", "out.zip"))[:], {"image": pixels})
@@ -215,7 +215,7 @@ def test_a_label_of_pixels_is_a_mask_not_a_class(export):
 
 def test_buckets_keep_their_sizes_in_a_folder(export, refused):
     for number in range(7):
-        save_picture(Path(f"in/{number % 2}/{number}.png"), random_pixels(20 + 9 * number, 40, 3))
+        save_image(Path(f"in/{number % 2}/{number}.png"), random_pixels(20 + 9 * number, 40, 3))
     data = reopened(export("in", "out", "--buckets", "32,8"))
     bucketed = pf.open("in").resize(pf.Buckets(area=32 * 32, step=8))
     for row in range(7):
@@ -230,7 +230,7 @@ def test_points(export):
 
 
 @pytest.mark.parametrize("dest", ["out", "out.zip", "out.h5", "out.npy"])
-def test_real_pictures_are_resized_and_kept(export, real, dest):
+def test_real_images_are_resized_and_kept(export, real, dest):
     source = real / "imagenet-photos"
     report = export(source, dest, "--resize", 32, "--limit", 6)
     same(reopened(report)[:]["image"], pf.open(source).resize(32)[:6]["image"])
@@ -257,9 +257,9 @@ def test_what_cannot_be_lossless_is_refused(refused, pixels, dest, message):
 
 @pytest.mark.parametrize("dest", ["out.zip", "out.h5", "out.npy"])
 @pytest.mark.parametrize("odd", [0, 1, 38])
-def test_one_picture_of_another_size_is_noticed_wherever_it_is(refused, dest, odd):
+def test_one_image_of_another_size_is_noticed_wherever_it_is(refused, dest, odd):
     for row in range(40):
-        save_picture(Path(f"in/{row:02}.png"), random_pixels(*[16 if row == odd else 8] * 2, 3))
+        save_image(Path(f"in/{row:02}.png"), random_pixels(*[16 if row == odd else 8] * 2, 3))
     assert "differ in size" in refused("in", dest)
 
 
@@ -289,7 +289,7 @@ def test_a_name_may_start_with_a_tilde(export, arrays):
     same(np.load("~draft.npy"), arrays["image"])
 
 
-def test_a_paired_picture_keeps_its_own_channels(export):
+def test_a_paired_image_keeps_its_own_channels(export):
     colour = random_pixels(3, 8, 8, 3)
     np.savez("in.npz", image=colour[..., :1], target=colour)
     report = export("in.npz", "out")

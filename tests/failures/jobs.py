@@ -12,7 +12,7 @@ import numpy as np
 from encoders import moments
 from PIL import Image
 from published import pack, write_cifar10
-from support import joined, random_pixels, save_picture
+from support import joined, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._catalog.known import cifar
@@ -49,7 +49,7 @@ class Index(Job):
 
     def __init__(self, sources):
         for row in range(0, 150, 5):
-            save_picture(sources / f"set/{LABELS[row]}/{row:03}.bmp", PIXELS[row])
+            save_image(sources / f"set/{LABELS[row]}/{row:03}.bmp", PIXELS[row])
         self.archive = pack(sources / "set", sources / "set.tar.gz")
 
     def run(self, place):

@@ -9,13 +9,13 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._exports import staging
-from pixfeed._storage import sealed
-from pixfeed._storage.cache_entries import list_entries, remove
-from pixfeed._storage.row_store import RowStore
+from pixfeed._io import sealed
+from pixfeed._io.cache_entries import list_entries, remove
+from pixfeed._io.row_store import RowStore
+from pixfeed._tools.export import staging
 
 PIXELS = random_pixels(6, 8, 8, 3)
 
@@ -31,7 +31,7 @@ def packed(tmp_path):
 def archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for row, pixels in enumerate(PIXELS):
-            archive.write(save_picture(tmp_path / "a.bmp", pixels), f"{row // 3}/{row}.bmp")
+            archive.write(save_image(tmp_path / "a.bmp", pixels), f"{row // 3}/{row}.bmp")
     return tmp_path / "a.zip"
 
 

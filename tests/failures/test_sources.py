@@ -13,8 +13,8 @@ from published import write_cifar_batch, write_idx
 from support import joined, random_pixels
 
 import pixfeed as pf
-from pixfeed._storage import files
-from pixfeed._storage.files import File
+from pixfeed._io import files
+from pixfeed._io.files import File
 
 PIXELS, LABELS = random_pixels(12, 32, 32, 3), np.arange(12) % 10
 
@@ -53,7 +53,7 @@ BY_ROW = {
     "planes": npy(PIXELS.transpose(0, 3, 1, 2).copy()),
     "swapped": npy(PIXELS.astype(">f4"), PIXELS.astype(np.float32)),
     "time first": npy(CLIPS.swapaxes(0, 1).copy(), CLIPS, axes="TNHWC"),
-    "one picture": npy(PIXELS[0], PIXELS[:1], axes="HWC"),
+    "one image": npy(PIXELS[0], PIXELS[:1], axes="HWC"),
     "npz": npz,
     "idx": idx,
     "hdf5": hdf5,

@@ -11,13 +11,13 @@ import filelock
 import h5py
 import numpy as np
 import pytest
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.chunked import ChunkedColumn
-from pixfeed._columns.resized import ResizedColumn
-from pixfeed._filling import caches, ray
-from pixfeed._storage import mounts
+from pixfeed._dataset.columns.chunked import ChunkedColumn
+from pixfeed._dataset.columns.resized import ResizedColumn
+from pixfeed._dataset.fill import caches, ray
+from pixfeed._io import mounts
 
 PIXELS = random_pixels(30, 12, 10, 3)
 SIZES = [(8, 8), (4, 12), (12, 4)]
@@ -31,7 +31,7 @@ def small_pieces(monkeypatch):
 @pytest.fixture
 def folder(tmp_path):
     for row, pixels in enumerate(PIXELS):
-        save_picture(tmp_path / "data" / f"{row:02}.png", pixels)
+        save_image(tmp_path / "data" / f"{row:02}.png", pixels)
     return tmp_path / "data"
 
 
@@ -39,7 +39,7 @@ def folder(tmp_path):
 def mixed(tmp_path):
     for row in range(14):
         shape = [(20, 21), (10, 33), (31, 9)][row * row % 7 % 3]
-        save_picture(tmp_path / "mixed" / f"{row:02}.png", random_pixels(*shape, 3, seed=row))
+        save_image(tmp_path / "mixed" / f"{row:02}.png", random_pixels(*shape, 3, seed=row))
     return pf.open(tmp_path / "mixed").resize(SIZES, conditioning=True)
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import assert_same, joined, run_python, save_picture
+from support import assert_same, joined, run_python, save_image
 
 import pixfeed as pf
-from pixfeed._columns.resized import ResizedColumn
+from pixfeed._dataset.columns.resized import ResizedColumn
 
 PROGRAMS = Path(__file__).parent / "on_ray"
 ROWS = 72
@@ -80,14 +80,14 @@ def run(environment, tmp_path):
 
 
 @pytest.fixture
-def pictures(tmp_path):
+def images(tmp_path):
     """Of two aspects. The red of each is its row."""
     for row in range(ROWS):
         size = (8, 24) if row % 3 else (12, 12)
         pixels = np.random.default_rng(row).integers(0, 256, (*size, 3), np.uint8)
         pixels[..., 0] = row
-        save_picture(tmp_path / "pictures" / f"{row:02}.png", pixels)
-    return tmp_path / "pictures"
+        save_image(tmp_path / "images" / f"{row:02}.png", pixels)
+    return tmp_path / "images"
 
 
 def from_the_cache_alone(data, rows, monkeypatch):
@@ -96,13 +96,13 @@ def from_the_cache_alone(data, rows, monkeypatch):
         return data.cache()[rows]
 
 
-def test_a_worker_is_killed_halfway_through_a_fill_and_an_encoding(run, pictures, monkeypatch):
-    run(PROGRAMS / "killed.py", pictures.parent)
-    driver = int((pictures.parent / "driver").read_text())
+def test_a_worker_is_killed_halfway_through_a_fill_and_an_encoding(run, images, monkeypatch):
+    run(PROGRAMS / "killed.py", images.parent)
+    driver = int((images.parent / "driver").read_text())
     for name, mirrors in ("cache", 1), ("encode", 2):
-        lines = (pictures.parent / f"{name}.jsonl").read_text().splitlines()
+        lines = (images.parent / f"{name}.jsonl").read_text().splitlines()
         calls = [json.loads(line) for line in lines]
-        killed = int((pictures.parent / f"{name}.killed").read_text())
+        killed = int((images.parent / f"{name}.killed").read_text())
         first, *_, last = (call["process"] for call in calls if 37 in call["rows"])
         assert first == killed != last
         assert driver not in {call["process"] for call in calls}
@@ -110,22 +110,22 @@ def test_a_worker_is_killed_halfway_through_a_fill_and_an_encoding(run, pictures
         assert (len(visits), visits.min(), visits.max()) == (ROWS, 1, 2)
         assert (visits == 2).sum() <= 8  # one piece
 
-    data = pf.open(pictures).resize(8)
+    data = pf.open(images).resize(8)
     assert_same(from_the_cache_alone(data, slice(None), monkeypatch), data[:])
-    data = pf.open(pictures).resize([(8, 8), (4, 12)])
+    data = pf.open(images).resize([(8, 8), (4, 12)])
     latents = data.encode(None, key="half", mirrors=True, axes="NHWC")
     loaders = (pf.Loader(each, 8, transforms=[pf.Flip()]) for each in (latents, data))
     for batch, plain in zip(*loaders, strict=True):
         assert_same(batch, plain | {"image": plain["image"][:, ::2, ::2] / np.float32(2)})
 
 
-def test_the_command_builds_from_a_relative_path_and_names_a_bad_row(run, pictures, monkeypatch):
-    (pictures / "70.png").write_bytes(b"")
-    command = "cache", "build", "pictures", "--resize", 6, "--ray", "--json"
+def test_the_command_builds_from_a_relative_path_and_names_a_bad_row(run, images, monkeypatch):
+    (images / "70.png").write_bytes(b"")
+    command = "cache", "build", "images", "--resize", 6, "--ray", "--json"
     done = run("-m", "pixfeed", *command, code=1)
     assert json.loads(done.stdout)["bytes"] == (ROWS - 1) * 6 * 6 * 3
     assert "70.png" in done.stderr
-    data, rows = pf.open(pictures).resize(6), [*range(70), 71]
+    data, rows = pf.open(images).resize(6), [*range(70), 71]
     assert_same(from_the_cache_alone(data, rows, monkeypatch), data[rows])
 
 
@@ -160,16 +160,16 @@ def test_arrays_travel_and_an_encoders_faults_come_back(environment, cache_folde
     assert [json.loads(path.read_text())["key"] for path in descriptions] == ["<lambda>"]
 
 
-def test_a_loader_finds_its_rank_in_ray_train(run, environment, pictures):
+def test_a_loader_finds_its_rank_in_ray_train(run, environment, images):
     transforms = [pf.Flip(), pf.Normalize(), pf.Diffuse()]
-    data = pf.open(pictures).resize(8)
+    data = pf.open(images).resize(8)
     expected = joined(pf.Loader(data, 8, transforms=transforms, channels_first=True))
     # Ray Train polls the dashboard. There is none, and its usual port may be another's.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         environment["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        run(PROGRAMS / "train.py", pictures.parent)
-    ranks = [json.loads((pictures.parent / f"{rank}.json").read_text()) for rank in range(2)]
+        run(PROGRAMS / "train.py", images.parent)
+    ranks = [json.loads((images.parent / f"{rank}.json").read_text()) for rank in range(2)]
     found = joined(part for step in zip(*ranks, strict=True) for part in step)
     for name, values in expected.items():
         np.testing.assert_array_equal(found[name], values, err_msg=name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -20,7 +20,7 @@ def labelled(labels, seed=0, **more):
 
 def folder(path, sizes):
     for row, size in enumerate(sizes):
-        save_picture(path / f"{row}.png", random_pixels(*size, 3, seed=row + len(sizes)))
+        save_image(path / f"{row}.png", random_pixels(*size, 3, seed=row + len(sizes)))
     return pf.open(path)
 
 
@@ -109,7 +109,7 @@ def test_a_missing_field_is_refused_until_it_is_left_out():
         (np.zeros((2, 7, 5, 6, 3), np.uint8), r"\(7, 5, 6, 3\)"),
     ],
 )
-def test_pictures_of_another_scale_or_form_are_refused(other, message):
+def test_images_of_another_scale_or_form_are_refused(other, message):
     with pytest.raises(pf.DataError, match=message):
         pf.concat([pf.open(random_pixels(2, 5, 6, 3)), pf.open(other)])
 
@@ -234,7 +234,7 @@ def quartered(data, **options):
     return data.encode(lambda pixels: pixels[:, ::4, ::4] / 2, key="4", axes="NHWC", **options)
 
 
-def test_latents_of_one_size_share_the_bucket_of_their_pictures(tmp_path):
+def test_latents_of_one_size_share_the_bucket_of_their_images(tmp_path):
     data = folder(tmp_path, [(8, 8), (4, 16), (16, 4)])
     mixed = pf.concat([quartered(data.resize(size)) for size in (SIZES, 8, 32)])
     batches = list(pf.Loader(mixed, 9))

@@ -120,8 +120,8 @@ def folder(request, tmp_path):
 
 
 def _resized(rows):
-    pictures = (Image.fromarray(each).crop((0, 1, 10, 11)) for each in PIXELS[rows])
-    return np.stack([each.resize((6, 6), Image.Resampling.LANCZOS) for each in pictures])
+    images = (Image.fromarray(each).crop((0, 1, 10, 11)) for each in PIXELS[rows])
+    return np.stack([each.resize((6, 6), Image.Resampling.LANCZOS) for each in images])
 
 
 def test_views_resizing_caching_and_pickling_in_any_order(folder):

@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._dataset.dataset import table_of
 
 PIXELS, IDS = random_pixels(4, 12, 16, 3), random_pixels(4, 12, 16, 1) // 64 * 7
 STEMS = ["a", "a.c2c", "c", "d"]  # "a.c2c.png" sorts before "a.png", but after "a.BMP"
@@ -14,8 +15,8 @@ STEMS = ["a", "a.c2c", "c", "d"]  # "a.c2c.png" sorts before "a.png", but after 
 @pytest.fixture
 def pairs(tmp_path):
     for stem, pixels, ids in zip(STEMS, PIXELS, IDS, strict=True):
-        save_picture(tmp_path / "photos" / f"{stem}.BMP", pixels)
-        save_picture(tmp_path / "masks" / f"{stem}.png", ids)
+        save_image(tmp_path / "photos" / f"{stem}.BMP", pixels)
+        save_image(tmp_path / "masks" / f"{stem}.png", ids)
     return {"image": tmp_path / "photos", "mask": tmp_path / "masks"}
 
 
@@ -25,7 +26,7 @@ def test_files_are_joined_by_stem(pairs):
         assert_same(each[:], {"image": PIXELS, "mask": IDS})
 
 
-def test_a_mask_gets_its_pictures_crop_and_flip_and_no_new_ids(pairs):
+def test_a_mask_gets_its_images_crop_and_flip_and_no_new_ids(pairs):
     data = pf.open(pairs).resize(5)
     [batch] = pf.Loader(data, 4, shuffle=False, transforms=[pf.Flip(p=1), pf.Normalize()])
     for found, ids in zip(batch["mask"], IDS, strict=True):
@@ -33,7 +34,7 @@ def test_a_mask_gets_its_pictures_crop_and_flip_and_no_new_ids(pairs):
         np.testing.assert_array_equal(found[..., 0], np.asarray(expected)[:, ::-1], strict=True)
 
 
-def test_a_second_picture_is_scaled_unless_it_is_named_a_mask(pairs):
+def test_a_second_image_is_scaled_unless_it_is_named_a_mask(pairs):
     def dtype(**options):
         data = pf.open({"image": pairs["image"], "edges": pairs["mask"]}, **options)
         return pf.Loader(data, 4, transforms=[pf.Normalize()]).at(0)["edges"].dtype
@@ -51,15 +52,15 @@ def test_a_file_without_its_partner_is_named(pairs, tmp_path, removed, named):
 
 
 def test_two_files_of_one_stem_are_ambiguous(pairs):
-    save_picture(pairs["mask"] / "c.bmp", IDS[0])
+    save_image(pairs["mask"] / "c.bmp", IDS[0])
     with pytest.raises(pf.DataError, match="same stem"):
         pf.open(pairs)
 
 
 def test_folders_tell_equal_stems_apart_and_splits_apply_to_all(tmp_path):
     for row, folder in enumerate(["train/x", "train/y", "val/x", "val/y"]):
-        save_picture(tmp_path / "a" / folder / "0.png", PIXELS[row])
-        save_picture(tmp_path / "b" / folder / "0.png", 255 - PIXELS[row])
+        save_image(tmp_path / "a" / folder / "0.png", PIXELS[row])
+        save_image(tmp_path / "b" / folder / "0.png", 255 - PIXELS[row])
     data = pf.open(
         {"image": tmp_path / "a", "other": tmp_path / "b", "label": tmp_path / "a"}, "valid"
     )
@@ -117,18 +118,18 @@ def test_a_table_from_a_spreadsheet_is_joined_too(pairs, tmp_path):
 
 
 @pytest.mark.parametrize("field", ["label", "masks"])
-def test_pictures_as_labels_are_masks(pairs, field):
+def test_images_as_labels_are_masks(pairs, field):
     assert_same(
         pf.open({"image": pairs["image"], field: pairs["mask"]})[:], {"image": PIXELS, field: IDS}
     )
 
 
 @pytest.mark.parametrize("plain_convert", [False, True])
-def test_a_mask_is_turned_only_if_its_picture_is(tmp_path, plain_convert):
+def test_a_mask_is_turned_only_if_its_image_is(tmp_path, plain_convert):
     exif = Image.Exif()
     exif[0x0112] = 3
-    save_picture(tmp_path / "a.png", IDS[0], exif=exif)
-    save_picture(tmp_path / "a.mask.png", IDS[0], exif=exif)
+    save_image(tmp_path / "a.png", IDS[0], exif=exif)
+    save_image(tmp_path / "a.mask.png", IDS[0], exif=exif)
     row = pf.open(tmp_path, mode="L", plain_convert=plain_convert)[0]
     assert np.array_equal(row["image"], row["mask"])
 
@@ -145,7 +146,7 @@ def test_a_gap_in_a_list_is_no_word(field, gap):
         pf.open({"image": PIXELS, field: ["a", "b", gap, "a"]})
 
 
-def test_embeddings_are_not_resized_as_pictures(pairs):
+def test_embeddings_are_not_resized_as_images(pairs):
     text, depth = random_pixels(4, 7, 20).astype("f2"), random_pixels(4, 6, 8)
     rows = pf.open({"text": text, "image": pairs["image"], "depth": depth}).resize(4)[:]
     assert np.array_equal(rows["text"], text)
@@ -164,8 +165,8 @@ def test_a_column_of_labels_is_classes_as_in_a_file():
 
 def test_joined_folders_of_frames_make_clips(tmp_path):
     for frame, number in enumerate([8, 9, 10, 11]):
-        save_picture(tmp_path / "frames" / f"{number}.png", PIXELS[frame])
-        save_picture(tmp_path / "masks" / f"{number}.png", IDS[frame])
+        save_image(tmp_path / "frames" / f"{number}.png", PIXELS[frame])
+        save_image(tmp_path / "masks" / f"{number}.png", IDS[frame])
     clips = pf.open({"image": tmp_path / "frames", "mask": tmp_path / "masks"}).clips(4)
     assert_same(clips[0], {"image": PIXELS, "mask": IDS})
 
@@ -185,7 +186,7 @@ def test_labels_that_would_pass_for_others(labels, problem):
         pf.open({"image": PIXELS, "label": labels})
 
 
-def test_a_dataset_of_pictures_is_no_mask(pairs):
+def test_a_dataset_of_images_is_no_mask(pairs):
     with pytest.raises(pf.DataError, match="'mask' would be scaled and blended"):
         pf.open(pairs | {"mask": pf.open(pairs["mask"])})
     data = pf.open(pairs | {"mask": pf.open(pairs["mask"], masks=["image"])})
@@ -213,7 +214,9 @@ def test_mingled_parts_are_not_mistaken_for_others():
 
 def test_the_terms_of_the_sources_are_kept():
     data = pf.open(PIXELS)
-    data = data._view(data._selection, data._origin._replace(license="CC0", citation="A title"))
+    data = data._view(
+        table_of(data).selection, table_of(data).origin._replace(license="CC0", citation="A title")
+    )
     both = pf.open({"image": data, "other": data, "label": range(4)})
     assert (both.license, both.citation) == ("CC0", "A title")
 
@@ -223,7 +226,7 @@ def test_a_split_that_no_source_could_have_is_refused():
         pf.open({"image": pf.open(PIXELS), "other": PIXELS, "caption": list("abcd")}, "test")
 
 
-def test_a_file_without_pictures_gives_the_array_that_is_named(tmp_path):
+def test_a_file_without_images_gives_the_array_that_is_named(tmp_path):
     path = tmp_path / "about.npz"
     np.savez(path, fine=[3, 2, 1, 0], coarse=[1, 1, 0, 0], coarse_names=["a", "b"], text=[*"wxyz"])
     data = pf.open({"image": PIXELS, "label": path, "caption": path, "fine": path}, label="coarse")

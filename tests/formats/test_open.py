@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -17,7 +17,7 @@ NAMES = [f"{label}/{row:02}.png" for row, label in enumerate(LABELS)]
 
 def write_folder(folder):
     for name, pixels in zip(NAMES, PIXELS, strict=True):
-        save_picture(folder / name, pixels)
+        save_image(folder / name, pixels)
     return folder
 
 
@@ -107,7 +107,7 @@ def test_a_name_that_looks_like_a_pattern_is_taken_as_it_is(tmp_path, monkeypatc
 
 
 def test_a_glob_keeps_classes_and_leaves_clutter_out(tmp_path):
-    save_picture(write_folder(tmp_path) / "__MACOSX" / "a.png", PIXELS[0])
+    save_image(write_folder(tmp_path) / "__MACOSX" / "a.png", PIXELS[0])
     assert_same(pf.open(tmp_path / "*" / "*.png")[:], {"image": PIXELS, "label": LABELS})
 
 
@@ -168,7 +168,7 @@ def test_two_formats_in_one_folder_need_a_choice(shards):
 
 
 def test_an_illustration_does_not_hide_the_data_nor_an_archive_its_contents(tmp_path):
-    save_picture(tmp_path / "arrays" / "preview.png", PIXELS[0])
+    save_image(tmp_path / "arrays" / "preview.png", PIXELS[0])
     np.save(tmp_path / "arrays" / "data.npy", random_pixels(100, 32, 32, 3))
     assert "100 rows" in repr(pf.open(tmp_path / "arrays"))
     assert "1 other file ignored" in repr(pf.open(tmp_path / "arrays"))
@@ -195,7 +195,7 @@ def test_labels_outside_the_declared_classes_ask_for_an_offset(tmp_path):
 
 def test_an_offset_moves_numbered_classes_with_their_labels(tmp_path):
     for name in "01", "02":
-        save_picture(tmp_path / name / "a.png", PIXELS[0])
+        save_image(tmp_path / name / "a.png", PIXELS[0])
     data = pf.open(tmp_path, label_offset=-1)
     assert (data[:]["label"].tolist(), data.classes) == ([0, 1], ["01", "02"])
 

@@ -166,7 +166,7 @@ def test_the_order_of_the_steps_against_a_stand_in(gpu, torch):
         kept = list(itertools.islice(loader, 30))
         loader.close()
         assert threading.current_thread() not in gpu.copies
-        assert max(gpu.staged) < 1000  # pictures were made in pinned memory
+        assert max(gpu.staged) < 1000  # images were made in pinned memory
         assert sum(p.nbytes > 1000 for p in gpu.pinned) < 30  # which was reused
         kept.append(loader.at(loader.position))
     for batch, expected in zip(kept, make(), strict=False):

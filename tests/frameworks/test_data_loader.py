@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
@@ -17,12 +17,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|worker processes in tota
 
 @pytest.fixture
 def data(tmp_path):
-    """The same pictures from several kinds of storage, all read once already."""
+    """The same images from several kinds of storage, all read once already."""
     np.save(tmp_path / "a.npy", PIXELS)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("image", data=PIXELS, chunks=(5, 8, 8, 3), compression="gzip")
     for row, pixels in enumerate(PIXELS):
-        save_picture(tmp_path / "folder" / f"{row:02}.png", pixels)
+        save_image(tmp_path / "folder" / f"{row:02}.png", pixels)
     archive = shutil.make_archive(tmp_path / "a", "zip", tmp_path / "folder")
     data = pf.open(
         {

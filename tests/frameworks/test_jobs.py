@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
@@ -73,8 +73,8 @@ def test_torchrun_is_killed_on_2_ranks_and_resumed_on_3_and_on_1(tmp_path, commo
     import torch
 
     for row, pixels in enumerate(random_pixels(common.ROWS, 8, 8, 3)):
-        save_picture(tmp_path / "pictures" / f"{row}.png", pixels)
-    archive = shutil.make_archive(tmp_path / "pictures", "zip", tmp_path / "pictures")
+        save_image(tmp_path / "images" / f"{row}.png", pixels)
+    archive = shutil.make_archive(tmp_path / "images", "zip", tmp_path / "images")
 
     # It saves at even steps, and an epoch has 4. Each kill loses one.
     assert "SIGKILL" in torchrun(2, "with_torchrun.py", tmp_path, "two", 7, succeeds=False)

@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from support import assert_same, random_pixels, run_python, save_picture
+from support import assert_same, random_pixels, run_python, save_image
 
 import pixfeed as pf
 from pixfeed._transforms.frames import TimeMajor
@@ -67,7 +67,7 @@ def test_the_spec_is_as_full_as_the_batches_allow(options, shape, cardinality, t
 @pytest.mark.parametrize("last", ["keep", "drop", "pad"])
 def test_buckets_leave_height_and_width_open(last, tmp_path):
     for row in range(40):  # one row of its kind, which a look at a few would miss
-        save_picture(tmp_path / f"{row:02}.png", random_pixels(8, 16 if row == 7 else 8, 3))
+        save_image(tmp_path / f"{row:02}.png", random_pixels(8, 16 if row == 7 else 8, 3))
     data = pf.open(tmp_path).resize([(8, 8), (8, 16)])
     dataset = pf.Loader(data, 4, last=last).tf_dataset("image", "index")
     assert dataset.element_spec[0].shape == [None if last == "keep" else 4, None, None, 3]

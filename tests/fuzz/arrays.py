@@ -12,7 +12,7 @@ import numpy as np
 from fuzz.target import Target
 
 import pixfeed as pf
-from pixfeed._storage.files import File
+from pixfeed._io.files import File
 
 MOST_BYTES = 1 << 16  # an HDF5 file may rightly claim any amount of its fill value
 

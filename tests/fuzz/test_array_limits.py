@@ -21,7 +21,7 @@ from support import random_pixels, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory")
 X = random_pixels(2, 5, 5)
-PICTURE = {"image": bytes(10), "shape": [2, 5]}
+IMAGE = {"image": bytes(10), "shape": [2, 5]}
 
 
 def npy_header(descr, shape):
@@ -79,9 +79,9 @@ def files_and_refusals():
     yield hdf5("text", (2,), "S1000000000"), "far more than its file can hold"
     yield hdf5("a/" * 2000 + "b"), "more than 100 deep"
     yield long_record, "the limit is 1,073,741,824"
-    yield framed(example(PICTURE | numbered[0] | numbered[1])), "more than 1,024 features"
-    yield b"".join(framed(example(PICTURE | each)) for each in numbered), "1,024 different keys"
-    yield framed(example(PICTURE | numbered[0])) + framed(b"") * 40_000, "'shape' is missing"
+    yield framed(example(IMAGE | numbered[0] | numbered[1])), "more than 1,024 features"
+    yield b"".join(framed(example(IMAGE | each)) for each in numbered), "1,024 different keys"
+    yield framed(example(IMAGE | numbered[0])) + framed(b"") * 40_000, "'shape' is missing"
     yield encode + b"h\0h\1R" * 20_000 + b".", "256 times its size"
     yield pickle.dumps({str(i): wide for i in range(20_000)}), "256 times its size"
     yield pickle.dumps({"text": ["a" * 50_000] + ["b"] * 50_000}), "256 times its size"

@@ -43,7 +43,7 @@ def test_of_one_aspect_the_largest_that_is_filled_wins():
 
 
 @given(sides, sides)
-def test_without_upscaling_a_bucket_is_trimmed_to_the_picture(height, width):
+def test_without_upscaling_a_bucket_is_trimmed_to_the_image(height, width):
     usual = bucket_of(pf.Buckets(area=512 * 512), height, width)
     chosen = bucket_of(pf.Buckets(area=512 * 512, upscale=False), height, width)
     if min(height, width) < 64:

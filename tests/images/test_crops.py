@@ -56,19 +56,19 @@ def test_wide(height, width, band, more):
 @given(sides, sides, st.integers(1, 40), st.sampled_from([3, 4]))
 def test_adm(height, width, size, channels):
     pixels = random_pixels(height, width, channels)
-    picture = Image.fromarray(pixels)
-    while min(picture.size) >= 2 * size:
-        picture = picture.resize((picture.width // 2, picture.height // 2), BOX)
-    scale = size / min(picture.size)
-    picture = picture.resize([round(side * scale) for side in picture.size], BICUBIC)
-    left, top = ((side - size) // 2 for side in picture.size)
-    check(pixels, size, "adm", picture.crop((left, top, left + size, top + size)))
+    image = Image.fromarray(pixels)
+    while min(image.size) >= 2 * size:
+        image = image.resize((image.width // 2, image.height // 2), BOX)
+    scale = size / min(image.size)
+    image = image.resize([round(side * scale) for side in image.size], BICUBIC)
+    left, top = ((side - size) // 2 for side in image.size)
+    check(pixels, size, "adm", image.crop((left, top, left + size, top + size)))
 
 
 def test_adm_covers_another_aspect():
     pixels = random_pixels(120, 100, 3)
-    picture = Image.fromarray(pixels).resize((50, 60), BOX).resize((40, 48), BICUBIC)
-    check(pixels, (10, 40), "adm", picture.crop((0, 19, 40, 29)))
+    image = Image.fromarray(pixels).resize((50, 60), BOX).resize((40, 48), BICUBIC)
+    check(pixels, (10, 40), "adm", image.crop((0, 19, 40, 29)))
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
-from support import joined, random_pixels, save_picture
+from support import joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._errors import BadRowError
-from pixfeed._images import bulk, jpeg, pillow, png
-from pixfeed._images.decoding import Decoding
-from pixfeed._storage.listing import list_files
-from pixfeed._storage.members import WholeFiles
+from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._image import bulk, jpeg, pillow, png
+from pixfeed._image.decoding import Decoding
+from pixfeed._io.listing import list_files
+from pixfeed._io.members import WholeFiles
+from pixfeed._util.errors import BadRowError
 
 SUFFIXES = ["png", "jpg", "webp", "bmp", "tif", "gif"]
 
@@ -28,12 +28,12 @@ def read(path, **options):
 
 
 def by_pillow(path, mode="RGB", *, plain=False):
-    with Image.open(io.BytesIO(path.read_bytes())) as picture:
+    with Image.open(io.BytesIO(path.read_bytes())) as image:
         if not plain:
-            picture = ImageOps.exif_transpose(picture).convert("RGBA")
+            image = ImageOps.exif_transpose(image).convert("RGBA")
             if mode != "RGBA":
-                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        return np.atleast_3d(picture.convert(mode))
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        return np.atleast_3d(image.convert(mode))
 
 
 def check_like_pillow(path):
@@ -46,7 +46,7 @@ def check_like_pillow(path):
 
 
 def masks_in(folder):
-    return EncodedColumn(WholeFiles(list_files([str(folder)])[0]), Decoding(), "mask")
+    return ImageFileColumn(WholeFiles(list_files([str(folder)])[0]), Decoding(), "mask")
 
 
 def read_masks(folder):
@@ -70,28 +70,28 @@ def grey_tiff(path, samples, *, bits=None, photometric=1, width=None):
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_every_format_in_every_mode(tmp_path, suffix, channels):
     pixels = random_pixels(13, 21, 3 if (suffix, channels) == ("jpg", 4) else channels)
-    check_like_pillow(save_picture(tmp_path / f"a.{suffix}", pixels))
+    check_like_pillow(save_image(tmp_path / f"a.{suffix}", pixels))
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
 @pytest.mark.parametrize("subsampling", [0, 1, 2])
 def test_common_jpegs_equal_pillows_without_it(tmp_path, monkeypatch, options, subsampling):
-    monkeypatch.delattr(pillow, "open_picture")
+    monkeypatch.delattr(pillow, "open_image")
     for size in (1, 1), (2, 3), (5, 4), (17, 33), (64, 48):
         path = tmp_path / f"{size[0]}.jpg"
-        save_picture(path, random_pixels(*size, 3), subsampling=subsampling, **options)
+        save_image(path, random_pixels(*size, 3), subsampling=subsampling, **options)
         check_like_pillow(path)
 
 
 def test_a_jpeg_is_decoded_straight_into_the_batch(tmp_path):
-    path = save_picture(tmp_path / "a.jpg", random_pixels(8, 9, 3))
+    path = save_image(tmp_path / "a.jpg", random_pixels(8, 9, 3))
     out = np.zeros((8, 9, 3), np.uint8)
     assert jpeg.decode(memoryview(path.read_bytes()), Decoding(), out) is out
     assert_array_equal(out, by_pillow(path))
 
 
 def test_plain_jpegs_are_decoded_in_bulk(tmp_path, monkeypatch):
-    paths = [save_picture(tmp_path / f"{n}.jpg", random_pixels(8, 9, n)) for n in (1, 3)]
+    paths = [save_image(tmp_path / f"{n}.jpg", random_pixels(8, 9, n)) for n in (1, 3)]
     monkeypatch.delattr(jpeg, "decode")
     assert_array_equal(pf.open(tmp_path)[:]["image"], list(map(by_pillow, paths)))
 
@@ -101,7 +101,7 @@ def test_a_mix_of_sizes_and_kinds_is_resized_in_order(tmp_path, monkeypatch, mod
     monkeypatch.setattr(bulk, "_GROUP_PIXELS", 2000)
     rng, kinds = np.random.default_rng(0), [".jpg", ".jpg", ".png", ".png", ".bmp"]
     paths = [
-        save_picture(
+        save_image(
             tmp_path / f"{i:02}{rng.choice(kinds)}",
             random_pixels(*[(20, 24), (24, 20)][i // 7 % 2], rng.choice([1, 3]), seed=i),
             progressive=i % 9 == 0,
@@ -137,7 +137,7 @@ def test_one_real_scene_under_eight_orientations(real):
 @pytest.mark.parametrize("orientation", range(10))
 @pytest.mark.parametrize("carrier", ["exif", "xmp"])
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
-def test_pictures_are_upright(tmp_path, suffix, carrier, orientation):
+def test_images_are_upright(tmp_path, suffix, carrier, orientation):
     exif, xmp = Image.Exif(), f'<x tiff:Orientation="{orientation}"/>'
     exif.endian = "<>"[orientation % 2]
     exif.update({0x010F: "maker", 0x0112: orientation})
@@ -145,7 +145,7 @@ def test_pictures_are_upright(tmp_path, suffix, carrier, orientation):
     text.add_itxt("XML:com.adobe.xmp", xmp, zip=orientation > 5)
     options = {"xmp": xmp.encode(), "pnginfo": text, "tiffinfo": {700: xmp.encode()}}
     options = {"exif": exif} if carrier == "exif" else options
-    path = save_picture(tmp_path / f"a.{suffix}", random_pixels(5, 9, 3), **options)
+    path = save_image(tmp_path / f"a.{suffix}", random_pixels(5, 9, 3), **options)
     assert pf.open(path).fields["image"].shape[:2] == ((9, 5) if 5 <= orientation <= 8 else (5, 9))
     check_like_pillow(path)
     assert_array_equal(next(masks_in(path).each(np.zeros(1, np.int64))), by_pillow(path))
@@ -155,14 +155,14 @@ def test_orientation_as_imagemagick_writes_it_in_a_png(tmp_path):
     exif, text, pixels = Image.Exif(), PngImagePlugin.PngInfo(), random_pixels(5, 9, 3)
     exif[0x0112] = 3
     text.add_text("Raw profile type exif", f"\nexif\n 32\n{exif.tobytes().hex()}\n", zip=True)
-    path = save_picture(tmp_path / "a.png", pixels, pnginfo=text)
+    path = save_image(tmp_path / "a.png", pixels, pnginfo=text)
     assert_array_equal(read(path), pixels[::-1, ::-1])
 
 
 @pytest.mark.parametrize("exif", [b"nonsense", b"II*\0\xff\xff\0\0", b"MM\0*\0\0\0\x08\0\x09\1"])
-def test_damaged_exif_does_not_cost_the_picture(tmp_path, exif):
+def test_damaged_exif_does_not_cost_the_image(tmp_path, exif):
     pixels = random_pixels(5, 9, 3)
-    path = save_picture(tmp_path / "a.png", pixels, exif=b"Exif\0\0" + exif)
+    path = save_image(tmp_path / "a.png", pixels, exif=b"Exif\0\0" + exif)
     assert_array_equal(read(path), pixels)
 
 
@@ -181,7 +181,7 @@ def test_red_ink_is_red(tmp_path, space):
 
 def test_content_decides_and_not_the_name(tmp_path):
     pixels = random_pixels(5, 9, 3)
-    save_picture(tmp_path / "a.JPEG", pixels, format="PNG")
+    save_image(tmp_path / "a.JPEG", pixels, format="PNG")
     assert_array_equal(read(tmp_path), pixels)
 
 
@@ -189,7 +189,7 @@ def test_content_decides_and_not_the_name(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_file_that_is_cut_off_is_named(tmp_path, either_flag, suffix, kept):
     pixels = random_pixels(64, 64, 3)
-    save_picture(tmp_path / f"a.{suffix}", pixels)
+    save_image(tmp_path / f"a.{suffix}", pixels)
     data = (tmp_path / f"a.{suffix}").read_bytes()
     (tmp_path / f"b.{suffix}").write_bytes(data[: int(kept * len(data))])
     data = pf.open(tmp_path)
@@ -202,8 +202,8 @@ def test_a_file_that_is_cut_off_is_named(tmp_path, either_flag, suffix, kept):
 
 @pytest.mark.parametrize("kind", ["mended", "CMYK", "progressive", "stray bytes"])
 def test_no_jpeg_is_half_filled(tmp_path, either_flag, kind):
-    picture = Image.fromarray(random_pixels(64, 64, 3)).convert("CMYK" if kind == "CMYK" else "RGB")
-    picture.save(path := tmp_path / "a.jpg", progressive=kind == "progressive")
+    image = Image.fromarray(random_pixels(64, 64, 3)).convert("CMYK" if kind == "CMYK" else "RGB")
+    image.save(path := tmp_path / "a.jpg", progressive=kind == "progressive")
     data = path.read_bytes()
     data = data[: len(data) * 6 // 10]
     path.write_bytes(data[:20] + b"xx" + data[20:] if kind == "stray bytes" else data + b"\xff\xd9")
@@ -212,7 +212,7 @@ def test_no_jpeg_is_half_filled(tmp_path, either_flag, kind):
 
 
 def test_harmless_flaws_in_a_jpeg_are_forgiven(tmp_path):
-    path = save_picture(tmp_path / "a.jpg", random_pixels(16, 16, 3))
+    path = save_image(tmp_path / "a.jpg", random_pixels(16, 16, 3))
     data, expected = path.read_bytes(), by_pillow(path)
     for flawed in data[:20] + b"xx" + data[20:], data[:20] + b"\xff" + data[20:], data + b"tail":
         path.write_bytes(flawed)
@@ -222,13 +222,13 @@ def test_harmless_flaws_in_a_jpeg_are_forgiven(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_random_damage_has_one_outcome_whatever_pillows_flag(tmp_path, monkeypatch, suffix):
-    data = save_picture(tmp_path / f"a.{suffix}", random_pixels(12, 12, 3)).read_bytes()
+    data = save_image(tmp_path / f"a.{suffix}", random_pixels(12, 12, 3)).read_bytes()
     rng = np.random.default_rng(0)
     for i in range(150):
         damaged = bytearray(data)
         damaged[rng.integers(len(data))] ^= 1 << rng.integers(8)
         (tmp_path / f"{i}.{suffix}").write_bytes(damaged)
-    column = EncodedColumn(WholeFiles(list_files([str(tmp_path)])[0]), Decoding())
+    column = ImageFileColumn(WholeFiles(list_files([str(tmp_path)])[0]), Decoding())
 
     def outcome(rows, lenient):
         monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
@@ -260,7 +260,7 @@ def test_the_limit_on_pixels_is_our_own(tmp_path, monkeypatch):
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 def test_sixteen_bits_are_scaled(tmp_path, suffix):
     ramp = np.arange(256, dtype=np.uint16)[None]
-    path = save_picture(tmp_path / f"a.{suffix}", ramp * 257)
+    path = save_image(tmp_path / f"a.{suffix}", ramp * 257)
     assert_array_equal(read(path), np.dstack([ramp] * 3))
     assert_array_equal(read(path, plain_convert=True), by_pillow(path, plain=True))
 
@@ -281,7 +281,7 @@ def test_tiffs_of_unknown_range_are_refused(tmp_path, dtype):
 @pytest.mark.parametrize("suffix", ["png", "webp", "tif"])
 def test_colours_under_no_alpha_never_show(tmp_path, suffix):
     pixels = random_pixels(16, 16, 4) * np.array([1, 1, 1, 0], np.uint8)
-    data = pf.open(save_picture(tmp_path / f"a.{suffix}", pixels, lossless=True, exact=True))
+    data = pf.open(save_image(tmp_path / f"a.{suffix}", pixels, lossless=True, exact=True))
     assert (data[0]["image"] == 255).all()
     assert (data.resize(5)[0]["image"] == 255).all()
 
@@ -294,10 +294,10 @@ def test_an_animation_gives_its_first_frame(tmp_path, suffix):
 
 
 def test_mixed_kinds_make_one_batch(tmp_path):
-    picture = Image.fromarray(random_pixels(6, 9, 4))
+    image = Image.fromarray(random_pixels(6, 9, 4))
     for mode in "L", "LA", "P", "RGB", "RGBA":
-        picture.convert(mode).save(tmp_path / f"{mode}.png")
-    picture.convert("L").save(tmp_path / "grey.jpg")
+        image.convert(mode).save(tmp_path / f"{mode}.png")
+    image.convert("L").save(tmp_path / "grey.jpg")
     with pf.Loader(pf.open(tmp_path), 6, shuffle=False) as loader:
         batch = joined(loader)["image"]
     assert_array_equal(batch, [by_pillow(path) for path in sorted(tmp_path.iterdir())])
@@ -305,29 +305,29 @@ def test_mixed_kinds_make_one_batch(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
 @pytest.mark.parametrize("size", [(9, 6), (3, 3), (60, 90)])
-def test_different_sizes_name_two_pictures_and_the_remedy(tmp_path, suffix, size):
-    save_picture(tmp_path / f"a.{suffix}", random_pixels(6, 9, 3))
-    save_picture(tmp_path / f"b.{suffix}", random_pixels(*size, 3))
+def test_different_sizes_name_two_images_and_the_remedy(tmp_path, suffix, size):
+    save_image(tmp_path / f"a.{suffix}", random_pixels(6, 9, 3))
+    save_image(tmp_path / f"b.{suffix}", random_pixels(*size, 3))
     with pytest.raises(pf.DataError, match=f"a.{suffix} is 9x6.*b.{suffix}.*resize"):
         pf.open(tmp_path)[:]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_sizes_come_from_headers(tmp_path, monkeypatch, suffix):
-    save_picture(tmp_path / f"a.{suffix}", random_pixels(6, 9, 3))
+    save_image(tmp_path / f"a.{suffix}", random_pixels(6, 9, 3))
     for decoder in jpeg, png, pillow:
         monkeypatch.delattr(decoder, "decode")
     assert pf.open(tmp_path).fields["image"].shape == (6, 9, 3)
 
 
 def test_a_damaged_header_does_not_set_the_size(tmp_path):
-    data = save_picture(tmp_path / "b.jpg", random_pixels(16, 16, 3)).read_bytes()
+    data = save_image(tmp_path / "b.jpg", random_pixels(16, 16, 3)).read_bytes()
     (tmp_path / "a.jpg").write_bytes(data.replace(b"\x08\0\x10\0\x10", b"\x08\x80\x10\0\x10"))
     assert pf.open(tmp_path).fields["image"].shape == (16, 16, 3)
 
 
 def test_the_fingerprint_covers_the_decoding(tmp_path):
-    save_picture(tmp_path / "a.png", random_pixels(6, 9, 3))
+    save_image(tmp_path / "a.png", random_pixels(6, 9, 3))
     options = {}, {"mode": "L"}, {"plain_convert": True}
     assert len({pf.open(tmp_path, **each).fingerprint for each in options}) == 3
 
@@ -335,9 +335,9 @@ def test_the_fingerprint_covers_the_decoding(tmp_path):
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tif", "gif"])
 def test_a_palette_mask_keeps_its_indices(tmp_path, suffix):
     ids = random_pixels(6, 9)
-    picture = Image.fromarray(ids)
-    picture.putpalette(random_pixels(768, seed=1).tobytes())
-    picture.save(tmp_path / f"a.{suffix}", optimize=False, transparency=3)
+    image = Image.fromarray(ids)
+    image.putpalette(random_pixels(768, seed=1).tobytes())
+    image.save(tmp_path / f"a.{suffix}", optimize=False, transparency=3)
     assert_array_equal(read_masks(tmp_path), ids[None, ..., None], strict=True)
 
 
@@ -346,7 +346,7 @@ def test_a_palette_mask_keeps_its_indices(tmp_path, suffix):
 def test_masks_keep_their_values(tmp_path, suffix, kind):
     ids = random_pixels(6, 9, {"RGB": 3, "RGBA": 4}.get(kind, 1))
     ids = {"bit": ids > 127, "wide": ids * np.uint16(201)}.get(kind, ids)
-    save_picture(tmp_path / f"a.{suffix}", ids)
+    save_image(tmp_path / f"a.{suffix}", ids)
     assert_array_equal(read_masks(tmp_path)[0], ids * np.uint8(1), strict=True)
 
 
@@ -358,14 +358,14 @@ def test_integer_tiff_masks_keep_their_values(tmp_path, dtype):
 
 
 def test_narrow_masks_widen_to_match_wide_ones(tmp_path):
-    save_picture(tmp_path / "a.png", np.full((1, 1), 7, np.uint8))
-    save_picture(tmp_path / "b.png", np.full((1, 1), 700, np.uint16))
+    save_image(tmp_path / "a.png", np.full((1, 1), 7, np.uint8))
+    save_image(tmp_path / "b.png", np.full((1, 1), 700, np.uint16))
     assert read_masks(tmp_path).ravel().tolist() == [7, 700]
 
 
 @pytest.mark.parametrize("odd", [np.full((2, 2), 700, np.uint16), np.zeros((2, 2, 3), np.uint8)])
 def test_a_mask_that_does_not_fit_the_others_is_named(tmp_path, odd):
     for i in range(30):
-        save_picture(tmp_path / f"{i:02}.png", odd if i == 1 else np.zeros((2, 2), np.uint8))
+        save_image(tmp_path / f"{i:02}.png", odd if i == 1 else np.zeros((2, 2), np.uint8))
     with pytest.raises(pf.DataError, match="differ in kind.*01.png"):
         read_masks(tmp_path)

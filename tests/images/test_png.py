@@ -6,15 +6,15 @@ import png_reference as reference
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._images import png
-from pixfeed._images.decoding import Decoding
+from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._image import png
+from pixfeed._image.decoding import Decoding
+from pixfeed._io.listing import list_files
+from pixfeed._io.members import WholeFiles
 from pixfeed._kernels import png as kernel
-from pixfeed._storage.listing import list_files
-from pixfeed._storage.members import WholeFiles
 
 KINDS = [(0, depth) for depth in (1, 2, 4, 8, 16)] + [(3, depth) for depth in (1, 2, 4, 8)]
 KINDS += [(colour, depth) for colour in (2, 4, 6) for depth in (8, 16)]
@@ -29,7 +29,7 @@ def either_path(request, monkeypatch):
 
 
 def column_of(path, *options):
-    return EncodedColumn(WholeFiles(list_files([str(path)])[0]), Decoding(*options))
+    return ImageFileColumn(WholeFiles(list_files([str(path)])[0]), Decoding(*options))
 
 
 def check(path, expected, *options):
@@ -49,8 +49,8 @@ def check_every_mode(path):
     check(path, np.asarray(Image.fromarray(reference.on_white(rgba)).convert("L")), "L")
     check(path, reference.stored(path.read_bytes()), "ids")
     for mode in "L", "RGB", "RGBA":
-        with Image.open(path) as picture:
-            check(path, np.asarray(picture.convert(mode)), mode, True)
+        with Image.open(path) as image:
+            check(path, np.asarray(image.convert(mode)), mode, True)
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")
@@ -87,16 +87,16 @@ def test_every_corrupt_file_of_pngsuite_is_refused_by_name(real, monkeypatch, le
 @needs_kernel
 @pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA"])
 def test_the_common_kinds_never_reach_pillow(tmp_path, monkeypatch, mode):
-    picture = Image.fromarray(random_pixels(9, 14, 3)).convert(mode)
-    picture.save(tmp_path / "a.png", dpi=(72, 72))
+    image = Image.fromarray(random_pixels(9, 14, 3)).convert(mode)
+    image.save(tmp_path / "a.png", dpi=(72, 72))
     monkeypatch.delattr(png, "decode")
-    check(tmp_path, np.asarray(picture.convert("RGB")), "RGB")
+    check(tmp_path, np.asarray(image.convert("RGB")), "RGB")
 
 
 def test_every_shade_under_every_alpha(tmp_path, either_path):
     shade, alpha = np.indices((256, 256), np.uint8)
     pixels = np.dstack([shade, shade, ~shade, alpha])
-    check(save_picture(tmp_path / "a.png", pixels), reference.on_white(pixels), "RGB")
+    check(save_image(tmp_path / "a.png", pixels), reference.on_white(pixels), "RGB")
 
 
 def test_a_key_counts_at_the_full_depth(tmp_path):
@@ -164,13 +164,13 @@ def test_damage_under_good_checksums_is_refused(tmp_path, either_path, monkeypat
         pf.open(tmp_path).resize(2)[0]
 
 
-def test_each_holds_few_pictures_at_once_and_keeps_their_order(tmp_path):
+def test_each_holds_few_images_at_once_and_keeps_their_order(tmp_path):
     sizes = [(700 + i, 600 - i) for i in range(12)]
     for i, size in enumerate(sizes):
         stream = io.BytesIO()
         Image.new("L", size, i).save(stream, "JPEG" if i % 5 == 1 else "PNG")
         (tmp_path / f"{i:02}.png").write_bytes(stream.getvalue())
-    pictures = column_of(tmp_path, "L").each(np.arange(12))
-    for i, (size, picture) in enumerate(zip(sizes, pictures, strict=True)):
-        assert (picture.shape[1::-1], np.unique(picture).tolist()) == (size, [i])
-        assert picture.base.nbytes < 2_000_000
+    images = column_of(tmp_path, "L").each(np.arange(12))
+    for i, (size, image) in enumerate(zip(sizes, images, strict=True)):
+        assert (image.shape[1::-1], np.unique(image).tolist()) == (size, [i])
+        assert image.base.nbytes < 2_000_000

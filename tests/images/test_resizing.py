@@ -18,8 +18,8 @@ def resized(pixels, size, crop="stretch", filter="lanczos"):
 
 def by_pillow(pixels, size, box=None, filter="lanczos"):
     def resize(plane):
-        picture = Image.fromarray(plane).crop(box)
-        return np.asarray(picture.resize(size[::-1], Image.Resampling[filter.upper()]))
+        image = Image.fromarray(plane).crop(box)
+        return np.asarray(image.resize(size[::-1], Image.Resampling[filter.upper()]))
 
     if pixels.dtype == np.uint8 and pixels.shape[2] in (3, 4):
         return resize(pixels)

@@ -85,5 +85,5 @@ def test_the_bounds_check_covers_vectors(monkeypatch):
 
 
 @pytest.mark.parametrize("planar", [False, True])
-def test_pictures_of_megabytes(planar):
+def test_images_of_megabytes(planar):
     check(random_pixels(5, 250, 333, 3), "interleaved", planar, scaled=True)

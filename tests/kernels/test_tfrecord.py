@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import run_python
 
+from pixfeed._io.examples import Examples
+from pixfeed._io.packed import Spans
 from pixfeed._kernels.tfrecord import DAMAGED, MALFORMED, SOUND
-from pixfeed._storage.examples import Examples
-from pixfeed._storage.packed import Spans
 
 values = (
     st.binary(max_size=200)
@@ -73,7 +73,7 @@ def test_checksums_on_a_cpu_without_the_instruction(tmp_path):
     (tmp_path / "record").write_bytes(framed(b"x" * 300))
     code = """
         import sys
-        from pixfeed._storage.tfrecord import _frame
+        from pixfeed._io.tfrecord import _frame
         record = open(sys.argv[1], "rb").read()
         print(len(_frame(record)[0]) == 1, len(_frame(b"?" + record[1:])[0]) == 1)
     """

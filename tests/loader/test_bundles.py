@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._loader import assembly, bundles, prefetch
@@ -89,7 +89,7 @@ def test_latents_are_the_same(made):
 
 def test_a_bundle_has_one_bucket(made, tmp_path):
     for i in range(40):
-        save_picture(
+        save_image(
             tmp_path / f"{i}.png", random_pixels(*((8, 16) if i % 4 else (16, 8)), 3, seed=i)
         )
     compare(pf.Loader(pf.open(tmp_path).resize(pf.Buckets([(4, 8), (8, 4)])), 2), epochs=6)
@@ -126,7 +126,7 @@ def test_a_bundle_is_bounded_even_where_the_level_jumps(made, monkeypatch):
 
 
 def test_an_error_comes_at_its_own_batch(made, tmp_path):
-    paths = [save_picture(tmp_path / f"{i:03}.png", pixels) for i, pixels in enumerate(PIXELS)]
+    paths = [save_image(tmp_path / f"{i:03}.png", pixels) for i, pixels in enumerate(PIXELS)]
     paths[82].write_bytes(paths[82].read_bytes()[:60])
     loader = pf.Loader(pf.open(tmp_path), 4, shuffle=False, threads=1)
     loop = iter(loader)

@@ -6,7 +6,7 @@ import pytest
 from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
-from pixfeed._buffers import BufferPool
+from pixfeed._util.buffers import BufferPool
 
 PIXELS = random_pixels(64, 48, 48, 3)
 NOISED = [pf.Flip(), pf.Normalize(), pf.Diffuse()]

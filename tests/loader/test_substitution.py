@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -11,7 +11,7 @@ PIXELS = random_pixels(20, 8, 8, 3)
 
 def damaged(folder, bad):
     for row, pixels in enumerate(PIXELS):
-        path = save_picture(folder / str(row // 10) / f"{row:02}.png", pixels)
+        path = save_image(folder / str(row // 10) / f"{row:02}.png", pixels)
         if row in bad:
             path.write_bytes(path.read_bytes()[:70])
     return pf.open(folder)
@@ -77,7 +77,7 @@ def test_a_file_that_cannot_be_reached_is_not_substituted(tmp_path):
         list(pf.Loader(data, 4, on_error="substitute"))
 
 
-def test_a_picture_of_another_size_is_not_substituted(tmp_path):
-    save_picture(tmp_path / "0" / "04b.png", random_pixels(9, 8, 3))
+def test_an_image_of_another_size_is_not_substituted(tmp_path):
+    save_image(tmp_path / "0" / "04b.png", random_pixels(9, 8, 3))
     with pytest.raises(pf.DataError, match=r"00\.png is 8x8, but .*04b\.png is 8x9.*resize"):
         list(pf.Loader(damaged(tmp_path, set()), 4, on_error="substitute"))

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._plans import bucketed
+from pixfeed._loader.plans import bucketed
 
 SIZES = [(8, 8), (4, 16), (16, 4)]
 MODES = [{"last": "keep"}, {"last": "pad"}, {"last": "drop"}, {"endless": True}]
@@ -20,13 +20,13 @@ BUCKET = np.array([0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 1, 1, 0, 0, 0, 1, 0, 0, 1])
 
 def write(folder, buckets):
     for row, bucket in enumerate(buckets):
-        save_picture(folder / f"{row:03}.png", random_pixels(*SIZES[bucket], 3, seed=row))
+        save_image(folder / f"{row:03}.png", random_pixels(*SIZES[bucket], 3, seed=row))
     return folder
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("pictures"), BUCKET)
+    return write(tmp_path_factory.mktemp("images"), BUCKET)
 
 
 @pytest.fixture
@@ -235,7 +235,7 @@ def test_a_substitute_is_from_the_same_bucket_unless_all_of_that_is_bad(tmp_path
     write(tmp_path, buckets)
     for row in 0, 3, 4:
         file = tmp_path / f"{row:03}.png"  # a JPEG's header still gives its bucket
-        save_picture(file, random_pixels(*SIZES[buckets[row]], 3), format="JPEG")
+        save_image(file, random_pixels(*SIZES[buckets[row]], 3), format="JPEG")
         file.write_bytes(file.read_bytes()[:-20])
     data = pf.open(tmp_path).resize(SIZES)
     runs = [

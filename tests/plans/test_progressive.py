@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import assert_same, random_pixels
 
 import pixfeed as pf
-from pixfeed._columns.levels import ReducedColumn
+from pixfeed._dataset.columns.levels import ReducedColumn
 
 PIXELS = random_pixels(20, 32, 32, 3)
 DATA = pf.open({"image": PIXELS, "label": np.arange(20)})

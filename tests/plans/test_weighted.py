@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._plans import mixture
+from pixfeed._loader.plans import mixture
 
 SIZES = [(8, 8), (4, 16)]
 
@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pets")
     for row in range(12):
         pixels = random_pixels(*SIZES[row % 3 == 0], 3, seed=row)
-        save_picture(folder / ("cat" if row < 3 else "dog") / f"{row:02}.png", pixels)
+        save_image(folder / ("cat" if row < 3 else "dog") / f"{row:02}.png", pixels)
     return folder
 
 
@@ -191,7 +191,7 @@ def test_a_bucket_without_weight_is_left_out(folder):
 @pytest.mark.filterwarnings("ignore:Row . is replaced")
 def test_a_substitute_is_from_the_same_group_and_never_one_without_weight(tmp_path):
     for row in range(20):
-        save_picture(tmp_path / f"{row:02}.png", random_pixels(4, 4, 3))
+        save_image(tmp_path / f"{row:02}.png", random_pixels(4, 4, 3))
     for row in 0, 2:
         (tmp_path / f"{row:02}.png").write_bytes(b"")
     plan = pf.Weighted(repeats=[3, 1, 0], by=[0, 0, 1, *[2] * 17])

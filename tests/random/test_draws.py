@@ -8,7 +8,7 @@ from support import run_python
 import pixfeed as pf
 from pixfeed._kernels import philox
 from pixfeed._kernels.jit import kernel
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 
 LOW = 0xFFFFFFFF
 

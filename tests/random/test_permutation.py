@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pixfeed as pf
-from pixfeed._random.permutation import Permutation
+from pixfeed._kernels.permutation import Permutation
 
 
 def blank(rows):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from formats.records.writer import write_records
 from PIL import Image
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -18,14 +18,14 @@ NAMES = [f"thing {i}, kind of {i}" for i in range(1000)]
 
 def class_folders(root, names, pixels=PIXELS):
     for row, name in enumerate(names):
-        save_picture(root / str(name) / f"{row:04}.png", pixels[row])
+        save_image(root / str(name) / f"{row:04}.png", pixels[row])
     return root
 
 
 def jpeg(seed, side=64):
     stream = io.BytesIO()
-    picture = Image.fromarray(random_pixels(4, 4, 3, seed=seed)).resize((side, side))
-    picture.convert("L" if seed == 3 else "RGB").save(stream, "JPEG")
+    image = Image.fromarray(random_pixels(4, 4, 3, seed=seed)).resize((side, side))
+    image.convert("L" if seed == 3 else "RGB").save(stream, "JPEG")
     return stream.getvalue()
 
 
@@ -76,7 +76,7 @@ def test_a_class_keeps_its_number_when_others_are_missing(tmp_path, names):
     assert len(data.classes) == 10
 
 
-def test_real_cifar_pictures(real):
+def test_real_cifar_images(real):
     loader = pf.recipe("diffusion/cifar10", real / "cifar10-png.zip")
     batch = loader.at(0)
     with zipfile.ZipFile(real / "cifar10-png.zip") as archive:
@@ -154,7 +154,7 @@ def test_wrong_class_names(tmp_path):
         ("cifar10", lambda root: None, "data is missing.*toronto"),
         ("cifar10", lambda root: class_folders(root, [1, 10]), "0001.png has the label 10"),
         ("cifar10", lambda root: class_folders(root, ["cat", "cow"]), "the class 'cow'"),
-        ("cifar10", lambda root: class_folders(root, ["", ""]), "no class for each picture"),
+        ("cifar10", lambda root: class_folders(root, ["", ""]), "no class for each image"),
         ("cifar10", lambda root: class_folders(root, [0, 1], PIXELS[:, :8]), r"\(8, 32, 3\)"),
         ("imagenet64", lambda root: None, "data is missing.*image-net.org"),
         ("imagenet64", lambda root: records(root / "a", [5, 0]), "label 0, but .* 1 to 1000"),

@@ -81,7 +81,7 @@ def test_every_name_gives_every_row_of_its_file(tmp_path, name):
     ("dtype", "white"),
     [(bool, 1), ("u1", 1), ("u1", 255), ("i8", 1), (">u2", 255), ("f2", 1), ("f8", 1), ("f4", 255)],
 )
-def test_pictures_run_from_0_to_1_however_they_are_stored(tmp_path, dtype, white):
+def test_images_run_from_0_to_1_however_they_are_stored(tmp_path, dtype, white):
     image, groups = write(tmp_path, binary=white == 1)["train"]
     stored = (image * white).round().astype(dtype)
     put(tmp_path, "features", stored)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from formats.records.writer import write_records
 from PIL import Image
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -22,7 +22,7 @@ VECTORS = np.random.default_rng(0).random((ROWS, 5), np.float32)
 
 
 def levels_of(side, channels=3):
-    """Unrelated pictures at each size, so that a computed level cannot pass for a stored one."""
+    """Unrelated images at each size, so that a computed level cannot pass for a stored one."""
     sides = [side >> level for level in range(side.bit_length())]
     return [random_pixels(ROWS, channels, each, each, seed=each) for each in sides]
 
@@ -153,7 +153,7 @@ def test_mirroring_holds_with_other_transforms(pyramid):
 
 
 @pytest.mark.parametrize("columns", [0, 2, 99])
-def test_pictures_and_labels_are_cut_together(pyramid, columns):
+def test_images_and_labels_are_cut_together(pyramid, columns):
     loader = pf.recipe("progan/custom", pyramid, limit=3, max_labels=columns, shuffle=False)
     assert loader.at(0)["index"].tolist() == [0, 1, 2] * 5 + [0]
     assert_batch(loader.at(0), LEVELS[0], VECTORS[:, :columns])
@@ -172,7 +172,7 @@ def test_pictures_and_labels_are_cut_together(pyramid, columns):
 )
 def test_another_label_file_replaces_even_a_faulty_one(tmp_path, write, stored, served):
     root = write(tmp_path / "faces", LEVELS, VECTORS[:7])
-    with pytest.raises(pf.DataError, match="20 pictures, but .* 7 labels"):
+    with pytest.raises(pf.DataError, match="20 images, but .* 7 labels"):
         pf.recipe("progan/custom", root)
     with open(tmp_path / "other.labels", "wb") as file:
         np.save(file, stored)
@@ -191,8 +191,8 @@ def test_the_options_as_plain_parts(pyramid, tmp_path):
 
 
 def test_a_folder_has_computed_levels_and_no_labels(tmp_path, cache_folder):
-    for row, picture in enumerate(LEVELS[0]):
-        save_picture(tmp_path / f"{row:02}.png", picture.transpose(1, 2, 0))
+    for row, image in enumerate(LEVELS[0]):
+        save_image(tmp_path / f"{row:02}.png", image.transpose(1, 2, 0))
     for cache in False, True:
         loader = pf.recipe("progan/custom", tmp_path, cache=cache)
         assert_converted(loader, LEVELS[0], np.zeros((ROWS, 0)))
@@ -202,9 +202,9 @@ def test_a_folder_has_computed_levels_and_no_labels(tmp_path, cache_folder):
     assert pf.recipe("progan/custom", tmp_path, to="torch").at(0)["label"].shape == (16, 0)
 
 
-def test_a_folder_of_grey_pictures_in_splits_and_classes(tmp_path):
+def test_a_folder_of_grey_images_in_splits_and_classes(tmp_path):
     for row, name in enumerate(["train/a", "train/b", "train/b", "val/c"]):
-        save_picture(tmp_path / name / f"{row}.png", PADDED[row])
+        save_image(tmp_path / name / f"{row}.png", PADDED[row])
     loader = pf.recipe("progan/custom", tmp_path, mode="L")
     assert_converted(loader, PADDED[:, None], np.eye(3)[[0, 1, 1]])
     assert loader.dataset.classes == ["a", "b", "c"]
@@ -283,15 +283,15 @@ def test_cifar_is_its_five_training_batches(tmp_path, packed):
 def test_celeba_is_cropped_and_not_resized(tmp_path):
     faces = random_pixels(3, 218, 178, 3)
     for row, face in enumerate(faces):
-        save_picture(tmp_path / f"img_align_celeba_png/{row + 1:06}.png", face)
-        save_picture(tmp_path / f"img_align_celeba/{row + 1:06}.jpg", face)
+        save_image(tmp_path / f"img_align_celeba_png/{row + 1:06}.png", face)
+        save_image(tmp_path / f"img_align_celeba/{row + 1:06}.jpg", face)
     crops = faces[:, 121 - 64 : 121 + 64, 89 - 64 : 89 + 64].transpose(0, 3, 1, 2)
     for root in tmp_path, tmp_path / "img_align_celeba_png":
         assert_converted(pf.recipe("progan/celeba", root), crops, np.zeros((3, 0)))
     jpegs = (tmp_path / "img_align_celeba").rename(tmp_path / "faces")
     stored = np.asarray(Image.open(jpegs / "000002.jpg"))[57:185, 25:153]
     np.testing.assert_array_equal(pf.recipe("progan/celeba", jpegs).dataset[1]["image"], stored)
-    save_picture(tmp_path / "img_align_celeba_png/000004.png", faces[0, :200])
+    save_image(tmp_path / "img_align_celeba_png/000004.png", faces[0, :200])
     with pytest.raises(pf.DataError, match="000004.png is 178x200"):
         pf.recipe("progan/celeba", tmp_path).at(0)
 
@@ -301,7 +301,7 @@ def test_celeba_is_cropped_and_not_resized(tmp_path):
 )
 def test_celeba_is_found_as_the_catalogue_finds_it(tmp_path, folder):
     face = random_pixels(218, 178, 3)
-    save_picture(tmp_path / folder / "000001.png", face)
+    save_image(tmp_path / folder / "000001.png", face)
     found = pf.recipe("progan/celeba", tmp_path).dataset[0]["image"]
     np.testing.assert_array_equal(found, face[57:185, 25:153])
 
@@ -359,7 +359,7 @@ def test_faulty_digits(tmp_path):
         ({"lod": 6}, ValueError, "out of range"),
         ({"resolution": 64}, ValueError, "64 is not a level"),
         ({"mode": "grey"}, ValueError, "mode must be one of"),
-        ({"mode": "RGB"}, ValueError, "mode= converts only encoded pictures"),
+        ({"mode": "RGB"}, ValueError, "mode= converts only encoded images"),
         ({"limit": 0}, ValueError, "limit must be at least 1"),
         ({"max_labels": "all"}, TypeError, "max_labels must be a whole number"),
         ({"mirror": True, "transforms": pf.Normalize()}, TypeError, "must be a list"),

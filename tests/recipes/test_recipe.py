@@ -42,8 +42,8 @@ def test_cifar10_is_found_as_the_catalogue_finds_it(tmp_path, name, split, own):
 
 
 def test_one_hot_labels_take_no_room_in_the_cache(tmp_path, cache_folder):
-    np.save(tmp_path / "pictures.npy", np.zeros((4, 8, 8, 3), np.uint8))
-    loader = pf.recipe("progan/custom", tmp_path / "pictures.npy", labels=np.arange(4), cache=True)
+    np.save(tmp_path / "images.npy", np.zeros((4, 8, 8, 3), np.uint8))
+    loader = pf.recipe("progan/custom", tmp_path / "images.npy", labels=np.arange(4), cache=True)
     np.testing.assert_array_equal(loader.dataset[:]["label"], np.eye(4))
     assert not list(cache_folder.glob("rows/*"))
 
@@ -73,7 +73,7 @@ def test_a_split_in_place_of_the_root_does_not_give_the_training_rows(call, name
 
 
 def test_selected_rows_are_not_dropped_as_a_short_batch(tmp_path):
-    pictures, _ = write_cifar10(tmp_path, rows=1001)
+    images, _ = write_cifar10(tmp_path, rows=1001)
     [batch] = pf.recipe("vdvae/cifar10", tmp_path, select=[3, 1])
     rows = np.random.RandomState(11172018).permutation(5005)[[5003, 5001]]
-    np.testing.assert_array_equal(np.rint(batch["target"] * 127.5 + 127.5), pictures[rows])
+    np.testing.assert_array_equal(np.rint(batch["target"] * 127.5 + 127.5), images[rows])

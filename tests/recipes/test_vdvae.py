@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from published import write_cifar_batch
-from support import joined, random_pixels, save_picture
+from support import joined, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -26,7 +26,7 @@ def cifar(tmp_path_factory):
 
 
 def sparse(path, rows, side, filled):
-    """An array that is black, and takes no room, but for a picture of its own in those rows."""
+    """An array that is black, and takes no room, but for an image of its own in those rows."""
     array = np.lib.format.open_memmap(path, "w+", np.uint8, (rows, side, side, 3))
     for row in filled:
         array[row] = random_pixels(side, side, 3, seed=row)
@@ -58,7 +58,7 @@ def test_training_is_shuffled_and_drops_the_last_batch(cifar):
     assert_prepared(epoch, loader.dataset[epoch["index"]]["image"], 120.63838, 64.16736)
 
 
-def test_evaluation_sees_each_picture_once_on_any_number_of_ranks(cifar):
+def test_evaluation_sees_each_image_once_on_any_number_of_ranks(cifar):
     options = {"batch_size": 2, "world_size": 3}
     ranks = [pf.recipe("vdvae/cifar10", cifar, "test", rank=r, **options) for r in range(3)]
     seen = joined(batch for step in zip(*ranks, strict=True) for batch in step)
@@ -124,10 +124,10 @@ def test_ffhq256_has_the_published_split_and_a_target_of_five_bits(tmp_path):
 @pytest.mark.parametrize("cache", [False, True])
 def test_ffhq1024_has_constants_in_units_of_one(tmp_path, cache_folder, cache):
     pixels = random_pixels(3, 1024, 1024, 4)  # alpha is ignored, as by Pillow's convert
-    for name, picture in zip(
+    for name, image in zip(
         ("train/0/00000", "train/0/00001", "valid/0/65000"), pixels, strict=True
     ):
-        save_picture(tmp_path / f"ffhq1024/{name}.png", picture, compress_level=0)
+        save_image(tmp_path / f"ffhq1024/{name}.png", image, compress_level=0)
     for split, rows in ("train", [0, 1]), ("valid", [2]), ("test", [2]):
         batch = joined(pf.recipe("vdvae/ffhq1024", tmp_path, split, shuffle=False, cache=cache))
         unit = pixels[rows, ..., :3] / 255

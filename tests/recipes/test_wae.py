@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from published import write_cifar10, write_dsprites, write_idx
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._recipes import wae
+from pixfeed._catalog.recipes import wae
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 POINTS = "gmm", "circle_gmm"
@@ -35,27 +35,27 @@ def assert_scaled(found, pixels, symmetric):
     assert np.abs(found - expected.astype("f4")[pixels].reshape(found.shape)).max() < 1e-6
 
 
-def assert_splits(name, root, pictures, labels, tail, is_symmetric, **options):
-    pictures = shuffled(pictures)
+def assert_splits(name, root, images, labels, tail, is_symmetric, **options):
+    images = shuffled(images)
     for split, rows in ("train", slice(-tail)), ("test", slice(-tail, None)):
         batch = everything(name, root, split, **options)
-        assert_scaled(batch["image"], pictures[rows], is_symmetric)
+        assert_scaled(batch["image"], images[rows], is_symmetric)
         if labels is not None:
             np.testing.assert_array_equal(batch["label"], shuffled(labels)[rows])
 
 
 def write_digits(root, train=50, test=10, suffix=""):
-    pictures, labels = random_pixels(train + test, 28, 28), random_pixels(train + test) % 10
-    write_idx(root, "train", pictures[:train], labels[:train], suffix)
-    write_idx(root, "t10k", pictures[train:], labels[train:], suffix)
-    return pictures, labels
+    images, labels = random_pixels(train + test, 28, 28), random_pixels(train + test) % 10
+    write_idx(root, "train", images[:train], labels[:train], suffix)
+    write_idx(root, "t10k", images[train:], labels[train:], suffix)
+    return images, labels
 
 
 @pytest.mark.parametrize(("name", "suffix"), [("mnist", ""), ("zalando", ".gz")])
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_idx_files(tmp_path, name, suffix, symmetric):
-    pictures, labels = write_digits(tmp_path, suffix=suffix)
-    assert_splits(name, tmp_path, pictures, labels, 7, symmetric, held_out=7, symmetric=symmetric)
+    images, labels = write_digits(tmp_path, suffix=suffix)
+    assert_splits(name, tmp_path, images, labels, 7, symmetric, held_out=7, symmetric=symmetric)
 
 
 @pytest.mark.skipif(not FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is absent")
@@ -65,10 +65,10 @@ def test_the_real_zalando():
         content = b"".join(gzip.decompress(file.read_bytes())[header:] for file in files)
         return np.frombuffer(content, np.uint8)
 
-    pictures, labels = read("images-idx3", 16).reshape(70_000, 28, 28, 1), read("labels-idx1", 8)
-    assert_splits("zalando", FASHION, pictures, labels, 10_000, False)
+    images, labels = read("images-idx3", 16).reshape(70_000, 28, 28, 1), read("labels-idx1", 8)
+    assert_splits("zalando", FASHION, images, labels, 10_000, False)
     first = pf.recipe("wae/zalando", FASHION).dataset[:5]["image"]
-    np.testing.assert_array_equal(first, pictures[[21971, 16953, 48447, 42344, 4376]])
+    np.testing.assert_array_equal(first, images[[21971, 16953, 48447, 42344, 4376]])
 
 
 @pytest.mark.filterwarnings("error")
@@ -104,9 +104,9 @@ def test_cifar10(tmp_path):
 
 
 def test_dsprites(tmp_path):
-    pictures, _ = write_dsprites(tmp_path / "dsprites.npz", 30)
-    np.savez_compressed(tmp_path / "dsprites.npz", imgs=pictures)
-    assert_splits("dsprites", tmp_path, pictures * 255, None, 4, False, held_out=4)
+    images, _ = write_dsprites(tmp_path / "dsprites.npz", 30)
+    np.savez_compressed(tmp_path / "dsprites.npz", imgs=images)
+    assert_splits("dsprites", tmp_path, images * 255, None, 4, False, held_out=4)
     (tmp_path / "dsprites.npz").rename(tmp_path / "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz")
     with pytest.raises(pf.DataError, match="30 rows, too few to hold out 10,000.*held_out="):
         pf.recipe("wae/dsprites", tmp_path)
@@ -114,20 +114,20 @@ def test_dsprites(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
 def test_grassli(tmp_path, dtype):
-    pictures = random_pixels(12, 64, 64, 3)
-    np.save(tmp_path / "grassli.npy", pictures.astype(dtype))
-    assert_splits("grassli", tmp_path, pictures, None, 5, True, held_out=5)
+    images = random_pixels(12, 64, 64, 3)
+    np.save(tmp_path / "grassli.npy", images.astype(dtype))
+    assert_splits("grassli", tmp_path, images, None, 5, True, held_out=5)
     with pytest.raises(pf.DataError, match="too few to hold out 5,000"):
         pf.recipe("wae/grassli", tmp_path)
-    np.save(tmp_path / "grassli.npy", pictures / 255)
+    np.save(tmp_path / "grassli.npy", images / 255)
     with pytest.raises(pf.DataError, match="reach only 1"):
         pf.recipe("wae/grassli", tmp_path)
-    stray = pictures.astype(dtype.replace("uint8", "int16"))
+    stray = images.astype(dtype.replace("uint8", "int16"))
     stray[7, 5, 5] = 256
     np.save(tmp_path / "grassli.npy", stray)
     with pytest.raises(pf.DataError, match="from 0 to 255, but row 7 has 256"):
         everything("grassli", tmp_path, held_out=0)
-    np.save(tmp_path / "grassli.npy", pictures[:, :32])
+    np.save(tmp_path / "grassli.npy", images[:, :32])
     with pytest.raises(pf.DataError, match=r"are \(32, 64, 3\)"):
         pf.recipe("wae/grassli", tmp_path)
 
@@ -137,16 +137,16 @@ def test_guitars(tmp_path):
     upside_down[0x0112] = 3  # which the original ignores
     names = ["10.jpg", "9.jpg", "B.jpg", "a.jpg", "b.jpg"]
     for seed, name in enumerate([*names, ".hidden.jpg", "logo.png", "old/c.jpg"]):
-        save_picture(folder / name, random_pixels(128, 128, 3, seed=seed), exif=upside_down)
-    pictures = shuffled(np.stack([Image.open(folder / name) for name in names]))
-    assert_scaled(everything("guitars", tmp_path)["image"], pictures, True)
+        save_image(folder / name, random_pixels(128, 128, 3, seed=seed), exif=upside_down)
+    images = shuffled(np.stack([Image.open(folder / name) for name in names]))
+    assert_scaled(everything("guitars", tmp_path)["image"], images, True)
     batch = everything("guitars", tmp_path, symmetric=False, cache=True)
-    assert_scaled(batch["image"], pictures, False)
+    assert_scaled(batch["image"], images, False)
 
 
 def write_faces(folder, count):
     for number in range(1, count + 1):
-        save_picture(folder / f"{number:06}.jpg", random_pixels(218, 178, 3, seed=number))
+        save_image(folder / f"{number:06}.jpg", random_pixels(218, 178, 3, seed=number))
 
 
 @pytest.mark.parametrize("crop", ["closecrop", "resizecrop"])
@@ -168,7 +168,7 @@ def test_celeba(tmp_path, crop):
 
 @pytest.mark.parametrize(("name", "own"), [("wae/celebA", {"held_out": 1}), ("progan/celeba", {})])
 def test_celeba_without_its_last_files_gets_a_warning(tmp_path, monkeypatch, name, own):
-    monkeypatch.setattr(wae.celeba, "PICTURES", 4)
+    monkeypatch.setattr(wae.celeba, "IMAGES", 4)
     write_faces(tmp_path, 3)
     with pytest.warns(UserWarning, match="gives 3 rows where the published data has 4"):
         pf.recipe(name, tmp_path, **own)
@@ -186,8 +186,8 @@ def test_celeba_holds_out_20000(tmp_path):
 
 @pytest.mark.parametrize("side_by_side", [True, False])
 def test_mnist3_draws_from_both_files(tmp_path, side_by_side):
-    pictures, labels = write_digits(tmp_path)
-    rows = {picture.tobytes(): row for row, picture in enumerate(pictures)}
+    images, labels = write_digits(tmp_path)
+    rows = {image.tobytes(): row for row, image in enumerate(images)}
     options = {} if side_by_side else {"side_by_side": False}
     batch = everything("mnist3", tmp_path, rows=400, **options)
     assert batch["image"].shape[1:] == ((28, 84, 1) if side_by_side else (28, 28, 3))
@@ -212,13 +212,13 @@ def edit_between(digit, edited):
 
 
 def test_mnist_mod_edits_the_digits_of_its_own_split(tmp_path):
-    pictures, labels = map(shuffled, write_digits(tmp_path))
+    images, labels = map(shuffled, write_digits(tmp_path))
     for split, own, rows in ("train", slice(50), 300), ("test", slice(50, 60), 10_000):
         batch = everything("mnist_mod", tmp_path, split, rows=300)
         assert batch["image"].shape == (rows, 28, 28, 1)
         np.testing.assert_array_equal(batch["label"], np.resize(labels[own], rows))
         edited = np.rint(batch["image"][:300, ..., 0] * 255)
-        edits = list(map(edit_between, np.resize(pictures[own], edited.shape), edited))
+        edits = list(map(edit_between, np.resize(images[own], edited.shape), edited))
         assert len(set(edits)) == 6
         assert min(map(edits.count, set(edits))) > 25
     assert len(pf.recipe("wae/mnist_mod", tmp_path).dataset) == 10_000

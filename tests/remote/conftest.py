@@ -7,7 +7,7 @@ import pytest
 from remote.server import Server
 
 import pixfeed as pf
-from pixfeed._storage.remote import requests
+from pixfeed._io.remote import requests
 
 
 @pytest.hookimpl(wrapper=True)

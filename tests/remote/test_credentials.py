@@ -11,7 +11,7 @@ import pytest
 from formats.test_every_format import PIXELS, WRITERS
 
 import pixfeed as pf
-from pixfeed._storage.urls import Url
+from pixfeed._io.urls import Url
 
 SECRET = "hunter2hunter2"
 

@@ -12,9 +12,9 @@ from formats.test_every_format import PIXELS, WRITERS
 from support import joined, random_pixels, run_python
 
 import pixfeed as pf
-from pixfeed._errors import BadRowError
-from pixfeed._storage.remote import http as http_module
-from pixfeed._storage.remote import requests
+from pixfeed._io.remote import http as http_module
+from pixfeed._io.remote import requests
+from pixfeed._util.errors import BadRowError
 
 NOISE = random_pixels(40, 32, 32, 3)
 
@@ -114,8 +114,8 @@ def test_a_lasting_fault_is_never_substituted(http, kind, monkeypatch):
 def test_a_fault_at_any_request_is_not_taken_for_damage(http, kind, monkeypatch, tmp_path):
     """Nor does it leave a wrong index or copy behind."""
     monkeypatch.setenv("PIXFEED_REMOTE_RETRIES", "0")
-    monkeypatch.setattr("pixfeed._storage.remote.files._HEAD", 16)
-    monkeypatch.setattr("pixfeed._storage.remote.stream._FIRST", 4096)
+    monkeypatch.setattr("pixfeed._io.remote.files._HEAD", 16)
+    monkeypatch.setattr("pixfeed._io.remote.stream._FIRST", 4096)
     WRITERS[kind](http.folder / "a", range(23))
     for spared in itertools.count():
         monkeypatch.setenv("PIXFEED_CACHE", str(tmp_path / str(spared)))

@@ -16,11 +16,11 @@ import pytest
 from formats.test_every_format import LABELS, PIXELS, SHARDS, WRITERS
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._storage.remote import ranges, stream
-from pixfeed._storage.sources import list_source
+from pixfeed._io.remote import ranges, stream
+from pixfeed._io.sources import list_source
 
 
 def assert_alike(remote, local):
@@ -95,7 +95,7 @@ def test_layouts_that_ranges_do_not_suit_are_downloaded_once(http):
         assert http.server.bytes_sent < 100_000
 
 
-def test_a_picture_a_file_and_shards_of_which_one_is_compressed(http):
+def test_an_image_a_file_and_shards_of_which_one_is_compressed(http):
     for i in range(3):
         np.save(http.folder / f"{i}.npy", PIXELS[i])
         WRITERS["tar"](http.folder / f"{i}.tar", SHARDS[i])
@@ -107,9 +107,9 @@ def test_a_picture_a_file_and_shards_of_which_one_is_compressed(http):
 def _classes(folder):
     names = ["cat/a b.png", "cat/ü%41+#.png", "cat-x/[1].png", "dog/a@2x.png", "dog/.x/a.png"]
     for i, name in enumerate(names):
-        save_picture(folder / "train" / name, PIXELS[i])
+        save_image(folder / "train" / name, PIXELS[i])
     for i, name in enumerate(["dog/1.png", "cat/2.png"]):
-        save_picture(folder / "val" / name, PIXELS[9 + i])
+        save_image(folder / "val" / name, PIXELS[9 + i])
     (folder / "train" / ".DS_Store").write_bytes(b"x")
     (folder / "train" / "empty.md").touch()
 
@@ -145,8 +145,8 @@ def test_lists_keep_their_order_and_dicts_may_mix_places(place):
 
 def test_parquet_that_names_files(place):
     for i in range(3):
-        save_picture(place.folder / "pictures" / f"{i}.png", PIXELS[i])
-    cells = [{"bytes": None, "path": f"pictures/{i}.png"} for i in range(3)]
+        save_image(place.folder / "images" / f"{i}.png", PIXELS[i])
+    cells = [{"bytes": None, "path": f"images/{i}.png"} for i in range(3)]
     pq.write_table(pa.table({"image": cells}), place.folder / "a.parquet")
     place.publish()
     assert np.array_equal(place.open("a.parquet").cache()[:]["image"], PIXELS[:3])
@@ -159,8 +159,8 @@ def test_a_file_url_is_a_local_path(folder):
 
 @pytest.mark.s3
 def test_a_listing_has_pages(s3):
-    picture = save_picture(s3.folder / "a.png", PIXELS[0]).read_bytes()
-    s3.system.pipe({f"{s3.url}/{i % 2}/{i:04}.png": picture for i in range(1030)})
+    image = save_image(s3.folder / "a.png", PIXELS[0]).read_bytes()
+    s3.system.pipe({f"{s3.url}/{i % 2}/{i:04}.png": image for i in range(1030)})
     s3.system.call_s3("put_object", Bucket="pixfeed", Key=f"{s3.url.split('/', 3)[3]}/marker/")
     data = s3.open()
     assert (len(data), data.classes) == (1030, ["0", "1"])
@@ -181,8 +181,8 @@ def test_the_labels_of_many_shards_are_not_looked_up_one_by_one(s3):
 
 def _captioned(path):
     with zipfile.ZipFile(path, "w") as archive:
-        for i, picture in enumerate(PIXELS):
-            archive.write(save_picture(path.with_name("p.png"), picture), f"{i % 2}/{i}.png")
+        for i, image in enumerate(PIXELS):
+            archive.write(save_image(path.with_name("p.png"), image), f"{i % 2}/{i}.png")
             archive.writestr(f"{i % 2}/{i}.txt", f"row {i}")
 
 

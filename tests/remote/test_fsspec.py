@@ -7,8 +7,8 @@ from formats.records.writer import png
 from support import random_pixels
 
 import pixfeed as pf
-from pixfeed._storage.remote.filesystems import S3Client
-from pixfeed._storage.urls import Url
+from pixfeed._io.remote.filesystems import S3Client
+from pixfeed._io.urls import Url
 
 PIXELS = random_pixels(4, 8, 8, 3)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from encoders import Counted, moments
 from remote.test_faults import drop
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._cli.main import run
@@ -20,10 +20,10 @@ SHAPES = [(20, 23), (10, 37), (20, 23), (31, 9)] * 3
 
 
 def publish(place, kind="folder", seed=0):
-    """Captioned pictures of three aspects. It gives their name."""
+    """Captioned images of three aspects. It gives their name."""
     for row, shape in enumerate(SHAPES):
         path = place.folder / "a" / f"{row:02}.{'png' if row % 3 else 'jpg'}"
-        save_picture(path, random_pixels(*shape, 3, seed=seed + row))
+        save_image(path, random_pixels(*shape, 3, seed=seed + row))
         path.with_suffix(".txt").write_text(f"絵 {row}", encoding="utf-8")
     if kind != "folder":
         shutil.make_archive(place.folder / "a", kind, place.folder / "a")

@@ -76,7 +76,7 @@ def test_grey(shape):
 @pytest.mark.parametrize(
     "one", [PIXELS[0], PIXELS[0].transpose(2, 0, 1), Image.fromarray(PIXELS[0])]
 )
-def test_one_picture(one):
+def test_one_image(one):
     np.testing.assert_array_equal(tiles(one, 1)[0][0], PIXELS[0])
     assert contains(pf.picture({"image": one, "label": 3, "caption": "x"}, size=12), PIXELS[0])
 
@@ -141,7 +141,7 @@ def test_a_noised_batch_shows_both_fields_on_one_scale():
     assert sheet == pf.picture(batch, size=12, fields=["image", "noisy"])
 
 
-def test_pictures_of_differing_sizes():
+def test_images_of_differing_sizes():
     wide, tall = random_pixels(5, 12, 3), random_pixels(12, 7, 3)
     sheet = pf.picture([wide, tall], size=12)
     assert contains(sheet, wide)
@@ -187,10 +187,10 @@ def test_what_is_left_out_is_said():
     [
         (PIXELS[:0], {}, "is empty"),
         ([], {}, "is empty"),
-        (np.zeros(5), {}, "holds no pictures"),
+        (np.zeros(5), {}, "holds no images"),
         (pf.open(PIXELS), {}, r"data\[:16\]"),
         (PIXELS * 1j, {}, "real numbers"),
-        ({"label": np.arange(3)}, {}, "no picture"),
+        ({"label": np.arange(3)}, {}, "no image"),
         ({"image": PIXELS, "other": PIXELS[:2]}, {}, "numbers of samples"),
         ({"image": PIXELS}, {"fields": ["imag"]}, "Did you mean 'image'"),
         (PIXELS, {"axes": "NHW"}, "one letter for each axis"),

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._cli.main import run
@@ -71,7 +71,7 @@ def test_levels_are_block_means(preview):
 def test_buckets_are_drawn_to_one_scale_from_wide_to_tall(preview):
     colours = {(80, 20): (255, 0, 0), (40, 40): (0, 255, 0), (20, 80): (0, 0, 255)}
     for number, (size, colour) in enumerate(colours.items()):
-        save_picture(Path(f"photos/{number}.png"), np.full((*size, 3), colour, np.uint8))
+        save_image(Path(f"photos/{number}.png"), np.full((*size, 3), colour, np.uint8))
     report, sheet = preview("photos", "--buckets", "32,4", "--size", 128)
     assert report["rows"] == [2, 1, 0]
     for colour, size in zip(colours.values(), [(128, 32), (64, 64), (32, 128)], strict=True):
@@ -79,8 +79,8 @@ def test_buckets_are_drawn_to_one_scale_from_wide_to_tall(preview):
 
 
 def test_a_bucket_without_a_readable_row_is_left_out(preview):
-    save_picture(Path("photos/0.jpg"), random_pixels(200, 200, 3))
-    cut = save_picture(Path("photos/1.jpg"), random_pixels(200, 800, 3))
+    save_image(Path("photos/0.jpg"), random_pixels(200, 200, 3))
+    cut = save_image(Path("photos/1.jpg"), random_pixels(200, 800, 3))
     cut.write_bytes(cut.read_bytes()[:-1000])
     report, _ = preview("photos", "--buckets", "32,4")
     assert report["rows"] == [0]
@@ -129,7 +129,7 @@ def test_points_have_a_colour_for_each_mode(preview, view):
 
 def test_an_unreadable_row_is_named_and_the_others_shown(preview):
     for number in range(3):
-        save_picture(Path(f"photos/{number}.png"), random_pixels(1100, 40 + number, 3))
+        save_image(Path(f"photos/{number}.png"), random_pixels(1100, 40 + number, 3))
     Path("photos/1.png").write_bytes(b"")
     report, _ = preview("photos")
     assert report["rows"] == [0, 2]
@@ -148,13 +148,13 @@ def test_an_unreadable_row_is_named_and_the_others_shown(preview):
         ("data.npy --show buckets", "--buckets"),
         ("data.npy --position 5", "does nothing"),
         ("data.npy --resize 7 --show levels", "--resize 64"),
-        ("gmm --show levels", "no pictures"),
+        ("gmm --show levels", "no images"),
         ("photos --out photos/sheet.png", "inside the source"),
         ("photos/a.png --out photos/a.png", "part of the source"),
     ],
 )
 def test_a_fault_is_explained_and_nothing_written(preview, capsys, arguments, message):
-    before = save_picture(Path("photos/a.png"), PIXELS[0]).read_bytes()
+    before = save_image(Path("photos/a.png"), PIXELS[0]).read_bytes()
     assert run(["preview", *arguments.split()]) != 0
     assert message in capsys.readouterr().err
     assert [path.read_bytes() for path in Path().rglob("*.png")] == [before]

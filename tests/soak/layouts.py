@@ -15,23 +15,23 @@ _DISTINCT = 7
 
 
 @functools.cache
-def _pictures(side):
+def _images(side):
     return random_pixels(_DISTINCT, side, side, 3)
 
 
-def pictures_of(labels, side=8):
-    """A row's picture follows from its label, so a batch can be checked in any order of rows."""
-    return _pictures(side)[labels % _DISTINCT]
+def images_of(labels, side=8):
+    """A row's image follows from its label, so a batch can be checked in any order of rows."""
+    return _images(side)[labels % _DISTINCT]
 
 
 def check(batch):
-    expected = pictures_of(batch["label"], batch["image"].shape[1])
+    expected = images_of(batch["label"], batch["image"].shape[1])
     assert np.array_equal(batch["image"], expected)
 
 
 @functools.cache
 def _png(number, side):
-    return png(_pictures(side)[number])
+    return png(_images(side)[number])
 
 
 def _named(rows, labels, side):
@@ -71,13 +71,13 @@ def _tfrecord(path, _rows, labels, side):
 
 
 def _npz(path, _rows, labels, side):
-    np.savez(path, images=pictures_of(labels, side), labels=labels)
+    np.savez(path, images=images_of(labels, side), labels=labels)
 
 
 def _hdf5(path, _rows, labels, side):
     with h5py.File(path, "w") as file:
         options = {"chunks": (1, side, side, 3), "compression": "gzip", "compression_opts": 0}
-        file.create_dataset("x", data=pictures_of(labels, side), **options)
+        file.create_dataset("x", data=images_of(labels, side), **options)
         file["y"] = labels
 
 

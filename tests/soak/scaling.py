@@ -93,7 +93,7 @@ def stream(small, large, allowance):
 
 
 def stream_in_a_child(layout, rows, allowance):
-    """Each row is a picture of 256x256 that no layout can compress."""
+    """Each row is an image of 256x256 that no layout can compress."""
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (write(layout, Path(scratch, str(n)), n, side=256) for n in (100, rows))
         code = "from soak.scaling import *; print(stream(*sys.argv[1:3], int(sys.argv[3])))"

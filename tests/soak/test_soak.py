@@ -9,7 +9,7 @@ from soak import endurance, interrupts, scaling
 from soak.layouts import LAYOUTS, check, write
 
 import pixfeed as pf
-from pixfeed._lazy import lazy
+from pixfeed._util.lazy import lazy
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")

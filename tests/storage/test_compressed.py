@@ -9,8 +9,8 @@ import pytest
 from support import random_pixels
 
 import pixfeed as pf
-from pixfeed._storage.compressed import expanded, head
-from pixfeed._storage.files import File
+from pixfeed._io.compressed import expanded, head
+from pixfeed._io.files import File
 
 CONTENT = random_pixels(50_000).tobytes() + bytes(1_200_000)
 every_compression = pytest.mark.parametrize("module", [gzip, bz2, lzma, zlib])

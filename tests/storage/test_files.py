@@ -6,9 +6,9 @@ import pytest
 from support import run_python
 
 import pixfeed as pf
+from pixfeed._io.files import File
+from pixfeed._io.listing import list_files
 from pixfeed._kernels import reading
-from pixfeed._storage.files import File
-from pixfeed._storage.listing import list_files
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -103,7 +103,7 @@ def test_a_thousand_shards_work_under_a_limit_of_256_open_files(tmp_path):
     code = """
         import resource, sys
         import numpy as np
-        from pixfeed._storage.listing import list_files
+        from pixfeed._io.listing import list_files
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         files, which = list_files(sys.argv[1:])[0], np.arange(1000)

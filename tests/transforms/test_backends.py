@@ -116,8 +116,8 @@ def test_compiles_and_then_a_step_out_of_range_gives_nan(name):
 
 def test_tensorflow_graphs_may_leave_the_batch_size_open():
     tf = pytest.importorskip("tensorflow")
-    pictures = tf.TensorSpec((None, *IMAGE.shape[1:]))
-    signature = [pictures, pictures, tf.TensorSpec((None,), tf.int32)]
+    images = tf.TensorSpec((None, *IMAGE.shape[1:]))
+    signature = [images, images, tf.TensorSpec((None,), tf.int32)]
     add_noise = tf.function(SCHEDULE.add_noise, input_signature=signature, jit_compile=True)
     assert_allclose(add_noise(IMAGE, NOISE, T), expected(IMAGE, NOISE, T)[0], atol=1e-6)
 

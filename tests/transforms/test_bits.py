@@ -30,7 +30,7 @@ def test_dequantize_fills_each_step_and_never_leaves_it(run, draws_of, odd_pixel
     assert_array_equal(batch["image"], odd_pixels, strict=True)
 
 
-def test_normalize_knows_the_unit_of_dequantised_pictures(run, pixels):
+def test_normalize_knows_the_unit_of_dequantised_images(run, pixels):
     smooth = run(pixels, pf.Dequantize(), pf.Flip())["image"]
     for normalize, name, expected in [
         (pf.Normalize(), "image", smooth / 128 - 1),
@@ -41,7 +41,7 @@ def test_normalize_knows_the_unit_of_dequantised_pictures(run, pixels):
     assert "noisy" in run(pixels, pf.Dequantize(), pf.Normalize(), pf.Diffuse())
 
 
-def test_pictures_get_noise_of_their_own_and_masks_none(run, pixels):
+def test_images_get_noise_of_their_own_and_masks_none(run, pixels):
     batch = run(pixels, pf.Dequantize(), pair=pixels, mask=pixels[..., :1])
     assert (batch["image"] != batch["pair"]).mean() > 0.99
     assert_array_equal(batch["mask"], pixels[..., :1], strict=True)

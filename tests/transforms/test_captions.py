@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
@@ -27,9 +27,9 @@ POEM = "one caption\nof two lines"
 SEVERAL = [["a cat", "猫", POEM], [POEM], []]
 
 
-def pictures(folder, count):
+def images(folder, count):
     for row in range(count):
-        save_picture(folder / f"{row}.png", random_pixels(5, 5, 3, seed=row))
+        save_image(folder / f"{row}.png", random_pixels(5, 5, 3, seed=row))
     return folder
 
 
@@ -37,14 +37,14 @@ def sidecars(folder, captions, suffix="txt", encoding="utf-8"):
     for row, caption in enumerate(captions):
         text = json.dumps({"caption": caption}) if suffix == "json" else caption + "\n"
         (folder / f"{row}.{suffix}").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    return pictures(folder, len(captions))
+    return images(folder, len(captions))
 
 
 def table(folder, captions, encoding="utf-8"):
     with open(folder / "metadata.csv", "w", encoding=encoding, newline="") as file:
         rows = [(f"{row}.png", text) for row, each in enumerate(captions) for text in listed(each)]
         csv.writer(file).writerows([("file_name", "text"), *rows])
-    return pictures(folder, len(captions))
+    return images(folder, len(captions))
 
 
 def listed(caption):
@@ -54,11 +54,11 @@ def listed(caption):
 def json_lines(folder, captions):
     records = [{"file_name": f"{row}.png", "captions": each} for row, each in enumerate(captions)]
     (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, records)))
-    return pictures(folder, len(captions))
+    return images(folder, len(captions))
 
 
 def parquet(folder, captions):
-    files = sorted(pictures(folder, len(captions)).iterdir())
+    files = sorted(images(folder, len(captions)).iterdir())
     whole = pa.table({"image": [file.read_bytes() for file in files], "caption": captions})
     (folder := folder / "shards").mkdir()
     pq.write_table(whole[:1], folder / "0.parquet")
@@ -80,8 +80,8 @@ def apart(folder, captions, write):
     for file in list(written.glob("*.png")):
         file.unlink()
     files = list(written.iterdir())
-    images = pictures(folder / "images", len(captions))
-    return {"image": images, "caption": files[0] if len(files) == 1 else written}
+    image = images(folder / "images", len(captions))
+    return {"image": image, "caption": files[0] if len(files) == 1 else written}
 
 
 def in_memory(captions):
@@ -119,7 +119,7 @@ def chosen(data, **options):
 
 
 @pytest.mark.parametrize("source", WITH_LISTS | WITH_LINES)
-def test_any_script_arrives_with_its_picture(tmp_path, source):
+def test_any_script_arrives_with_its_image(tmp_path, source):
     data = pf.open((WITH_LISTS | WITH_LINES)[source](tmp_path, [*SCRIPTS, POEM]))
     batch = pf.Loader(data, 9).at(0)
     assert batch["caption"] == [[*SCRIPTS, POEM][row] for row in batch["index"]]
@@ -163,8 +163,8 @@ def test_nulls_in_a_parquet_list_are_no_captions(tmp_path):
     assert list(map(set, chosen(data))) == [{"a", "b"}, {""}, {""}, {"c"}]
 
 
-def test_rows_that_only_may_mean_one_picture_are_refused(tmp_path):
-    (pictures(tmp_path, 1) / "metadata.csv").write_text("file_name,text\n0.png,a\n0,b\n")
+def test_rows_that_only_may_mean_one_image_are_refused(tmp_path):
+    (images(tmp_path, 1) / "metadata.csv").write_text("file_name,text\n0.png,a\n0,b\n")
     with pytest.raises(pf.DataError, match="two captions, 'a' and, in line 3"):
         pf.open(tmp_path)
 

@@ -50,7 +50,7 @@ def test_scales_any_dtype_in_float32_and_overflows_to_infinity(run, pixels, half
 
 
 @pytest.mark.parametrize("after", [[], [pf.RandomCrop(5)]])
-def test_rounds_faded_enlarged_and_cropped_pictures(half, after):
+def test_rounds_faded_enlarged_and_cropped_images(half, after):
     data, plan = pf.open(random_pixels(6, 16, 16, 3)), pf.Progressive(1.25, full_size=True)
     exact, rounded = (
         pf.Loader(data, 6, plan=plan, transforms=[pf.Normalize(), *cast, *after]).at(0)["image"]
@@ -142,7 +142,7 @@ def test_no_arithmetic_may_follow(run, pixels, half, after):
 
 
 def test_refuses_bytes_and_unknown_dtypes(run, pixels):
-    with pytest.raises(ValueError, match="no float picture"):
+    with pytest.raises(ValueError, match="no float image"):
         run(pixels, pf.Cast("float16"), pf.Normalize())
     with pytest.raises(ValueError, match="'index' is int64"):
         run(pixels, pf.Cast("float16", field="index"))

@@ -72,7 +72,7 @@ def test_a_subclass_that_overrides_the_call_is_called():
     assert first(Marked())["marked"]
 
 
-def test_added_pixels_move_with_the_pictures():
+def test_added_pixels_move_with_the_images():
     def add(batch, rng):
         image = batch["image"]
         return batch | {"low": image[:, ::2], "weight": image / np.float32(9), "note": "hello"}

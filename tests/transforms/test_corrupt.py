@@ -27,7 +27,7 @@ def test_p_may_be_none_or_all(run, pixels):
     assert_array_equal(run(pixels, pf.Corrupt("bitflip", 1))["noisy"], 255 - pixels)
 
 
-def test_noisy_is_a_picture_for_the_transforms_after_it(run, pixels):
+def test_noisy_is_an_image_for_the_transforms_after_it(run, pixels):
     batch = run(pixels, pf.Corrupt("bitflip", 1), pf.Flip(), pf.Normalize())
     assert_array_equal(batch["noisy"], -batch["image"], strict=True)
 

@@ -47,7 +47,7 @@ def test_fusing_changes_no_byte(run, windows, order):
     assert_same(run(pixels, *apart[::2]), run(pixels, *apart))
 
 
-def test_the_window_is_cut_from_the_mirrored_picture(run, windows):
+def test_the_window_is_cut_from_the_mirrored_image(run, windows):
     pixels = random_pixels(20, 13, 17, 3)
     batch = run(pixels, pf.Flip(1), pf.RandomCrop((9, 12)))
     np.testing.assert_array_equal(batch["image"], windows(pixels[:, :, ::-1], (9, 12)))
@@ -69,7 +69,7 @@ def test_any_layout_in_memory(run, windows, stored):
     np.testing.assert_array_equal(cropped, windows(pixels, (9, 9)), strict=True)
 
 
-def test_clips_pictures_and_masks_move_together(run, windows):
+def test_clips_images_and_masks_move_together(run, windows):
     clips = random_pixels(30, 2, 8, 11, 3)
     others = {
         "sketch": random_pixels(30, 8, 11, 1, seed=1),
@@ -125,7 +125,7 @@ def test_every_place_is_as_likely_whatever_the_batch_size():
         ({"image": (6, 9, 3)}, 7, r"cannot cut \(7, 7\) from 'image'"),
         ({"image": (6, 9, 3)}, None, "needs a size"),
         ({"image": (6, 9, 3), "sketch": (12, 18, 3)}, 4, "'image' is 9x6 and 'sketch' is 18x12"),
-        ({"point": (2,)}, 4, "no picture or mask"),
+        ({"point": (2,)}, 4, "no image or mask"),
     ],
 )
 def test_what_cannot_be_cropped_is_refused(fields, size, message):

@@ -6,7 +6,7 @@ import pixfeed as pf
 
 
 @pytest.mark.parametrize("p", [0, 0.2, 0.5, 1])
-def test_frames_pictures_and_masks_move_together(p):
+def test_frames_images_and_masks_move_together(p):
     stored = {
         "image": random_pixels(4000, 2, 5, 8, 3),
         "sketch": random_pixels(4000, 5, 8, 1, seed=1),
@@ -30,5 +30,5 @@ def test_a_senseless_probability_is_refused(p):
 
 def test_flipping_nothing_is_an_error():
     points = pf.open({"point": np.zeros((4, 2), np.float32)})
-    with pytest.raises(ValueError, match="no picture or mask"):
+    with pytest.raises(ValueError, match="no image or mask"):
         pf.Loader(points, 4, transforms=[pf.Flip()]).at(0)

@@ -35,7 +35,7 @@ def untouched(batch, rng):
         pytest.param(STILLS, lambda x: np.moveaxis(x, -1, 1) / 255, id="a stack of them"),
     ],
 )
-def test_a_map_moves_with_the_pictures(pixels, make, planar):
+def test_a_map_moves_with_the_images(pixels, make, planar):
     batch = first(pixels, adding(make), untouched, *MOVES, channels_first=planar)
     expected = make(first(pixels, *MOVES)["image"])
     np.testing.assert_array_equal(batch["map"], expected, strict=True)

@@ -39,7 +39,7 @@ def test_two_in_a_row_compose(run, pixels):
     assert_array_equal(batch["image"], scaled(scaled(pixels, 0, 255), 0.4, 0.25))
 
 
-def test_scales_all_pictures_and_nothing_else(run, pixels):
+def test_scales_all_images_and_nothing_else(run, pixels):
     others = {"pair": pixels[::-1], "mask": pixels[..., :1], "label": np.arange(50)}
     batch = run(pixels, pf.Normalize(), **others)
     assert_array_equal(batch["pair"], batch["image"][::-1], strict=True)
@@ -49,7 +49,7 @@ def test_scales_all_pictures_and_nothing_else(run, pixels):
     assert (batch["image"].dtype, batch["pair"].dtype) == (np.uint8, np.float32)
 
 
-def test_writes_into_another_field_that_then_moves_with_the_picture(run, pixels):
+def test_writes_into_another_field_that_then_moves_with_the_image(run, pixels):
     standard = pf.Normalize(mean=120.6, std=64.2, field="image")
     batch = run(pixels, pf.Normalize(into="target"), standard, pf.Flip(1))
     assert_array_equal(batch["target"], scaled(pixels[:, :, ::-1], 127.5, 127.5))
@@ -71,11 +71,11 @@ def test_scales_floats_that_a_user_added_when_they_are_named(run, pixels):
         ([pf.Normalize(mean=(1, 2), std=60)], "3 channels"),
         ([pf.Normalize(), pf.Normalize()], "scaled already"),
         ([pf.Normalize(into="image")], "already has"),
-        ([pf.Normalize(field="mask")], "pictures are image"),
-        ([pf.Normalize(field="picture")], "pictures are image"),
+        ([pf.Normalize(field="mask")], "images are image"),
+        ([pf.Normalize(field="picture")], "images are image"),
         ([pf.Normalize(into="target"), pf.Normalize(mean=120, std=60)], "cannot suit both"),
         ([pf.Normalize(), pf.Diffuse(), pf.Normalize(mean=0, std=2)], "the noise too"),
-        ([lambda batch, rng: {"mask": batch["mask"]}, pf.Normalize()], "no picture"),
+        ([lambda batch, rng: {"mask": batch["mask"]}, pf.Normalize()], "no image"),
     ],
 )
 def test_refuses_what_would_be_scaled_wrongly(run, pixels, transforms, message):

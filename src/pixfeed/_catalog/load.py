@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pixfeed._arguments import check_options, keyword_options, one_of
 from pixfeed._catalog import generated, known
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.splits import split_named, standard_split
+from pixfeed._util.arguments import check_options, keyword_options, one_of
 
 # Each is called as (root, split, *, its own options).
 DATASETS = known.DATASETS | generated.DATASETS

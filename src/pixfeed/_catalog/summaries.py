@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from pixfeed._arguments import keyword_options
 from pixfeed._catalog import generated, known
+from pixfeed._util.arguments import keyword_options
 
 
 class Summary(NamedTuple):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pixfeed._cli.terminal import Report
-from pixfeed._errors import in_units
+from pixfeed._util.errors import in_units
 
 _NO_WAIT = 0.05  # of the time
 

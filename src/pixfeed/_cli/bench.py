@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pixfeed._arguments import one_of, real_number
 from pixfeed._cli.advice import advice
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json, table
 from pixfeed._cli.threads import Threads, thread_count
-from pixfeed._cores import usable_cores
-from pixfeed._progress import progress
+from pixfeed._dataset.dataset import table_of
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.arguments import one_of, real_number
+from pixfeed._util.cores import usable_cores
+from pixfeed._util.progress import progress
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
+    from pixfeed._dataset.dataset import Dataset
     from pixfeed._loader.loader import Loader
 
 _NOISING = "Diffuse", "FlowMatch", "EDMNoise"
@@ -54,7 +56,7 @@ def bench(
       pixfeed bench photos --resize 256 --cache --transforms Flip,Normalize,Diffuse
       pixfeed bench diffusion/cifar10 --root ~/data --step-ms 40
     """
-    from pixfeed._inspection.timing import measure_rate, measure_stages
+    from pixfeed._tools.inspect.timing import measure_rate, measure_stages
 
     real_number("--seconds", seconds)
     real_number("--step-ms", step_ms, 0, _LONGEST_STEP_MS)
@@ -72,7 +74,7 @@ def bench(
         "epochs": rate.samples / len(data),
         "batch_size": len(first["index"]),
         "transforms": names,
-        "cached": data._caches,
+        "cached": table_of(data).cached,
         "threads": threads,
         "cores": usable_cores(),
         "busy_cores": rate.cpu_seconds / rate.seconds,
@@ -95,7 +97,7 @@ def _loaders(
 ) -> tuple["Loader", "Loader", list[str] | None]:
     """The loader, a twin without threads, and the names of their transforms, unless a recipe's."""
     import pixfeed
-    from pixfeed._inspection.reading import main_field
+    from pixfeed._tools.inspect.reading import main_field
 
     if source.function == "recipe":
         if transforms is not None:
@@ -111,7 +113,7 @@ def _loaders(
     data = source.open().data
     data = data.cache(fill="threads") if cache else data
     names = _usual_transforms(data) if transforms is None else _chosen_transforms(transforms)
-    if any(column.uncut() is not None for column in data._columns.values()):  # --crop random
+    if any(column.spec.uncropped for column in table_of(data).columns.values()):  # --crop random
         names.insert(0, "RandomCrop")
     options: dict[str, Any] = {"endless": True, "rank": 0, "world_size": 1}
     options["transforms"] = [
@@ -125,7 +127,9 @@ def _loaders(
 
 
 def _usual_transforms(data: "Dataset") -> list[str]:
-    dtypes = {it.field.dtype.name for it in data._columns.values() if it.kind == "picture"}
+    dtypes = {
+        it.spec.dtype.name for it in table_of(data).columns.values() if it.spec.kind == Kind.IMAGE
+    }
     return ["Flip"] * bool(dtypes) + ["Normalize"] * (bool(dtypes) and dtypes <= {"uint8", "bool"})
 
 

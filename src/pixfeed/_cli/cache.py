@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixfeed._arguments import real_number
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
-from pixfeed._errors import in_units
+from pixfeed._dataset.dataset import table_of
+from pixfeed._util.arguments import real_number
+from pixfeed._util.errors import in_units
 
 if TYPE_CHECKING:
-    from pixfeed._storage.cache_entries import Entry
+    from pixfeed._io.cache_entries import Entry
 
 _DAY = 86_400
 _SIZE = re.compile(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -47,13 +48,15 @@ def build(
     """
     import numpy as np
 
-    from pixfeed._columns.cached import caches_of
+    from pixfeed._dataset.columns.cached import caches_of
 
     started = time.perf_counter()
     data, loader, python = source.open()
     data = data.cache(fill="ray" if ray else "threads")
-    rows = np.unique(data._selection.all_rows())
-    caches = [each for column in data._columns.values() for each in caches_of(column, rows)]
+    rows = np.unique(table_of(data).selection.all_rows())
+    caches = [
+        each for column in table_of(data).columns.values() for each in caches_of(column, rows)
+    ]
     report: Report = {
         "rows": len(data),
         "bytes": sum(int((~it.store.absent(some)).sum()) * it.row_size for it, some in caches),
@@ -80,8 +83,8 @@ def list_cache(as_json: AsJson = False) -> None:
     Examples:
       pixfeed cache list
     """
-    from pixfeed._storage.cache_entries import list_entries
-    from pixfeed._storage.cache_folder import cache_folder
+    from pixfeed._io.cache_entries import list_entries
+    from pixfeed._io.cache_folder import cache_folder
 
     entries = list_entries()
     if as_json:
@@ -122,7 +125,7 @@ def prune(
       pixfeed cache prune --source ffhq.zip
       pixfeed cache prune datasets/cifar10
     """
-    from pixfeed._storage.cache_entries import COSTLY, beyond, list_entries, remove
+    from pixfeed._io.cache_entries import COSTLY, beyond, list_entries, remove
 
     if not (names or everything or source) and older_than is None and max_size is None:
         raise ValueError("Say what is to go: ENTRY, --older-than, --source, --max-size or --all.")

@@ -13,12 +13,12 @@ from pixfeed._cli.source import Opened, Source, takes_source
 from pixfeed._cli.splits import Unopened, open_splits
 from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json
 from pixfeed._cli.threads import Threads, thread_count
-from pixfeed._errors import DataError
+from pixfeed._util.errors import DataError
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
-    from pixfeed._inspection.findings import Flaw
-    from pixfeed._inspection.scan import Scan
+    from pixfeed._dataset.dataset import Dataset
+    from pixfeed._tools.inspect.findings import Flaw
+    from pixfeed._tools.inspect.scan import Scan
 
 _EXAMPLES = 10
 _NAMED_ROWS = 4  # on one line
@@ -36,12 +36,12 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
       pixfeed check ~/data/imagenet
       pixfeed check faces.zip --json > faults.json
     """
-    from pixfeed._inspection.findings import shared_rows
-    from pixfeed._inspection.scan import scan
+    from pixfeed._tools.inspect.findings import shared_rows
+    from pixfeed._tools.inspect.scan import scan
 
     splits = open_splits(source)
     errors = {name: its.error for name, its in splits.items() if isinstance(its, Unopened)}
-    found = {name: _pictures(its) for name, its in splits.items()}
+    found = {name: _images(its) for name, its in splits.items()}
     scans = {
         name: scan(data, thread_count(threads), f"Reading {name or 'all rows'}")
         for name, data in found.items()
@@ -65,8 +65,8 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
     raise typer.Exit(0 if report["readable"] else 1)
 
 
-def _pictures(split: Opened | Unopened) -> "Dataset | None":
-    """Faulty labels keep a source from opening, but its pictures can still be checked."""
+def _images(split: Opened | Unopened) -> "Dataset | None":
+    """Faulty labels keep a source from opening, but its images can still be checked."""
     if isinstance(split, Opened):
         return split.data
     if split.source.function != "open":
@@ -78,8 +78,8 @@ def _pictures(split: Opened | Unopened) -> "Dataset | None":
 
 
 def _report(split: str | None, scan: "Scan") -> Report:
-    from pixfeed._inspection import findings
-    from pixfeed._inspection.summary import size_counts
+    from pixfeed._tools.inspect import findings
+    from pixfeed._tools.inspect.summary import size_counts
 
     def flaws(found: Iterable["Flaw"]) -> list[Report]:
         return [
@@ -107,7 +107,7 @@ def _report(split: str | None, scan: "Scan") -> Report:
 
 
 def _rows(data: "Dataset", rows: Iterable[Any]) -> list[Report]:
-    from pixfeed._inspection.reading import row_name
+    from pixfeed._tools.inspect.reading import row_name
 
     return [{"row": int(row), "name": row_name(data, row)} for row in rows]
 

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixfeed._arguments import real_number
 from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.source import Source
 from pixfeed._cli.terminal import say
-from pixfeed._progress import progress
+from pixfeed._dataset.dataset import table_of
+from pixfeed._util.arguments import real_number
+from pixfeed._util.progress import progress
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
+    from pixfeed._dataset.dataset import Dataset
     from pixfeed._loader.loader import Loader
 
 _LARGEST_SIDE = 256
@@ -42,9 +43,9 @@ def demo(
       pixfeed demo ~/data/mnist --split train
     """
     from pixfeed._cli.drawing import draw_examples, noise_sheet
-    from pixfeed._columns.latent import refuse_latents
+    from pixfeed._dataset.columns.latent import refuse_latents
     from pixfeed._formats.open import open as open_dataset
-    from pixfeed._previews import files
+    from pixfeed._tools.preview import files
 
     real_number("--seconds", seconds)
     out = expanded_path(out)
@@ -56,7 +57,7 @@ def demo(
         source = Source([path], split, axes=axes)
         check_apart(source, [out], replaces_within_root=True)
         data = source.open().data
-        refuse_latents(data._columns, "The demo", "Look at it with `pixfeed preview`")
+        refuse_latents(table_of(data).columns, "The demo", "Look at it with `pixfeed preview`")
         say(*repr(data).split("\n"))
         loader = stack.enter_context(_diffusion_loader(open_dataset({"image": data})))
         with progress("Preparing kernels (they are compiled only once)"):

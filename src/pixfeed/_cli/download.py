@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from pixfeed._arguments import one_of
 from pixfeed._cli.source import Source
 from pixfeed._cli.splits import Unopened, open_splits
 from pixfeed._cli.terminal import AsJson, Report, say, say_json, table
+from pixfeed._dataset.dataset import table_of
+from pixfeed._util.arguments import one_of
 
 
 class _Named(Source):
@@ -52,7 +53,11 @@ def _fetch(source: Source, echo: bool) -> list[Report]:
         data = opened.data
         reports.append(
             {"name": source.words[0], "split": split, "rows": len(data)}
-            | {"source": data._origin.source, "license": data.license, "python": opened.python}
+            | {
+                "source": table_of(data).origin.source,
+                "license": data.license,
+                "python": opened.python,
+            }
         )
     if echo:
         cells = [(it["name"], it["split"], f"{it['rows']:,} rows", it["source"]) for it in reports]

@@ -1,4 +1,4 @@
-"""The demo's own pictures."""
+"""The demo's own images."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pixfeed._sheets.picture import picture
+from pixfeed._tools.preview.picture import picture
 
 _SHAPES = {"disc": 48, "square": 4, "triangle": 3}  # by their corners
 _ROWS_A_SHAPE = 100

@@ -12,11 +12,11 @@ from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.splits import Unopened, open_splits
 from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
 from pixfeed._cli.threads import Threads, thread_count
-from pixfeed._errors import SplitNeededError
+from pixfeed._util.errors import SplitNeededError
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
-    from pixfeed._exports.writer import Writer
+    from pixfeed._dataset.dataset import Dataset
+    from pixfeed._tools.export.writer import Writer
 
 
 @takes_source
@@ -51,7 +51,7 @@ def export(
       pixfeed export ffhq.zip ffhq.h5 --format progan
       pixfeed export flying-shapes flying_shapes.h5 --unit-range
     """
-    from pixfeed._exports import export as exports
+    from pixfeed._tools.export import export as exports
 
     destination = expanded_path(dest)
     if "://" in dest:
@@ -84,9 +84,9 @@ def export(
 
 def _open(source: Source, formats: list[str]) -> tuple[str, dict[str, "Dataset"]]:
     """The format, and the rows by split. Only Neural EM's file holds several."""
-    from pixfeed._exports.export import format_for
-    from pixfeed._exports.nem import GROUPS
     from pixfeed._formats.splits import standard_split
+    from pixfeed._tools.export.export import format_for
+    from pixfeed._tools.export.nem import GROUPS
 
     try:
         data, split = source.open().data, standard_split(source.split or "train")
@@ -103,7 +103,7 @@ def _open(source: Source, formats: list[str]) -> tuple[str, dict[str, "Dataset"]
 
 
 def _usual_splits(source: Source) -> dict[str, "Dataset"]:
-    from pixfeed._exports.nem import GROUPS
+    from pixfeed._tools.export.nem import GROUPS
 
     splits = {}
     for split, opened in open_splits(source).items():

@@ -10,6 +10,7 @@ from pixfeed._cli.sizes import size_lines, size_report
 from pixfeed._cli.source import Opened, Source, takes_source
 from pixfeed._cli.splits import Unopened, open_splits
 from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
+from pixfeed._dataset.dataset import table_of
 
 _LISTED_CLASSES = 20
 _UNMARKED = "picture", "plain"
@@ -45,18 +46,21 @@ def info(source: Source, as_json: AsJson = False) -> None:
 
 
 def _report(split: str | None, opened: Opened) -> Report:
-    from pixfeed._inspection import summary
-    from pixfeed._inspection.reading import as_rows
+    from pixfeed._tools.inspect import summary
+    from pixfeed._tools.inspect.reading import as_rows
 
     data, fields, classes = opened.data, {}, None
     for name, (shape, dtype) in data.fields.items():
-        column = data._columns[name]
-        field: Report = {"kind": column.kind, "dtype": str(dtype), "shape": list(shape)}
+        column = table_of(data).columns[name]
+        field: Report = {"kind": column.spec.kind, "dtype": str(dtype), "shape": list(shape)}
         if dtype.hasobject:
-            field |= {"dtype": "str", "first": data._read(as_rows(range(1)), [name])[name][0]}
+            field |= {
+                "dtype": "str",
+                "first": table_of(data).read(as_rows(range(1)), [name])[name][0],
+            }
         if levels := column.lower_levels():
             field["lower_levels"] = len(levels)
-        if None in column.field.shape:
+        if None in column.spec.shape:
             field["sizes"] = size_report(summary.sampled_sizes(data, name))
         fields[name] = field
     if summary.has_classes(data):
@@ -64,14 +68,14 @@ def _report(split: str | None, opened: Opened) -> Report:
         counts = summary.class_counts(data).items()
         classes = [{"label": n, "name": names.get(n), "rows": rows} for n, rows in counts]
     return {
-        "source": data._origin.source,
-        "format": data._origin.format,
+        "source": table_of(data).origin.source,
+        "format": table_of(data).origin.format,
         "split": split,
         "rows": len(data),
         "fields": fields,
         "classes": classes,
         "class_names": data.classes,
-        "ignored_files": data._origin.ignored,
+        "ignored_files": table_of(data).origin.ignored,
         "fingerprint": data.fingerprint,
         "license": data.license,
         "citation": data.citation,

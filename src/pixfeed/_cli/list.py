@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from pixfeed._arguments import one_of
 from pixfeed._cli.terminal import AsJson, Report, say, say_json, table
+from pixfeed._util.arguments import one_of
 
 
 def list_names(
@@ -27,8 +27,8 @@ def list_names(
       pixfeed list flying-shapes
     """
     from pixfeed._catalog.load import DATASETS
+    from pixfeed._catalog.recipes.recipe import FAMILIES, recipes_of
     from pixfeed._catalog.summaries import SUMMARIES
-    from pixfeed._recipes.recipe import FAMILIES, recipes_of
 
     datasets = {
         each: {"name": each, **SUMMARIES[each]._asdict(), "options": _options(build)}

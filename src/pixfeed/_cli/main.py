@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from pixfeed import __version__
 from pixfeed._cli import cache
 from pixfeed._cli.bench import bench
 from pixfeed._cli.check import check
@@ -22,7 +21,8 @@ from pixfeed._cli.preview import preview
 from pixfeed._cli.remedies import with_flags
 from pixfeed._cli.stats import stats
 from pixfeed._cli.terminal import complain
-from pixfeed._errors import DataError
+from pixfeed._util.errors import DataError
+from pixfeed._util.version import VERSION
 
 _BAD_DATA, _BAD_USAGE, _CLOSED_PIPE = 1, 2, 141
 _DATA_ERRORS = DataError, OSError, ModuleNotFoundError, MemoryError
@@ -47,7 +47,7 @@ def _options(
 ) -> None:
     """Exact, fast training batches for generative image models."""
     if version:
-        print(__version__)
+        print(VERSION)
         raise typer.Exit
 
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pixfeed._arguments import one_of
 from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
-from pixfeed._progress import progress
-from pixfeed._storage.urls import without_credentials
+from pixfeed._io.urls import without_credentials
+from pixfeed._util.arguments import one_of
+from pixfeed._util.progress import progress
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
+    from pixfeed._dataset.dataset import Dataset
 
 _COUNTS = {"samples": 32, "batch": 32, "noise": 4, "levels": 4, "buckets": 6}
 _CLIPS_IN_ROWS, _WITH_MASKS = 6, 16
@@ -49,7 +49,7 @@ def preview(
 ) -> None:
     """Draw what the model will see.
 
-    The picture is a labelled contact sheet, a GIF of clips, or a scatter plot of points.
+    The image is a labelled contact sheet, a GIF of clips, or a scatter plot of points.
 
     \b
     Examples:
@@ -60,8 +60,8 @@ def preview(
       pixfeed preview flying-shapes --out clips.gif
       pixfeed preview progan/celeba --root data --position 900000
     """
-    from pixfeed._previews import files, views
-    from pixfeed._sheets.sample import random_rows
+    from pixfeed._tools.preview import files, views
+    from pixfeed._tools.preview.sample import random_rows
 
     show = _view(show, source, rows, schedule, position)
     if show == "buckets" and out.suffix.lower() == ".gif":
@@ -124,7 +124,7 @@ def _view(
 
 
 def _usual_count(data: "Dataset", show: str, animated: bool) -> int:
-    from pixfeed._sheets.sample import POINTS, pixel_fields
+    from pixfeed._tools.preview.sample import POINTS, pixel_fields
 
     if not (fields := pixel_fields(data)):
         return POINTS

@@ -43,7 +43,7 @@ def check_apart(source: "Source", targets: Sequence[Path], replaces_within_root:
 def _places_read(patterns: Sequence[str]) -> Iterator[str]:
     """The source's files, the label files beside them, and all folders above those."""
     from pixfeed._formats.arrays.npy import labels_beside
-    from pixfeed._storage.listing import list_files
+    from pixfeed._io.listing import list_files
 
     folders: set[Path] = set()
     for pattern in patterns:

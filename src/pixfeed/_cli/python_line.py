@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pixfeed
-from pixfeed._storage.urls import without_credentials
+from pixfeed._io.urls import without_credentials
 
 
 class Call(NamedTuple):

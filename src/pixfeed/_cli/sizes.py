@@ -1,4 +1,4 @@
-"""Pictures' sizes, as `info` and `check` report them. Text has the width first."""
+"""Images' sizes, as `info` and `check` report them. Text has the width first."""
 
 from collections import Counter
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from pixfeed._arguments import check_options, keyword_options, one_of
 from pixfeed._cli.python_line import Call, python_line
-from pixfeed._errors import DataError
-from pixfeed._lazy import lazy
+from pixfeed._util.arguments import check_options, keyword_options, one_of
+from pixfeed._util.errors import DataError
+from pixfeed._util.lazy import lazy
 
 if TYPE_CHECKING:
-    from pixfeed._dataset import Dataset
+    from pixfeed._dataset.dataset import Dataset
     from pixfeed._loader.loader import Loader
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -48,13 +48,13 @@ class Source:
     ]
     split: Annotated[str | None, _flag("NAME", "train, valid or test.")] = None
     root: Annotated[str | None, _flag("FOLDER", "Where a named dataset or recipe lies.")] = None
-    image: Annotated[str | None, _flag("KEY", "The key of the main picture.")] = None
+    image: Annotated[str | None, _flag("KEY", "The key of the main image.")] = None
     label: Annotated[str | None, _flag("KEY", "The key of the label.")] = None
     fields: Annotated[str | None, _flag("A,B", "The fields to keep.")] = None
     masks: Annotated[str | None, _flag("A,B", "The fields whose pixels are ids.")] = None
     axes: Annotated[str | None, _flag("LETTERS", "An array's layout, such as NCHW.")] = None
     label_offset: Annotated[int | None, _flag("N", "Added to each class label.")] = None
-    mode: Annotated[str | None, _flag("RGB|L|RGBA", "The channels of decoded pictures.")] = None
+    mode: Annotated[str | None, _flag("RGB|L|RGBA", "The channels of decoded images.")] = None
     plain_convert: Annotated[
         bool, _flag(None, "Decode with Pillow's convert alone.", "--plain-convert")
     ] = False
@@ -83,7 +83,7 @@ class Source:
     def function(self) -> str:
         """Which of "open", "load" and "recipe" reads it. Without --root, a path beats a name."""
         from pixfeed._catalog import load
-        from pixfeed._recipes import recipe
+        from pixfeed._catalog.recipes import recipe
 
         word = self.words[0]
         if len(self.words) == 1 and (self.root is not None or not os.path.lexists(word)):
@@ -106,7 +106,7 @@ class Source:
         if self.function == "recipe":
             if steps:
                 raise ValueError(
-                    f"{self.words[0]} prepares its own pictures, so it takes no --resize, "
+                    f"{self.words[0]} prepares its own images, so it takes no --resize, "
                     "--buckets or --clips. Change the recipe's options with --set."
                 )
             options: dict[str, Any] = {"rank": 0, "world_size": 1} | loader_options | first.options

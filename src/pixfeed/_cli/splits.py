@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pixfeed._cli.source import Opened, Source
 from pixfeed._cli.terminal import complain
-from pixfeed._errors import DataError, SplitNeededError
+from pixfeed._util.errors import DataError, SplitNeededError
 
 _USUAL_ORDER = {"train": 0, "valid": 1, "test": 2}
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from pixfeed._cli.source import Source, takes_source
 from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json, table
 from pixfeed._cli.threads import Threads, thread_count
+from pixfeed._dataset.dataset import table_of
 
 if TYPE_CHECKING:
-    from pixfeed._inspection.moments import Moments
+    from pixfeed._tools.inspect.moments import Moments
 
 _COLUMNS = "mean", "std", "min", "max"
 _LISTED_CHANNELS = 32
@@ -18,7 +19,7 @@ _LISTED_CHANNELS = 32
 def stats(source: Source, threads: Threads = None, as_json: AsJson = False) -> None:
     """Measure the mean and the deviation.
 
-    One stable pass covers every pixel of every picture field, per channel and overall. Values
+    One stable pass covers every pixel of every image field, per channel and overall. Values
     are in the data's own unit, which pf.Normalize takes. --fields chooses others, such as points.
 
     \b
@@ -26,14 +27,16 @@ def stats(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
       pixfeed stats cifar10
       pixfeed stats photos --resize 256 --json
     """
-    from pixfeed._inspection.moments import measurable_fields, measure
+    from pixfeed._tools.inspect.moments import measurable_fields, measure
 
     data = source.open().data
     if not (names := measurable_fields(data)):
-        raise ValueError(f"{data._origin.source} has no numbers to measure. Check --fields.")
+        raise ValueError(
+            f"{table_of(data).origin.source} has no numbers to measure. Check --fields."
+        )
     fields = {
         name: {
-            "kind": data._columns[name].kind,
+            "kind": table_of(data).columns[name].spec.kind,
             "dtype": str(data.fields[name].dtype),
             "values_per_channel": moments.size,
             "channels": _numbers(moments),

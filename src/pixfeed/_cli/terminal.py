@@ -8,19 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
-from pixfeed._errors import plain
-from pixfeed._storage.urls import without_credentials
+from pixfeed._io.urls import without_credentials
+from pixfeed._util.errors import escaped
 
 Report = dict[str, Any]  # as --json prints it; the text is made from the same
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 
 def say(*lines: object) -> None:
-    print("\n".join(map(plain, lines)))
+    print("\n".join(map(escaped, lines)))
 
 
 def complain(kind: str, message: object) -> None:
-    print(f"{kind}: {plain(without_credentials(str(message)))}", file=sys.stderr)
+    print(f"{kind}: {escaped(without_credentials(str(message)))}", file=sys.stderr)
 
 
 def say_json(report: object) -> None:
@@ -29,7 +29,7 @@ def say_json(report: object) -> None:
 
 def table(rows: Iterable[Sequence[object]], align: str = "", indent: int = 0) -> list[str]:
     """Lines in columns. `align` has a ">" for each column that is flush right."""
-    cells = [[plain(cell) for cell in row] for row in rows]
+    cells = [[escaped(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []
     for row in cells:

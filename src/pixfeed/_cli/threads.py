@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pixfeed._cores import MOST_THREADS_BY_DEFAULT, usable_cores
+from pixfeed._util.cores import MOST_THREADS_BY_DEFAULT, usable_cores
 
 _HELP = f"By default one a core, up to {MOST_THREADS_BY_DEFAULT}."
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Field
-from pixfeed._columns.parts import PartsColumn
-from pixfeed._columns.selected import selected
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
-from pixfeed._storage.packed import Strings
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column, Field
+from pixfeed._dataset.columns.parts import PartsColumn
+from pixfeed._dataset.columns.selected import selected
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Origin, Table
+from pixfeed._io.packed import Strings
+from pixfeed._util.errors import DataError
 
 _NAMES_AT_ONCE = 1 << 16
 
@@ -19,7 +20,7 @@ _NAMES_AT_ONCE = 1 << 16
 def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> Dataset:
     """Several datasets end to end, as a view. `pf.Weighted` can then mix these parts.
 
-    Classes are matched by name: the first part keeps its labels, and new names follow. Pictures
+    Classes are matched by name: the first part keeps its labels, and new names follow. Images
     may differ in size until `resize`. Parts in buckets share those that are of one size.
 
     >>> len(pf.concat([data, data.select(slice(10))]))
@@ -36,10 +37,14 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
     classes = None
     if "label" in names:
         columns["label"], classes = _with_common_classes(columns["label"], filled)
-    origin = Origin.merged([part._origin for part in parts], " + ")._replace(
+    origin = Origin.merged([table_of(part).origin for part in parts], " + ")._replace(
         names=_row_names(filled), parts=np.cumsum([len(part) for part in parts], dtype=np.int64)
     )
-    return Dataset(columns, origin, classes, caches=all(each._caches for each in filled.values()))
+    return Dataset(
+        Table(
+            columns, origin, classes, cached=all(table_of(each).cached for each in filled.values())
+        )
+    )
 
 
 def _checked(parts: Iterable[Dataset]) -> list[Dataset]:
@@ -55,7 +60,7 @@ def _checked(parts: Iterable[Dataset]) -> list[Dataset]:
 
 
 def _describe(number: int, part: Dataset) -> str:
-    return f"part {number} ({part._origin.source})"
+    return f"part {number} ({table_of(part).origin.source})"
 
 
 def _describe_rows(column: Column) -> str:
@@ -67,12 +72,14 @@ def _describe_rows(column: Column) -> str:
 
 
 def _field_names(parts: dict[int, Dataset], fields: Sequence[str] | None) -> list[str]:
-    every = list(dict.fromkeys(name for part in parts.values() for name in part._columns))
+    every = list(dict.fromkeys(name for part in parts.values() for name in table_of(part).columns))
     if isinstance(fields, str) or not (names := every if fields is None else list(fields)):
         raise TypeError(f'fields must be a list of names, such as ["image"], not {fields!r}.')
-    common = [name for name in every if all(name in part._columns for part in parts.values())]
+    common = [
+        name for name in every if all(name in table_of(part).columns for part in parts.values())
+    ]
     for number, part in parts.items():
-        for name in (name for name in names if name not in part._columns):
+        for name in (name for name in names if name not in table_of(part).columns):
             remedy = f", or keep what all parts have with fields={common}" if common else ""
             raise DataError(
                 f"There is no field {name!r} in {_describe(number, part)}. Add it{remedy}."
@@ -81,7 +88,7 @@ def _field_names(parts: dict[int, Dataset], fields: Sequence[str] | None) -> lis
 
 
 def _column(name: str, parts: dict[int, Dataset]) -> Column:
-    columns = {number: part._columns[name] for number, part in parts.items()}
+    columns = {number: table_of(part).columns[name] for number, part in parts.items()}
     first, model = next(iter(columns.items()))
     for number, column in columns.items():
         if _form(column) != _form(model):
@@ -110,7 +117,7 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
                         f"{name!r} is in buckets in one part, but of any size in "
                         f"{_describe(number, part)}. Resize that too, or resize after concat."
                     )
-                columns[number] = part._sized_columns[name]
+                columns[number] = table_of(part).uniform_columns[name]
     elif model.uncut() is not None and len({each.field.shape for each in columns.values()}) > 1:
         raise DataError(
             f'The parts have crop="random" and differ in the size of {name!r}, which no later '
@@ -121,12 +128,12 @@ def _column(name: str, parts: dict[int, Dataset]) -> Column:
     if None in shape:
         shape = (*shape[:-3], None, None, shape[-1])
     dtype = np.result_type(*(column.field.dtype for column in columns.values()))
-    views = [selected(columns[number], part._selection) for number, part in parts.items()]
+    views = [selected(columns[number], table_of(part).selection) for number, part in parts.items()]
     return PartsColumn(views, Field(shape, dtype), list(parts))
 
 
 def _form(column: Column) -> tuple[object, ...]:
-    """What parts must agree in. Whole numbers are widened, but a picture's dtype is its scale."""
+    """What parts must agree in. Whole numbers are widened, but an image's dtype is its scale."""
     shape, dtype = column.field
     is_grid = column.kind != "plain" and (column.kind != "latent" or len(shape) >= 5)
     if is_grid or None in shape:
@@ -172,7 +179,7 @@ def _with_common_classes(
         for name in names:
             seen[name] += 1
             table.append(numbers.setdefault((name, seen[name]), len(numbers)))
-        own = part._read(np.arange(len(part), dtype=np.int64), ["label"])["label"]
+        own = table_of(part).read(np.arange(len(part), dtype=np.int64), ["label"])["label"]
         renumbered.append(np.array([*table, -1], np.int64)[own])  # -1 is no label, and stays so
     return ArrayColumn(np.concatenate(renumbered)), [name for name, _ in numbers]
 
@@ -181,12 +188,12 @@ def _row_names(parts: dict[int, Dataset]) -> Strings | None:
     """Each part counts as a folder, so that no clip spans two and no two names are the same."""
     buffers, sizes = [], [np.zeros(1, np.int64)]
     for number, part in parts.items():
-        if part._origin.names is None or not len(part):
+        if table_of(part).origin.names is None or not len(part):
             return None
         prefix = np.frombuffer(f"{number}/".encode(), np.uint8)
         for start in range(0, len(part), _NAMES_AT_ONCE):
             rows = np.arange(start, min(start + _NAMES_AT_ONCE, len(part)), dtype=np.int64)
-            names = part._origin.names.take(part._selection(rows))
+            names = table_of(part).origin.names.take(table_of(part).selection(rows))
             places = names.bounds[:-1].repeat(len(prefix))
             buffers.append(np.insert(names.buffer, places, np.tile(prefix, len(rows))))
             sizes.append(np.diff(names.bounds) + len(prefix))

@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pixfeed._columns.column import Column, Rows
-from pixfeed._columns.selected import selected
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
-from pixfeed._formats.pictures.samples import TEXT_SUFFIXES, has_picture_suffix
-from pixfeed._formats.pictures.text import fold_path
-from pixfeed._selection import Selection
-from pixfeed._storage.packed import Strings
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.selected import selected
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.selection import Selection
+from pixfeed._dataset.table import Origin, Table
+from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
+from pixfeed._formats.images.text import fold_path
+from pixfeed._io.packed import Strings
+from pixfeed._transforms.spec import Rows
+from pixfeed._util.errors import DataError
 
 
 def join(parts: Mapping[str, Dataset]) -> Dataset:
@@ -20,7 +22,9 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     paths = {field: names for field, part in parts.items() if (names := _paths(part)) is not None}
     orders = _match_stems(paths, parts) if len(paths) > 1 else {}
     selections = {
-        field: part._selection.select(orders[field]) if field in orders else part._selection
+        field: table_of(part).selection.select(orders[field])
+        if field in orders
+        else table_of(part).selection
         for field, part in parts.items()
     }
     columns = {
@@ -31,22 +35,28 @@ def join(parts: Mapping[str, Dataset]) -> Dataset:
     for field, column in columns.items():
         if len(column) != len(columns[lead]):
             raise DataError(
-                f"{lead!r} has {len(columns[lead]):,} rows ({parts[lead]._origin.source}), but "
-                f"{field!r} has {len(column):,} ({parts[field]._origin.source}). Give sources "
+                f"{lead!r} has {len(columns[lead]):,} rows ({table_of(parts[lead]).origin.source}), but "
+                f"{field!r} has {len(column):,} ({table_of(parts[field]).origin.source}). Give sources "
                 "that belong together."
             )
-    ends = (_part_ends(part._origin.parts, selections[field]) for field, part in parts.items())
-    origin = Origin.merged([part._origin for part in parts.values()], " and ")._replace(
+    ends = (
+        _part_ends(table_of(part).origin.parts, selections[field]) for field, part in parts.items()
+    )
+    origin = Origin.merged([table_of(part).origin for part in parts.values()], " and ")._replace(
         names=Strings.of(paths[lead]) if paths else None,
         parts=next((each for each in ends if each is not None), None),
     )
     classes = parts["label"].classes if "label" in parts else None
-    return Dataset(columns, origin, classes, caches=any(part._caches for part in parts.values()))
+    return Dataset(
+        Table(
+            columns, origin, classes, cached=any(table_of(part).cached for part in parts.values())
+        )
+    )
 
 
 def column_for(field: str, part: Dataset) -> Column:
     """The one column that a source gives under this key."""
-    columns = part._columns
+    columns = table_of(part).columns
     if field in columns:
         return columns[field]
     if len(columns) == 1:
@@ -54,7 +64,7 @@ def column_for(field: str, part: Dataset) -> Column:
     if "image" in columns and field not in ("label", "caption"):
         return columns["image"]
     raise DataError(
-        f"{part._origin.source} has no field {field!r}, only {', '.join(columns)}. Give another "
+        f"{table_of(part).origin.source} has no field {field!r}, only {', '.join(columns)}. Give another "
         "source for it, or use one of those names."
     )
 
@@ -70,9 +80,9 @@ def _part_ends(ends: Rows | None, selection: Selection) -> Rows | None:
 
 
 def _paths(part: Dataset) -> list[str] | None:
-    if part._origin.names is None:
+    if table_of(part).origin.names is None:
         return None
-    return list(part._origin.names.take(part._selection.all_rows()))
+    return list(table_of(part).origin.names.take(table_of(part).selection.all_rows()))
 
 
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> dict[str, list[int]]:
@@ -85,7 +95,7 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
             stems = simpler
 
     def place(field: str, row: int) -> str:
-        return f"{paths[field][row]} in {parts[field]._origin.source}"
+        return f"{paths[field][row]} in {table_of(parts[field]).origin.source}"
 
     rows = {field: {stem: row for row, stem in enumerate(names)} for field, names in stems.items()}
     lead = next(iter(stems))
@@ -98,7 +108,7 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
                 )
             if lacking := next((other for other in rows if stem not in rows[other]), None):
                 raise DataError(
-                    f"{place(field, row)} has no partner in {parts[lacking]._origin.source}. Add "
+                    f"{place(field, row)} has no partner in {table_of(parts[lacking]).origin.source}. Add "
                     "a file of the same stem there, or remove this one."
                 )
     return {
@@ -110,5 +120,5 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Dataset]) -> d
 
 def _stem(path: str) -> str:
     """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
-    has_suffix = has_picture_suffix(path) or path.lower().endswith(TEXT_SUFFIXES)
+    has_suffix = has_image_suffix(path) or path.lower().endswith(TEXT_SUFFIXES)
     return posixpath.splitext(path)[0] if has_suffix else path

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._util.errors import DataError
 
 _UNLABELLED = -1  # as in the test splits of Hugging Face and TFDS
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -53,11 +53,11 @@ def checked_labels(
     column: Column | None, classes: list[str] | None, offset: int, source: str
 ) -> tuple[Column | None, list[str] | None]:
     """The label column, with classes as int64, and their names after `label_offset`."""
-    if column is None or column.field.shape or column.field.dtype.kind not in "iu":
+    if column is None or column.spec.shape or column.spec.dtype.kind not in "iu":
         if offset:
             raise ValueError(f"{source} has no class labels to shift. Leave label_offset= out.")
         return column, classes
-    if not offset and classes is None and column.field.dtype == np.int64:
+    if not offset and classes is None and column.spec.dtype == np.int64:
         return column, None
 
     stored = column.read(np.arange(len(column), dtype=np.int64))

@@ -8,22 +8,24 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag, one_of, whole_number
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.text import UNSTORABLE, TextColumn, several
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.text import UNSTORABLE, TextColumn, several
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays import memory
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import USUAL_MASKS, Request
+from pixfeed._formats.images.listed import read_listed
 from pixfeed._formats.join import column_for, join
 from pixfeed._formats.labels import check_named, checked_labels, number_names
-from pixfeed._formats.pictures.listed import read_listed
 from pixfeed._formats.splits import standard_split
-from pixfeed._images.decoding import CHANNELS, Decoding
-from pixfeed._storage.packed import Strings
-from pixfeed._storage.sources import list_source
-from pixfeed._storage.urls import shown
+from pixfeed._image.decoding import CHANNELS, Decoding
+from pixfeed._io.packed import Strings
+from pixfeed._io.sources import list_source
+from pixfeed._io.urls import shown
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.arguments import flag, one_of, whole_number
+from pixfeed._util.errors import DataError
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
@@ -56,13 +58,13 @@ def open(
             dict of sources, Datasets or lists gives one field each; files are joined by stem, the
             rest by row.
         split: "train", "valid" or "test", where the source has several.
-        image: The source's key for the main picture, where that is ambiguous.
+        image: The source's key for the main image, where that is ambiguous.
         label: Likewise, for the label.
         fields: The fields to keep. The default is all.
         masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
         label_offset: Added to each class label; -1 suits labels that start at 1.
-        mode: The channels that encoded pictures are given. Arrays keep their own.
+        mode: The channels that encoded images are given. Arrays keep their own.
         plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
             does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
         storage_options: For a URL's file system, as fsspec takes them: keys, an endpoint, headers.
@@ -117,9 +119,9 @@ def _read(source: object, request: Request) -> Dataset:
         return listed
     its_format, chosen = choose_format(files, request)
     data = its_format.read(chosen, request)
-    ignored = data._origin.ignored + clutter + len(files) - len(chosen)
-    origin = data._origin._replace(ignored=ignored, format=its_format.NAME)
-    return Dataset(data._columns, origin, data._classes)
+    ignored = table_of(data).origin.ignored + clutter + len(files) - len(chosen)
+    origin = table_of(data).origin._replace(ignored=ignored, format=its_format.NAME)
+    return Dataset(Table(table_of(data).columns, origin, table_of(data).classes))
 
 
 def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Dataset]:
@@ -127,7 +129,7 @@ def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, D
         return {field: _read_field(field, each, request) for field, each in sources.items()}
     main = _read_field("image", sources["image"], request)
     if "image" in main.fields and len(shape := main.fields["image"].shape) >= 3:
-        request = dataclasses.replace(request, picture_size=(shape[-3] or 1, shape[-2] or 1))
+        request = dataclasses.replace(request, image_size=(shape[-3] or 1, shape[-2] or 1))
     return {
         field: main if field == "image" else _read_field(field, each, request)
         for field, each in sources.items()
@@ -141,10 +143,10 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
     if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OSUT":
         texts = [_as_text(field, row, value) for row, value in enumerate(source.tolist())]
         if field != "label":
-            return Dataset({field: TextColumn(Strings.of(texts))}, Origin("an array"))
+            return Dataset(Table({field: TextColumn(Strings.of(texts))}, Origin("an array")))
         check_named(texts, repr(field))
         numbers, classes = number_names(texts)
-        return Dataset({field: ArrayColumn(numbers)}, Origin("an array"), classes)
+        return Dataset(Table({field: ArrayColumn(numbers)}, Origin("an array"), classes))
     own = dataclasses.replace(
         request,
         split=None if hasattr(source, "__array__") else request.split,
@@ -158,11 +160,11 @@ def _read_field(field: str, source: object, request: Request) -> Dataset:
 
 
 def _check_masks(field: str, data: Dataset, request: Request) -> None:
-    """Pictures cannot become masks once they are open: a palette's ids are colours by then."""
-    is_new_mask = request.kind_of(field) == "mask" and field not in data._columns
-    if is_new_mask and column_for(field, data).kind == "picture":
+    """Images cannot become masks once they are open: a palette's ids are colours by then."""
+    is_new_mask = request.kind_of(field) == "mask" and field not in table_of(data).columns
+    if is_new_mask and column_for(field, data).spec.kind == Kind.IMAGE:
         raise DataError(
-            f"{data._origin.source} was opened as pictures, so the ids of {field!r} would be "
+            f"{table_of(data).origin.source} was opened as images, so the ids of {field!r} would be "
             'scaled and blended. Give the source itself, or open it with masks=["image"].'
         )
 
@@ -201,15 +203,22 @@ def _as_text(field: str, row: int, value: object) -> str:
 
 
 def _finish(data: Dataset, request: Request, offset: int) -> Dataset:
-    columns, source = dict(data._columns), data._origin.source
+    columns, source = dict(table_of(data).columns), table_of(data).origin.source
     if request.fields is not None:
         for name in set(request.fields) - set(columns):
             raise DataError(f"{source} has no field {name!r}. Check fields= against its repr.")
         columns = {name: columns[name] for name in request.fields}
     labels, classes = checked_labels(columns.get("label"), data.classes, offset, source)
     if labels is None:
-        return Dataset(columns, data._origin, caches=data._caches)
-    return Dataset(columns | {"label": labels}, data._origin, classes, caches=data._caches)
+        return Dataset(Table(columns, table_of(data).origin, cached=table_of(data).cached))
+    return Dataset(
+        Table(
+            columns | {"label": labels},
+            table_of(data).origin,
+            classes,
+            cached=table_of(data).cached,
+        )
+    )
 
 
 def _as_paths(source: object) -> list[str]:

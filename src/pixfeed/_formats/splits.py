@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from pixfeed._errors import DataError, SplitNeededError
 from pixfeed._formats.format import Request
+from pixfeed._util.errors import DataError, SplitNeededError
 
 WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 

@@ -16,7 +16,7 @@ def plain_jpeg_shapes(
     """Each file's height, width and components, or zeros unless it is plain.
 
     A plain file is not progressive, and has 8 bits, a tidy header, and no metadata that could turn
-    the picture.
+    the image.
     """
     shapes = np.zeros((len(starts), 3), np.int64)
     _scan(data, starts, stops, shapes)

@@ -14,7 +14,7 @@ from pixfeed._kernels.jit import kernel, reads, writes
 def reduce_bytes(source: Any, channels: Any, level: Any, out: Any) -> None:
     """The mean of each block of 2**level pixels a side, with halves rounded to even.
 
-    The arrays are indexed (picture, y, x * channels + channel), and `level` is at least 1.
+    The arrays are indexed (image, y, x * channels + channel), and `level` is at least 1.
     """
     factor, shift = 1 << level, 2 * level
     sums = np.empty(source.shape[2], np.uint32)

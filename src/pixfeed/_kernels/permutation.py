@@ -4,9 +4,11 @@ It is a Feistel network over the smallest power of two that holds `size`, applie
 result that falls outside the range (cycle walking: Black and Rogaway, 2002).
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._kernels.jit import helper, kernel, writes
 from pixfeed._kernels.philox import words
@@ -50,3 +52,17 @@ def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
             halves[0, outside], halves[1, outside], slots[outside] = high, low, slot
             outside += values[slot] >= size
         count = outside
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """A family of unrelated permutations of range(size), one for each `turn`."""
+
+    key: int
+    size: int
+
+    def __call__(self, places: NDArray[np.int64], turn: int = 0) -> NDArray[np.int64]:
+        """What stands at these places, which must lie in range(size)."""
+        values = places.copy()
+        permute(self.key, turn, self.size, values)
+        return values

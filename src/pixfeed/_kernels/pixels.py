@@ -1,4 +1,4 @@
-"""Gathers, mirrors, scales and transposes pictures in one pass.
+"""Gathers, mirrors, scales and transposes images in one pass.
 
 Arrays here are always indexed (row, frame, y, x, channel). Whether their channels are interleaved
 or lie in planes is a matter of strides alone.

@@ -1,7 +1,7 @@
 """Checks, inflates and unfilters a batch of PNG files in one call.
 
 It takes the common kinds only: not interlaced, at most 8 bits, with no transparency chunk and no
-metadata that could turn the picture. Other files, and damaged ones, are left to the caller.
+metadata that could turn the image. Other files, and damaged ones, are left to the caller.
 Whatever NumPy can do for the batch is done there, since every line here is compiled at first use.
 """
 
@@ -50,7 +50,7 @@ def decode_pngs(
 ) -> NDArray[np.bool_]:
     """Does the jobs that it can, and says which. The caller has checked the files' headers.
 
-    With `ids`, samples are given as they are stored. Where alpha is not wanted, the picture is laid
+    With `ids`, samples are given as they are stored. Where alpha is not wanted, the image is laid
     `on_white`, or else alpha is dropped.
     """
     done = np.zeros(len(jobs), np.bool_)

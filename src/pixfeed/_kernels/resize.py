@@ -1,6 +1,6 @@
-"""Resamples pictures in two passes, down and across, rounding after each as Pillow does.
+"""Resamples images in two passes, down and across, rounding after each as Pillow does.
 
-Pictures are (N, H, W, C), of any strides, and already cut to the spans of their taps, whose tables
+Images are (N, H, W, C), of any strides, and already cut to the spans of their taps, whose tables
 are `down` and `across`. `out` is contiguous.
 
 Bytes are always weighed a vector at a time, all lanes by one weight. Going down, the vector is a
@@ -27,10 +27,10 @@ _HALF = 1 << (FRACTION_BITS - 1)
 
 
 def resample_bytes(
-    pictures: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
+    images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
 ) -> None:
     """Takes every byte of a pixel as a channel. The taps are in fixed point."""
-    source, target = _as_bytes(pictures), _as_bytes(out)
+    source, target = _as_bytes(images), _as_bytes(out)
     padded = min(source.shape[1:] + target.shape[1:]) < _LANES
     source, result = (_padded(source), _padded(target)) if padded else (source, target)
     _resample_bytes(source, out.shape[3] * out.itemsize, down, across, down_first, result)
@@ -39,24 +39,24 @@ def resample_bytes(
 
 
 def resample_rgba(
-    pictures: NDArray[np.uint8],
+    images: NDArray[np.uint8],
     down: Table,
     across: Table,
     down_first: bool,
     out: NDArray[np.uint8],
 ) -> None:
     """Weighs colours by their alpha, so that hidden ones stay hidden."""
-    weighed = pictures.copy()
+    weighed = images.copy()
     _multiply_by_alpha(weighed.reshape(-1).view(np.uint32))
     resample_bytes(weighed, down, across, down_first, out)
     _divide_by_alpha(out.reshape(-1).view(np.uint32))
 
 
 def resample_floats(
-    pictures: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
+    images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
 ) -> None:
     """Sums in float64. The taps are in floating point."""
-    planes = pictures.transpose(0, 3, 1, 2)
+    planes = images.transpose(0, 3, 1, 2)
     for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
         lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
         sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
@@ -67,9 +67,9 @@ def resample_floats(
         out[..., channel] = planes[:, channel]
 
 
-def _as_bytes(pictures: NDArray[Any]) -> NDArray[np.uint8]:
+def _as_bytes(images: NDArray[Any]) -> NDArray[np.uint8]:
     """(N, H, adjacent bytes): a view where the strides allow it."""
-    rows = pictures.reshape(*pictures.shape[:2], -1)
+    rows = images.reshape(*images.shape[:2], -1)
     if rows.strides[2] != rows.itemsize:
         rows = np.ascontiguousarray(rows)
     return rows.view(np.uint8)
@@ -107,16 +107,16 @@ def _weighed(source: Any, x: int, y: int, step: int, table: Any, i: int) -> Any:
     writes(np.uint8, 3),
 )
 def _resample_bytes(
-    pictures: Any, pixel: int, down: Any, across: Any, down_first: bool, out: Any
+    images: Any, pixel: int, down: Any, across: Any, down_first: bool, out: Any
 ) -> None:
     """Both arrays are at least a vector high and wide: the last vector overlaps the one before."""
-    _, old_height, old_width = pictures.shape
+    _, old_height, old_width = images.shape
     count, height, width = out.shape
     between = np.empty((height, old_width) if down_first else (old_height, width), np.uint8)
     strip, sums = np.empty((old_width, _LANES), np.uint8), np.empty((width, _LANES), np.uint8)
     for turn in range(2 * count):  # a turn for each pass, so that each is compiled only once
         first = turn & 1 == 0
-        source = pictures[turn >> 1] if first else between
+        source = images[turn >> 1] if first else between
         target = between if first else out[turn >> 1]
         rows, columns = target.shape
         if first == down_first:

@@ -47,7 +47,7 @@ def _claim(line: Any, number: Any, out: Any) -> None:
 def paint(sprites: Any, starts: Any, speeds: Any, as_mask: Any, out: Any) -> None:
     """Fills `out` (row, frame, y, x) with `sprites` (row, object, y, x), less their blank margins.
 
-    `starts` and `speeds` are (row, object, axis). A picture has the brightest sprite's value. A
+    `starts` and `speeds` are (row, object, axis). An image has the brightest sprite's value. A
     mask has the number, from 1, of the only solid sprite, or else 0. Sprites must fit the frame.
     """
     count, frames, height, width = out.shape

@@ -3,18 +3,18 @@
 import functools
 import itertools
 
-from pixfeed._buffers import Allocate
-from pixfeed._columns.column import Column, Rows
-from pixfeed._dataset import Dataset
-from pixfeed._errors import BadRowError
-from pixfeed._frameworks.handoff import Handoff
+from pixfeed._dataset.columns.column import Column, Rows
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._loader.plans.lots import Lots
+from pixfeed._loader.plans.steps import Samples, Step, Stepper
 from pixfeed._loader.substitution import Faults, Substitutes
-from pixfeed._plans.lots import Lots
-from pixfeed._plans.steps import Samples, Step, Stepper
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.frameworks.handoff import Handoff
 from pixfeed._transforms.pending import Pending
+from pixfeed._util.buffers import Allocate
+from pixfeed._util.errors import BadRowError
 
 Made = tuple[Batch, Faults]
 
@@ -29,7 +29,7 @@ class Assembler:
         self._chain = chain
         self._handoff = handoff
         self._substitutes = substitutes
-        self._kinds = {name: column.kind for name, column in data._columns.items()}
+        self._kinds = {name: column.kind for name, column in table_of(data).columns.items()}
         self._kinds |= {"index": "plain", "padding": "plain"}
         self.can_bundle = chain.keeps_samples_apart and substitutes is None
 
@@ -70,7 +70,7 @@ class Assembler:
         if stepper.lots:
             read = functools.partial(self._read_lot, stepper.lots, allocate)
         else:
-            columns = levels.columns(lod) if levels else self._data._sized_columns
+            columns = levels.columns(lod) if levels else table_of(self._data).uniform_columns
             read = functools.partial(self._read, columns, allocate)
         draft, faults = (
             self._substitutes.read(samples.rows, read)
@@ -90,7 +90,7 @@ class Assembler:
         return self._read(lots.columns_like(int(index[0])), allocate, index)
 
     def _read(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> Draft:
-        rows = self._data._selection(index)
+        rows = table_of(self._data).selection(index)
         draft = Draft(len(rows), self._kinds, allocate)
         for name, column in columns.items():
             if column.kind != "plain" and (found := column.in_memory(rows)):

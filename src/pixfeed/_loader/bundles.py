@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._buffers import Allocate
 from pixfeed._loader.assembly import Made
+from pixfeed._loader.plans.steps import Step
 from pixfeed._loader.prefetch import Prefetcher
-from pixfeed._plans.steps import Step
+from pixfeed._util.buffers import Allocate
 
 Make = Callable[[Allocate, list[Step]], list[Made]]
 
@@ -28,7 +28,7 @@ _MOST_SECONDS = 0.03
 
 
 class _Pace:
-    """How many rows a bundle may have, at one size of picture."""
+    """How many rows a bundle may have, at one size of image."""
 
     rows = 0
 

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from pixfeed._buffers import BufferPool
-from pixfeed._frameworks.handoff import Handoff
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.bundles import Lookahead
-from pixfeed._plans.steps import Step, Stepper
-from pixfeed._pools import StoppedError
+from pixfeed._loader.plans.steps import Step, Stepper
 from pixfeed._transforms.base import Batch
+from pixfeed._transforms.frameworks.handoff import Handoff
+from pixfeed._util.buffers import BufferPool
+from pixfeed._util.threads import StoppedError
 
 MAX_POSITION = 2**62 - 1
 

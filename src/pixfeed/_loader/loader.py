@@ -6,25 +6,25 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from pixfeed._arguments import flag, one_of, seed_number, whole_number
-from pixfeed._cores import MOST_THREADS_BY_DEFAULT
-from pixfeed._dataset import Dataset
-from pixfeed._extras import needs
-from pixfeed._frameworks import ranks
-from pixfeed._frameworks.choice import handoff_to
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader import state
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.cursor import MAX_POSITION, Cursor, Pass
+from pixfeed._loader.plans.plan import Plan, plan_steps
+from pixfeed._loader.plans.progressive import Progressive
+from pixfeed._loader.plans.steps import Stepper
 from pixfeed._loader.sampler import Sampler
 from pixfeed._loader.share import Share
 from pixfeed._loader.substitution import Substitutes
-from pixfeed._plans.plan import Plan, plan_steps
-from pixfeed._plans.progressive import Progressive
-from pixfeed._plans.steps import Stepper
-from pixfeed._random.draws import Rng
-from pixfeed._random.keys import derive_key
 from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
+from pixfeed._transforms.frameworks.choice import handoff_to
+from pixfeed._transforms.spec import Kind
+from pixfeed._util import ranks
+from pixfeed._util.arguments import flag, one_of, seed_number, whole_number
+from pixfeed._util.cores import MOST_THREADS_BY_DEFAULT
+from pixfeed._util.extras import needs
 
 Names = str | Sequence[str] | Mapping[str, str]
 
@@ -52,7 +52,7 @@ class Loader:
             `pf.Weighted`, to mix datasets, repeat rows or balance classes.
         to: "numpy", "torch", "jax" or "tensorflow". Captions stay lists of str.
         device: A torch or JAX device, or a JAX sharding. Batches are copied there ahead of time.
-        channels_first: Lay out pictures and masks as (..., C, H, W). The default is for torch only.
+        channels_first: Lay out images and masks as (..., C, H, W). The default is for torch only.
         rank: By default that of the torch or JAX job, or else `RANK`, looked up at each use.
         world_size: Likewise, or else `WORLD_SIZE`.
         threads: By default this rank's share of the cores that the CPU quota allows, at most
@@ -120,7 +120,11 @@ class Loader:
         elif max_bad_rows is not None:
             raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
-        latents = [name for name, column in data._columns.items() if column.kind == "latent"]
+        latents = [
+            name
+            for name, column in table_of(data).columns.items()
+            if column.spec.kind == Kind.LATENT
+        ]
         self._chain = chain = Chain(transforms, self._seed, planar, latents)
         if chain.is_time_major and self._handoff.shards.total > 1:
             raise ValueError(
@@ -128,7 +132,7 @@ class Loader:
                 "time_major out, or put the mesh's axis second, as in PartitionSpec(None, 'data')."
             )
         added = {"index", "padding", *(["lod"] if self._steps.levels else [])}
-        for name in data._columns.keys() & added:
+        for name in table_of(data).columns.keys() & added:
             raise ValueError(
                 f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
                 "out with fields= in pf.open."
@@ -273,7 +277,7 @@ class Loader:
         >>> pf.Loader(labelled, 8).random_labels(5).shape
         (5,)
         """
-        if "label" not in self._data._columns:
+        if "label" not in table_of(self._data).columns:
             raise ValueError("The dataset has no field 'label' to draw from.")
         count = self._share.per_shard("count", count)
         calls = self._label_calls()
@@ -282,7 +286,7 @@ class Loader:
         numbers = np.add.outer(np.array(self._share.own(), np.int64) * count, np.arange(count))
         rows = self._steps.order.draw(Rng(key, numbers.ravel(), {}))
         self._handoff.attach()
-        return self._received(self._handoff(self._data._read(rows, ["label"])))["label"]
+        return self._received(self._handoff(table_of(self._data).read(rows, ["label"])))["label"]
 
     def tf_dataset(
         self, inputs: Names | None = None, target: Names | None = None, weight: Names | None = None

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from pixfeed._pools import Stop, StoppedError, work_until
+from pixfeed._util.threads import Stop, StoppedError, work_until
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

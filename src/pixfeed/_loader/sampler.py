@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from pixfeed._arguments import whole_number
 from pixfeed._loader.cursor import MAX_POSITION, Cursor
-from pixfeed._plans.steps import Stepper
+from pixfeed._loader.plans.steps import Stepper
+from pixfeed._util.arguments import whole_number
 
 
 class Sampler:

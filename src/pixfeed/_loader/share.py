@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
-from pixfeed._arguments import whole_number
-from pixfeed._frameworks import ranks
-from pixfeed._frameworks.handoff import Shards
-from pixfeed._plans.steps import Stepper
+from pixfeed._loader.plans.steps import Stepper
+from pixfeed._transforms.frameworks.handoff import Shards
+from pixfeed._util import ranks
+from pixfeed._util.arguments import whole_number
 
 _MAX_BATCH_SIZE = 2**31
 

@@ -5,9 +5,9 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pixfeed._errors import DataError
 from pixfeed._loader.cursor import MAX_POSITION
-from pixfeed._plans.steps import Stepper
+from pixfeed._loader.plans.steps import Stepper
+from pixfeed._util.errors import DataError
 
 _VERSION = 1
 _RANGES = {"version": (1, _VERSION), "position": (0, MAX_POSITION)}

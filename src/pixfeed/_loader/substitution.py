@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from pixfeed._arguments import whole_number
-from pixfeed._columns.column import Rows
-from pixfeed._errors import BadRowError, DataError
-from pixfeed._random.keys import derive_key
-from pixfeed._random.permutation import Permutation
+from pixfeed._kernels.permutation import Permutation
+from pixfeed._kernels.rng import derive_key
+from pixfeed._transforms.spec import Rows
+from pixfeed._util.arguments import whole_number
+from pixfeed._util.errors import BadRowError, DataError
 
 Result = TypeVar("Result")
 Faults = dict[int, str]  # what is wrong, by row

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from pixfeed._frameworks.handoff import PIXEL_AXES
-from pixfeed._frameworks.tensorflow import to_tensor
-from pixfeed._plans.steps import Stepper
+from pixfeed._loader.plans.steps import Stepper
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
+from pixfeed._transforms.frameworks.handoff import PIXEL_AXES
+from pixfeed._transforms.frameworks.tensorflow import to_tensor
 
 if TYPE_CHECKING:
     from pixfeed._loader.loader import Loader

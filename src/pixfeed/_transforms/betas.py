@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pixfeed._arguments import one_of, real_number, whole_number
+from pixfeed._util.arguments import one_of, real_number, whole_number
 
 Table = NDArray[np.float64]
 

@@ -5,19 +5,19 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import whole_number
+from pixfeed._kernels.rng import Rng
 from pixfeed._kernels.uniform_noise import dequantize
-from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, pictures_to_change
+from pixfeed._transforms.fields import check_names, images_to_change
 from pixfeed._transforms.marks import Cut, Dequantized
 from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
+from pixfeed._util.arguments import whole_number
 
 
 @dataclass(frozen=True)
 class BitDepth(BuiltIn):
-    """Keeps the top `bits` of every uint8 picture: with 5, x becomes `8 * floor(x / 8)`.
+    """Keeps the top `bits` of every uint8 image: with 5, x becomes `8 * floor(x / 8)`.
 
     >>> batch = pf.Loader(data, 8, transforms=[pf.BitDepth(5, into="target")]).at(0)
     >>> np.array_equal(batch["target"], batch["image"] // 8 * 8)
@@ -25,7 +25,7 @@ class BitDepth(BuiltIn):
 
     Args:
         bits: From 1 to 8.
-        field: The one picture to cut, in place of all.
+        field: The one image to cut, in place of all.
         into: A new field for the result. `field`, by default `image`, then stays as it is.
     """
 
@@ -39,7 +39,7 @@ class BitDepth(BuiltIn):
         check_names(field=self.field, into=self.into)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        for name in pictures_to_change(draft, self.field, self.into, "BitDepth"):
+        for name in images_to_change(draft, self.field, self.into, "BitDepth"):
             pixels = _bytes(draft, name, "BitDepth")
             out = empty_pixels(draft.allocate, pixels.shape, pixels.dtype, draft.planar)
             np.bitwise_and(pixels, 256 - _step(self.bits), out=out)
@@ -48,7 +48,7 @@ class BitDepth(BuiltIn):
 
 @dataclass(frozen=True)
 class Dequantize(BuiltIn):
-    """Spreads each level of every uint8 picture uniformly up to the next: x becomes `x + u`.
+    """Spreads each level of every uint8 image uniformly up to the next: x becomes `x + u`.
 
     The result is float32 in [0, 256). Normalize after it knows that, and takes 256 for white.
 
@@ -59,7 +59,7 @@ class Dequantize(BuiltIn):
 
     Args:
         bits: Cuts to this depth first, as BitDepth does: with 5, `8 * (floor(x / 8) + u)`.
-        field: The one picture to dequantise, in place of all.
+        field: The one image to dequantise, in place of all.
         into: A new field for the result. `field`, by default `image`, then stays as it is.
     """
 
@@ -73,7 +73,7 @@ class Dequantize(BuiltIn):
         check_names(field=self.field, into=self.into)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        for name in pictures_to_change(draft, self.field, self.into, "Dequantize"):
+        for name in images_to_change(draft, self.field, self.into, "Dequantize"):
             if self.bits == 8 and isinstance(draft.fields[name], Cut):
                 raise ValueError(
                     f"BitDepth has cut {name!r}, so noise for 8 bits would not fill its steps. "
@@ -94,6 +94,6 @@ def _bytes(draft: Draft, name: str, asker: str) -> NDArray[np.uint8]:
     if (dtype := draft.fields[name].dtype) != np.uint8:
         raise ValueError(
             f"{asker} needs uint8, but {name!r} is {dtype}. Put it before pf.Normalize(), or "
-            "choose another picture with field=."
+            "choose another image with field=."
         )
     return draft.array(name, asker)

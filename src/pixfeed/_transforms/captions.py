@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pixfeed._arguments import real_number
-from pixfeed._columns.latent import Embedding
-from pixfeed._columns.text import Several
-from pixfeed._random.draws import Rng
+from pixfeed._dataset.columns.latent import Embedding
+from pixfeed._dataset.columns.text import Several
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, rows_of
+from pixfeed._util.arguments import real_number
 
 
 @dataclass(frozen=True)

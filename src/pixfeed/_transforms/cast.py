@@ -6,22 +6,22 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of
-from pixfeed._buffers import Allocate
-from pixfeed._dtypes import dtype_named
 from pixfeed._kernels.halves import round_to_half
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, is_float
 from pixfeed._transforms.marks import Noised, Rounded
 from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
 from pixfeed._transforms.undrawn import Undrawn
+from pixfeed._util.arguments import one_of
+from pixfeed._util.buffers import Allocate
+from pixfeed._util.dtypes import dtype_named
 
 
 @dataclass(frozen=True)
 class Cast(BuiltIn):
-    """Rounds the float pictures, latents and noised fields, to nearest even. It belongs last.
+    """Rounds the float images, latents and noised fields, to nearest even. It belongs last.
 
     `t`, `sigma`, `weight`, labels and masks keep their dtypes. float64 goes by way of float32.
 
@@ -81,7 +81,7 @@ class Cast(BuiltIn):
         ]
         if not names:
             raise ValueError(
-                "Cast found no float picture and no noised field. Put it last, after "
+                "Cast found no float image and no noised field. Put it last, after "
                 "pf.Normalize() and any noise, or choose a field with field=."
             )
         return names

@@ -8,8 +8,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._random.draws import Rng
-from pixfeed._random.keys import derive_key
+from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._transforms.base import Batch, BuiltIn, Transform
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.latents import Visit

@@ -6,8 +6,8 @@ They have a row for each sample, or for each of its frames if `clips` came after
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.conditioning import FIELDS
-from pixfeed._images.crops import Size
+from pixfeed._dataset.columns.conditioning import FIELDS
+from pixfeed._image.crops import Size
 from pixfeed._transforms.draft import Draft
 
 
@@ -23,7 +23,7 @@ def mirror(draft: Draft, chosen: NDArray[np.bool_]) -> None:
 
 
 def crop(draft: Draft, corners: NDArray[np.int64], size: Size, uncut: bool) -> None:
-    """For windows at these corners: of the whole resized pictures if `uncut`, else of the last."""
+    """For windows at these corners: of the whole resized images if `uncut`, else of the last."""
     if not _is_in(draft):
         return
     fields = draft.fields

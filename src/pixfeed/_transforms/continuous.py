@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag, one_of, real_number
 from pixfeed._kernels.exponential import exponentiate
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names
 from pixfeed._transforms.noising import add_noise
+from pixfeed._util.arguments import flag, one_of, real_number
 
 
 @dataclass(frozen=True)

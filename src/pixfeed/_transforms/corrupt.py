@@ -6,21 +6,21 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of, real_number
+from pixfeed._kernels.rng import Rng
 from pixfeed._kernels.uniform_noise import corrupt
-from pixfeed._random.draws import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, is_float, rows_of
 from pixfeed._transforms.marks import refuse_rounded
 from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
+from pixfeed._util.arguments import one_of, real_number
 
 
 @dataclass(frozen=True)
 class Corrupt(BuiltIn):
     """Adds `noisy`: `image` with each value of each frame changed with probability `p`.
 
-    The picture is floats from 0 to 1, uint8 from 0 to 255, or bool. `image` stays clean.
+    The image is floats from 0 to 1, uint8 from 0 to 255, or bool. `image` stays clean.
 
     >>> transforms = [pf.Normalize(range=(0, 1)), pf.Corrupt("uniform", 0.2)]
     >>> batch = pf.Loader(data, 64, transforms=transforms).at(0)
@@ -49,7 +49,7 @@ class Corrupt(BuiltIn):
         given = rows_of(draft, self.field, "Corrupt")
         is_pixels = isinstance(draft.fields[self.field], Pending)
         if is_pixels and draft.kinds[self.field] == "mask" and given.dtype.kind in "iu":
-            raise ValueError(f"{self.field!r} is a mask of ids. Give Corrupt a picture as field=.")
+            raise ValueError(f"{self.field!r} is a mask of ids. Give Corrupt an image as field=.")
         self._check_range(given)
 
         planar, replace = is_pixels and draft.planar, self.noise == "uniform"

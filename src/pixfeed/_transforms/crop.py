@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pixfeed._images.crops import Size
-from pixfeed._images.resizing import checked_size
-from pixfeed._random.draws import Rng
+from pixfeed._image.crops import Size
+from pixfeed._image.resizing import checked_size
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
@@ -19,7 +19,7 @@ from pixfeed._transforms.pending import Pending
 
 @dataclass(frozen=True)
 class RandomCrop(BuiltIn):
-    """Cuts a window at a random place from each sample: all its pictures, frames and masks.
+    """Cuts a window at a random place from each sample: all its images, frames and masks.
 
     >>> pf.Loader(data, 8, transforms=[pf.RandomCrop(24)]).at(0)["image"].shape
     (8, 24, 24, 3)
@@ -46,7 +46,7 @@ class RandomCrop(BuiltIn):
             )
         names = draft.pixel_fields()
         if not names:
-            raise ValueError("RandomCrop found no picture or mask in the batch. Leave it out.")
+            raise ValueError("RandomCrop found no image or mask in the batch. Leave it out.")
         draft.refuse_unclear("RandomCrop")
         size, sides = self._window(draft, names), _common_sides(draft, [*names, *draft.maps()])
         corners = np.stack([rng.integers(room + 1) for room in (sides - size).T], axis=1)

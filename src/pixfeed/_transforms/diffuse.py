@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names
 from pixfeed._transforms.noising import add_noise
 from pixfeed._transforms.schedules import TARGETS, Schedule, Target
+from pixfeed._util.arguments import one_of
 
 
 class Diffuse(BuiltIn):

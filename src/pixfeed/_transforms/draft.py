@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._buffers import Allocate
 from pixfeed._transforms.maps import Guess, guess_for_known, guess_for_new
 from pixfeed._transforms.pending import Pending, channels_first
 from pixfeed._transforms.undrawn import Undrawn
+from pixfeed._util.buffers import Allocate
 
 
 class Draft:
-    """A batch's fields, of which the pictures and masks are `Pending`, and latents `Undrawn`."""
+    """A batch's fields, of which the images and masks are `Pending`, and latents `Undrawn`."""
 
     __slots__ = ("allocate", "count", "fields", "guesses", "kinds", "planar")
 
@@ -29,7 +29,7 @@ class Draft:
         return [name for name, value in self.fields.items() if isinstance(value, Pending)]
 
     def maps(self) -> list[str]:
-        """The plain arrays whose last two axes are a picture's height and width."""
+        """The plain arrays whose last two axes are an image's height and width."""
         return [name for name, guess in self.guesses.items() if guess == "map"]
 
     def refuse_unclear(self, asker: str) -> None:
@@ -80,15 +80,15 @@ class Draft:
             if value.ndim == 3 or self.guesses.get(name) == "map":
                 continue
             if name not in self.kinds and len(value) == self.count:
-                is_picture = value.dtype == np.uint8 and "mask" not in name
-                self.kinds[name] = "picture" if is_picture else "mask"
+                is_image = value.dtype == np.uint8 and "mask" not in name
+                self.kinds[name] = "picture" if is_image else "mask"
             if self._is_pixels(name):
                 self.fields[name] = Pending(value)
 
     def _guesses(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, Guess]:
         """For the fields that are to follow these. One that keeps its shape keeps its meaning."""
         before = {name: self.fields[name].shape for name in (*self.pixel_fields(), *self.guesses)}
-        pictures = [
+        images = [
             shape
             for name, shape in (*before.items(), *shapes.items())
             if len(shape) > 3 and self._is_pixels(name) and name not in self.guesses
@@ -98,9 +98,9 @@ class Draft:
             if before.get(name) == shape:
                 guess = self.guesses.get(name)
             elif name not in self.kinds or name in self.guesses:
-                guess = guess_for_new(shape, pictures)
+                guess = guess_for_new(shape, images)
             elif self._is_pixels(name):
-                guess = guess_for_known(shape, pictures)
+                guess = guess_for_known(shape, images)
             else:
                 continue
             if guess and shape[0] == self.count:

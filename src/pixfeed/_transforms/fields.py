@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dtypes import is_bfloat16
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending
+from pixfeed._util.dtypes import is_bfloat16
 
 
 def check_names(**names: object) -> None:
@@ -16,32 +16,32 @@ def check_names(**names: object) -> None:
             raise TypeError(f"{argument} must be the name of one field, not {name!r}.")
 
 
-def pictures_to_change(draft: Draft, field: str | None, into: str | None, asker: str) -> list[str]:
-    """All pictures; or the one `field`; or `into`, added as a copy of it that costs nothing yet."""
-    pictures = [name for name in draft.pixel_fields() if draft.kinds[name] == "picture"]
-    meant = field or ("image" if into or not pictures else "")
+def images_to_change(draft: Draft, field: str | None, into: str | None, asker: str) -> list[str]:
+    """All images; or the one `field`; or `into`, added as a copy of it that costs nothing yet."""
+    images = [name for name in draft.pixel_fields() if draft.kinds[name] == "picture"]
+    meant = field or ("image" if into or not images else "")
     if draft.kinds.get(meant) == "latent":
         raise ValueError(
-            f"{asker} works on pictures, but {meant!r} is a latent. Give it to data.encode in "
+            f"{asker} works on images, but {meant!r} is a latent. Give it to data.encode in "
             "transforms=, and scale latents with pf.ScaleLatent."
         )
     if field is None and into is None:
-        if not pictures:
-            raise ValueError(f"{asker} found no picture in the batch. Leave it out.")
-        return pictures
+        if not images:
+            raise ValueError(f"{asker} found no image in the batch. Leave it out.")
+        return images
     field = "image" if field is None else field
     value = draft.fields.get(field)
     # Floats that a user's transform added pass for a mask until they are named here.
-    if field not in pictures and not (isinstance(value, Pending) and is_float(value.dtype)):
+    if field not in images and not (isinstance(value, Pending) and is_float(value.dtype)):
         raise ValueError(
-            f"{asker} needs the picture {field!r}, but the batch's pictures are "
-            f"{', '.join(pictures) or 'none'}. Choose one with field=."
+            f"{asker} needs the image {field!r}, but the batch's images are "
+            f"{', '.join(images) or 'none'}. Choose one with field=."
         )
     if into is None:
         return [field]
     draft.add(into, None, asker)
     draft.fields[into] = value
-    draft.kinds[into] = draft.kinds[field] if field in pictures else "picture"
+    draft.kinds[into] = draft.kinds[field] if field in images else "picture"
     return [into]
 
 

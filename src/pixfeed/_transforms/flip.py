@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-from pixfeed._arguments import real_number
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.latents import latents_in, pick_mirrors
+from pixfeed._util.arguments import real_number
 
 
 @dataclass(frozen=True)
 class Flip(BuiltIn):
-    """Mirrors a sample left to right with probability `p`: all its pictures, frames and masks.
+    """Mirrors a sample left to right with probability `p`: all its images, frames and masks.
 
     Of a latent, it picks the mirror that `data.encode(mirrors=True)` stored.
 
@@ -29,7 +29,7 @@ class Flip(BuiltIn):
     def _apply(self, draft: Draft, rng: Rng) -> None:
         names, maps = draft.pixel_fields(), draft.maps()
         if not (names or maps or latents_in(draft)):
-            raise ValueError("Flip found no picture or mask in the batch. Leave it out.")
+            raise ValueError("Flip found no image or mask in the batch. Leave it out.")
         draft.refuse_unclear("Flip")
         chosen = rng.uniform() < float(self.p)
         pick_mirrors(draft, chosen)

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag, whole_number
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.conditioning import is_per_sample
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.pending import Pending, channels_first
 from pixfeed._transforms.undrawn import Undrawn
+from pixfeed._util.arguments import flag, whole_number
 
 _MAX_FRAMES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Frames(BuiltIn):
-    """Makes each sample `count` frames long: the same frames of all its pictures and masks.
+    """Makes each sample `count` frames long: the same frames of all its images and masks.
 
     A still, or a clip of one frame, is repeated. Put it before any noise.
 
@@ -89,7 +89,7 @@ class Frames(BuiltIn):
                 )
         shapes = {name: draft.fields[name].source.shape for name in draft.pixel_fields()}
         if not shapes:
-            raise ValueError("Frames found no picture or mask in the batch. Leave it out.")
+            raise ValueError("Frames found no image or mask in the batch. Leave it out.")
         clips = {shape[1]: name for name, shape in shapes.items() if len(shape) == 5}
         if len(clips.keys() - {1}) > 1:
             lengths = ", ".join(f"{name!r} has {length}" for length, name in clips.items())

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of, real_number, whole_number
-from pixfeed._errors import DataError
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, is_float, rows_of
 from pixfeed._transforms.pending import FLOAT32, Pending
+from pixfeed._util.arguments import one_of, real_number, whole_number
+from pixfeed._util.errors import DataError
 
 _IMAGENET_PICKS = (*range(0, 1000, 100), 281, 812, 786, 996, 386, 847)
 

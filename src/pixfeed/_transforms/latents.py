@@ -6,15 +6,15 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import real_number
-from pixfeed._lazy import lazy
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import check_names, is_float
 from pixfeed._transforms.marks import Noised, refuse_rounded
 from pixfeed._transforms.pending import FLOAT32, Pending
 from pixfeed._transforms.undrawn import Undrawn
+from pixfeed._util.arguments import real_number
+from pixfeed._util.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class ScaleLatent(BuiltIn):
             raise ValueError("Put ScaleLatent before the transform that adds the noise.")
         if kind != "latent" or value is None or not is_float(value.dtype):
             raise ValueError(
-                f"ScaleLatent needs the floats that data.encode made of pictures, which {name!r} "
-                "is not. Choose them with field=, or scale pictures with pf.Normalize."
+                f"ScaleLatent needs the floats that data.encode made of images, which {name!r} "
+                "is not. Choose them with field=, or scale images with pf.Normalize."
             )
         fused = isinstance(value, Undrawn) and value.scaling is None
         values = value.stored if fused else draft.array(name, "ScaleLatent")
@@ -103,7 +103,7 @@ def latents_in(draft: Draft) -> list[str]:
 
 
 def pick_mirrors(draft: Draft, chosen: NDArray[np.bool_]) -> None:
-    """A mirrored latent is not the latent of the mirrored picture, so Flip takes the stored one."""
+    """A mirrored latent is not the latent of the mirrored image, so Flip takes the stored one."""
     for name in latents_in(draft):
         latent = draft.fields.get(name)
         if not isinstance(latent, Undrawn):

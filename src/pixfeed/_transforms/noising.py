@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.normal import mix_noise
 from pixfeed._kernels.pixels import MAX_CHANNELS
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.fields import is_float, rows_of
 from pixfeed._transforms.marks import Noised, is_dequantized, refuse_rounded
@@ -26,8 +26,8 @@ def add_noise(
     given = rows_of(draft, field, asker)
     is_pixels = isinstance(draft.fields[field], Pending)
     if not is_float(given.dtype):
-        is_picture = is_pixels and draft.kinds[field] == "picture"
-        remedy = "Put pf.Normalize() before it" if is_picture else "Choose another with field="
+        is_image = is_pixels and draft.kinds[field] == "picture"
+        remedy = "Put pf.Normalize() before it" if is_image else "Choose another with field="
         raise ValueError(f"{asker} needs floats, but {field!r} is {given.dtype}. {remedy}.")
     planar = is_pixels and draft.planar and given.shape[-1] <= MAX_CHANNELS
     clean = given.astype(FLOAT32, order="K" if planar else "C", copy=False)

@@ -1,26 +1,26 @@
-"""Scaling pictures to floats."""
+"""Scaling images to floats."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from pixfeed._arguments import real_number
 from pixfeed._kernels.pixels import Scale
-from pixfeed._lazy import lazy
-from pixfeed._random.draws import Rng
+from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, pictures_to_change
+from pixfeed._transforms.fields import check_names, images_to_change
 from pixfeed._transforms.marks import Noised, is_dequantized, refuse_rounded
 from pixfeed._transforms.pending import Pending
+from pixfeed._util.arguments import real_number
+from pixfeed._util.lazy import lazy
 
 _FULL_RANGES = {np.dtype(np.uint8): (0.0, 255.0), np.dtype(bool): (0.0, 1.0)}
 
 
 @dataclass(frozen=True)
 class Normalize(BuiltIn):
-    """Turns every picture into float32 as `(x - mean) / std`; by default, bytes into [-1, 1].
+    """Turns every image into float32 as `(x - mean) / std`; by default, bytes into [-1, 1].
 
     >>> unit = pf.Normalize(range=(0, 1))
     >>> standard = pf.Normalize(mean=(125.3, 123.0, 113.9), std=(63.0, 62.1, 66.7))
@@ -35,7 +35,7 @@ class Normalize(BuiltIn):
         source_range: What black and white are now. Needed with `range` unless the pixels are
             uint8, bool or straight from Dequantize, because nothing else tells whether floats run
             to 1 or to 255.
-        field: The one picture to scale, in place of all.
+        field: The one image to scale, in place of all.
         into: A new field for the result. `field`, by default `image`, then stays as it is.
     """
 
@@ -65,7 +65,7 @@ class Normalize(BuiltIn):
         return _numbers("mean", self.mean), _numbers("std", self.std)
 
     def _apply(self, draft: Draft, rng: Rng) -> None:
-        names = pictures_to_change(draft, self.field, self.into, "Normalize")
+        names = images_to_change(draft, self.field, self.into, "Normalize")
         if self.field is None and self.into is None:
             self._check_all_can_be_scaled(draft, names)
         for name in names:
@@ -79,7 +79,7 @@ class Normalize(BuiltIn):
         if any(isinstance(draft.kinds[name], Noised) for name in names):
             raise ValueError(
                 "Normalize would scale the noise too. Put it before the transform that adds the "
-                "noise, or choose one picture with field=."
+                "noise, or choose one image with field=."
             )
         if len(names) == 1 or (self._given is None and self.source_range is None):
             return
@@ -112,7 +112,7 @@ class Normalize(BuiltIn):
         if ends is None:
             raise ValueError(
                 f"{name!r} is {pixels.dtype}, so Normalize cannot know its range. If it is scaled "
-                "already, leave Normalize out or choose another picture with field=; else give "
+                "already, leave Normalize out or choose another image with field=; else give "
                 "source_range=(black, white), or mean= and std=."
             )
         low, high = (-1, 1) if self.range is None else map(float, self.range)

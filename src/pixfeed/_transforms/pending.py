@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._buffers import Allocate
-from pixfeed._columns.column import Field
-from pixfeed._images.crops import Size
+from pixfeed._dataset.columns.column import Field
+from pixfeed._image.crops import Size
 from pixfeed._kernels.levels import enlarge
 from pixfeed._kernels.pixels import Scale, copy_pixels
 from pixfeed._kernels.streaming import take_rows
 from pixfeed._transforms.windows import copy_windows, view_windows
+from pixfeed._util.buffers import Allocate
 
 FLOAT32 = np.dtype(np.float32)
 _NOT_CUT = (
@@ -22,9 +22,9 @@ _NOT_CUT = (
 
 
 class Uncut(NamedTuple):
-    """Pictures of differing sizes. Until they are cropped, `blank` stands in as their source."""
+    """Images of differing sizes. Until they are cropped, `blank` stands in as their source."""
 
-    pictures: list[NDArray[Any]]
+    images: list[NDArray[Any]]
     blank: NDArray[Any]
 
 
@@ -41,9 +41,9 @@ class Pending(NamedTuple):
     scaled_to: np.dtype[Any] = FLOAT32  # or half precision, to which that float32 is rounded
 
     @classmethod
-    def to_be_cut(cls, pictures: Iterable[NDArray[Any]], field: Field) -> "Pending":
+    def to_be_cut(cls, images: Iterable[NDArray[Any]], field: Field) -> "Pending":
         """For what `Column.each` gives, if RandomCrop is to make rows of `field` from it."""
-        kept = [picture.copy() if picture.flags.writeable else picture for picture in pictures]
+        kept = [image.copy() if image.flags.writeable else image for image in images]
         blank = np.broadcast_to(np.zeros((), field.dtype), (len(kept), *field.shape))
         return cls(blank, uncut=Uncut(kept, blank))
 
@@ -63,7 +63,7 @@ class Pending(NamedTuple):
     def sides(self) -> NDArray[np.int64]:
         """The height and width of each sample."""
         if self.uncut:
-            return np.array([picture.shape[-3:-1] for picture in self.uncut.pictures], np.int64)
+            return np.array([image.shape[-3:-1] for image in self.uncut.images], np.int64)
         shape = self.shape
         return np.full((shape[0], 2), shape[-3:-1], np.int64)
 
@@ -78,7 +78,7 @@ class Pending(NamedTuple):
             if self.source is not self.uncut.blank:
                 raise ValueError(_NOT_CUT)
             out = allocate((*self.source.shape[:-3], *size, self.shape[-1]), self.source.dtype)
-            copy_windows(self.uncut.pictures, corners, out)
+            copy_windows(self.uncut.images, corners, out)
             return self._replace(source=out, uncut=None)
         rows = np.arange(len(self.source), dtype=np.int64) if self.rows is None else self.rows
         source, rows = view_windows(self.source, rows, corners, size)

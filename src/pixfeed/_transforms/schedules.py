@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag, one_of, real_number
 from pixfeed._transforms.backends import Backend, backend_of
 from pixfeed._transforms.betas import Table, named_betas, own_betas, with_zero_terminal_snr
+from pixfeed._util.arguments import flag, one_of, real_number
 
 Array = TypeVar("Array")
 Target = Literal["noise", "image", "v"]

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._buffers import Allocate
-from pixfeed._columns.latent import visible_dtype
+from pixfeed._dataset.columns.latent import visible_dtype
 from pixfeed._kernels.latents import draw_latents
 from pixfeed._kernels.pixels import MAX_CHANNELS
-from pixfeed._random.draws import Stream
+from pixfeed._kernels.rng import Stream
 from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
+from pixfeed._util.buffers import Allocate
 
 
 class Undrawn(NamedTuple):

@@ -1,4 +1,4 @@
-"""A window of each picture of a batch, each at a place of its own."""
+"""A window of each image of a batch, each at a place of its own."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from pixfeed._images.crops import Size
+from pixfeed._image.crops import Size
 
 
 def view_windows(
@@ -28,9 +28,9 @@ def view_windows(
 
 
 def copy_windows(
-    pictures: Sequence[NDArray[Any]], corners: NDArray[np.int64], out: NDArray[Any]
+    images: Sequence[NDArray[Any]], corners: NDArray[np.int64], out: NDArray[Any]
 ) -> None:
-    """For pictures of differing sizes, which no view can hold."""
+    """For images of differing sizes, which no view can hold."""
     height, width = out.shape[-3:-1]
-    for place, picture, (top, left) in zip(out, pictures, corners.tolist(), strict=True):
-        place[...] = picture[..., top : top + height, left : left + width, :]
+    for place, image, (top, left) in zip(out, images, corners.tolist(), strict=True):
+        place[...] = image[..., top : top + height, left : left + width, :]

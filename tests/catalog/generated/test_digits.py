@@ -15,7 +15,7 @@ every_split = pytest.mark.parametrize("split", ["train", "valid", "test"])
 
 
 def sources_of(batch, images):
-    """Which of `images` each row is made of, as (row, 3). Any other picture is a KeyError."""
+    """Which of `images` each row is made of, as (row, 3). Any other image is a KeyError."""
     numbers = {image.tobytes(): number for number, image in enumerate(images)}
     axis = 2 if batch["image"].shape[-1] == 3 else 1
     return np.array(

@@ -7,8 +7,7 @@ from scipy import ndimage, stats
 from support import assert_same
 
 import pixfeed as pf
-from pixfeed._random.draws import Rng
-from pixfeed._random.keys import derive_key
+from pixfeed._kernels.rng import Rng, derive_key
 
 
 def shapes():
@@ -28,8 +27,8 @@ def shapes():
     return [square, triangle, triangle[::-1]]
 
 
-def inked(picture):
-    return ndimage.find_objects((picture > 0).astype(int))[0]
+def inked(image):
+    return ndimage.find_objects((image > 0).astype(int))[0]
 
 
 def path(start, speed, places, frames):
@@ -83,16 +82,16 @@ def test_shapes_against_plain_numpy(name, objects, frames, size):
     ],
 )
 def test_digits_against_plain_numpy(mnist, name, split, size, side, digits):
-    pictures = map(Image.fromarray, mnist.images[split][:digits])
-    sprites = [np.asarray(each.resize((side, side), Image.Resampling.BOX)) for each in pictures]
+    images = map(Image.fromarray, mnist.images[split][:digits])
+    sprites = [np.asarray(each.resize((side, side), Image.Resampling.BOX)) for each in images]
     data = mnist.load(name, split=split, objects=3, frames=30, size=size, digits=digits)
     assert_same(data[:8], plain_scenes(name, split, sprites, 8, 3, 30, size))
 
 
 @pytest.mark.parametrize("name", ["shapes", "flying-shapes"])
 def test_shapes_and_their_places_are_uniform_at_any_time(name):
-    pictures = pf.load(name, objects=1, frames=12, size=14)[:6000]["image"][:, -1]
-    _, counts = np.unique(pictures.reshape(6000, -1).view("V196"), return_counts=True)
+    images = pf.load(name, objects=1, frames=12, size=14)[:6000]["image"][:, -1]
+    _, counts = np.unique(images.reshape(6000, -1).view("V196"), return_counts=True)
     assert len(counts) == 8 * 8 + 2 * 8 * 3
     counts.sort()  # a square has more places than a triangle, so each is rarer
     expected = np.repeat([2000 / 64, 2000 / 24], [64, 48])
@@ -117,7 +116,7 @@ def test_fewer_frames_are_the_start_of_the_same_clip():
     assert_same(repeated, {field: np.stack([values] * 3, 1) for field, values in still.items()})
 
 
-def test_groups_is_a_mask_that_moves_with_the_picture():
+def test_groups_is_a_mask_that_moves_with_the_image():
     data = pf.load("flying-shapes", frames=3)
     with pf.Loader(data, 8, transforms=[pf.Flip(1), pf.Normalize(range=(0, 1))]) as loader:
         batch = next(iter(loader))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from published import write
-from support import random_pixels, save_picture
+from support import random_pixels, save_image
 
 import pixfeed as pf
 
@@ -16,12 +16,12 @@ FILES = [f"{number:06}.jpg" for number in range(1, 10)]
 
 def write_faces(folder, names=FILES):
     for seed, name in enumerate(names):
-        save_picture(folder / name, random_pixels(8, 6, 3, seed=seed))
+        save_image(folder / name, random_pixels(8, 6, 3, seed=seed))
     return np.stack([Image.open(folder / name) for name in names])
 
 
 def write_lists(attributes, partition):
-    """The partition runs backwards, so that only the names can match its rows to the pictures."""
+    """The partition runs backwards, so that only the names can match its rows to the images."""
     is_text = attributes.suffix == ".txt"
     gap = " " if is_text else ","
     rows = [
@@ -42,7 +42,7 @@ def root(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pictures", "attributes", "partition", "suffix"),
+    ("images", "attributes", "partition", "suffix"),
     [
         ("celeba/img_align_celeba", "celeba", "celeba", "txt"),
         ("Img/img_align_celeba.zip", "Anno", "Eval", "txt"),
@@ -50,9 +50,9 @@ def root(tmp_path):
         ("", "", "", "csv"),
     ],
 )
-def test_layouts(tmp_path, pictures, attributes, partition, suffix):
-    faces = write_faces(folder := tmp_path / pictures.removesuffix(".zip"))
-    if pictures.endswith(".zip"):
+def test_layouts(tmp_path, images, attributes, partition, suffix):
+    faces = write_faces(folder := tmp_path / images.removesuffix(".zip"))
+    if images.endswith(".zip"):
         shutil.make_archive(folder, "zip", folder.parent, folder.name)
         shutil.rmtree(folder)
     write_lists(
@@ -66,7 +66,7 @@ def test_layouts(tmp_path, pictures, attributes, partition, suffix):
         assert data.classes == NAMES
 
 
-def test_real_lists_with_some_of_the_pictures(tmp_path, real):
+def test_real_lists_with_some_of_the_images(tmp_path, real):
     shutil.copytree(real / "celeba-lists", tmp_path / "celeba", copy_function=shutil.copyfile)
     (tmp_path / "celeba").chmod(0o755)
     write_faces(tmp_path / "celeba/img_align_celeba", ["000002.jpg", "000007.jpg", "000050.jpg"])

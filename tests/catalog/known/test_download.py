@@ -48,15 +48,15 @@ def server(monkeypatch):
 
 
 @pytest.fixture
-def pictures(server, tmp_path_factory, monkeypatch):
+def images(server, tmp_path_factory, monkeypatch):
     """The server has a small CIFAR-10, and the catalogue its checksum."""
     folder = tmp_path_factory.mktemp("served") / "cifar-10-batches-bin"
-    pictures, _ = write_cifar10(folder, suffix=".bin")
+    images, _ = write_cifar10(folder, suffix=".bin")
     server.files[ARCHIVE] = content = pack(folder, folder.with_name("a.tar.gz")).read_bytes()
     checksum = f"sha256:{hashlib.sha256(content).hexdigest()}"
     remote = cifar._TEN.remote._replace(checksum=checksum, bases=(f"{server.address}/cifar10/",))
     monkeypatch.setattr(cifar, "_TEN", cifar._TEN._replace(remote=remote))
-    return pictures
+    return images
 
 
 def kept(root):
@@ -68,16 +68,16 @@ def test_the_suite_cannot_download_by_default():
     assert os.environ["PIXFEED_MIRROR"] == "off"
 
 
-def test_a_download_is_made_once(server, pictures, tmp_path):
-    np.testing.assert_array_equal(pf.load("cifar10", tmp_path / "new")[:]["image"], pictures[:20])
+def test_a_download_is_made_once(server, images, tmp_path):
+    np.testing.assert_array_equal(pf.load("cifar10", tmp_path / "new")[:]["image"], images[:20])
     test = pf.load("cifar10", tmp_path / "new", "test", download=False)
-    np.testing.assert_array_equal(test[:]["image"], pictures[20:])
+    np.testing.assert_array_equal(test[:]["image"], images[20:])
     assert server.asked == [ARCHIVE]
     [path] = (tmp_path / "new/cifar10").iterdir()
     assert path.stat().st_mode == write(tmp_path / "plain", b"").stat().st_mode
 
 
-def test_with_no_root_it_goes_to_the_cache_folder(pictures, cache_folder):
+def test_with_no_root_it_goes_to_the_cache_folder(images, cache_folder):
     assert len(pf.load("cifar10")) == 20
     assert kept(cache_folder / "datasets/cifar10") == ["cifar-10-binary.tar.gz"]
 
@@ -101,21 +101,21 @@ def test_ranks_that_start_together_share_the_real_mnist(server, real, tmp_path):
     assert sorted(server.asked) == sorted(server.files)
 
 
-def test_a_wrong_checksum_leaves_nothing(server, pictures, tmp_path):
+def test_a_wrong_checksum_leaves_nothing(server, images, tmp_path):
     server.files[ARCHIVE] += b"!"
     with pytest.raises(pf.DataError, match="cifar-10-binary.tar.gz has the wrong checksum"):
         pf.load("cifar10", tmp_path)
     assert not kept(tmp_path)
 
 
-def test_passing_faults_are_retried(server, pictures, tmp_path):
+def test_passing_faults_are_retried(server, images, tmp_path):
     server.faults = ["drop", "busy"]
     write(tmp_path / "cifar10/.cifar-10-binary.tar.gz.partial", b"left by a job that was killed")
-    np.testing.assert_array_equal(pf.load("cifar10", tmp_path)[:]["image"], pictures[:20])
+    np.testing.assert_array_equal(pf.load("cifar10", tmp_path)[:]["image"], images[:20])
     assert kept(tmp_path) == ["cifar-10-binary.tar.gz"]
 
 
-def test_a_lasting_fault_leaves_nothing(server, pictures, tmp_path):
+def test_a_lasting_fault_leaves_nothing(server, images, tmp_path):
     server.faults = ["drop"] * 3
     with pytest.raises(pf.DataError, match="Cannot download.*PIXFEED_MIRROR"):
         pf.load("cifar10", tmp_path)
@@ -131,7 +131,7 @@ def test_a_missing_file_is_asked_for_once_and_no_password_is_shown(server, tmp_p
     assert "hunter2" not in str(caught.value)
 
 
-def test_the_next_address_is_tried(server, pictures, tmp_path, monkeypatch):
+def test_the_next_address_is_tried(server, images, tmp_path, monkeypatch):
     remote = cifar._TEN.remote
     remote = remote._replace(bases=(f"{server.address}/gone/", *remote.bases))
     monkeypatch.setattr(download, "mirror", lambda: "")
@@ -139,12 +139,12 @@ def test_the_next_address_is_tried(server, pictures, tmp_path, monkeypatch):
     assert server.asked == [f"/gone/{remote.name}", ARCHIVE]
 
 
-def test_downloads_can_be_forbidden(server, pictures, tmp_path):
+def test_downloads_can_be_forbidden(server, images, tmp_path):
     with pytest.raises(pf.DataError, match="download=False forbids"):
         pf.load("cifar10", tmp_path, download=False)
     assert not server.asked
 
 
-def test_a_root_that_cannot_be_made(server, pictures, tmp_path):
+def test_a_root_that_cannot_be_made(server, images, tmp_path):
     with pytest.raises(pf.DataError, match="Cannot download into.*writable"):
         pf.load("cifar10", write(tmp_path / "file", b"") / "root")

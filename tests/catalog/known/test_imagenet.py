@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from published import pack, write
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 
@@ -13,8 +13,8 @@ LABELS = np.arange(22) * 47 % 1000
 
 def write_batches(root, side, ending=".npz", zipped=False, loose=False):
     """Ten training batches and one for validation, of two rows each."""
-    pictures = random_pixels(22, side, side, 3)
-    planes = pictures.transpose(0, 3, 1, 2).reshape(22, -1)
+    images = random_pixels(22, side, side, 3)
+    planes = images.transpose(0, 3, 1, 2).reshape(22, -1)
     for i in range(11):
         split = "val" if i == 10 else "train" + f"_part{i // 5 + 1}" * (side == 64)
         folder = "" if loose else f"Imagenet{side}_{split}{ending.replace('.', '_')}"
@@ -27,36 +27,36 @@ def write_batches(root, side, ending=".npz", zipped=False, loose=False):
     for folder in list(root.iterdir()) if zipped else ():
         shutil.make_archive(folder, "zip", root, folder.name)
         shutil.rmtree(folder)
-    return pictures
+    return images
 
 
 def write_pngs(root, side):
-    pictures = random_pixels(5, side, side, 3)
-    for i, picture in enumerate(pictures):
-        save_picture(root / f"{'train' if i < 3 else 'valid'}_{side}x{side}/{i:07}.png", picture)
-    return pictures
+    images = random_pixels(5, side, side, 3)
+    for i, image in enumerate(images):
+        save_image(root / f"{'train' if i < 3 else 'valid'}_{side}x{side}/{i:07}.png", image)
+    return images
 
 
 @pytest.mark.parametrize("side", [32, 64])
 @pytest.mark.parametrize("ending", ["", ".npz"])
 @pytest.mark.parametrize("layout", ["folders", "zipped", "loose"])
 def test_labelled_edition(tmp_path, side, ending, layout):
-    pictures = write_batches(tmp_path, side, ending, layout == "zipped", layout == "loose")
+    images = write_batches(tmp_path, side, ending, layout == "zipped", layout == "loose")
     for split, rows in ("train", slice(20)), ("val", slice(20, 22)):
         data = pf.load(f"imagenet{side}-chrabaszcz", tmp_path, split)
-        assert_same(data[:], {"image": pictures[rows], "label": LABELS[rows]})
+        assert_same(data[:], {"image": images[rows], "label": LABELS[rows]})
     with pytest.raises(pf.DataError, match=f"other edition.*'imagenet{side}-chrabaszcz'"):
         pf.load(f"imagenet{side}-oord", tmp_path)
 
 
 @pytest.mark.parametrize(("side", "packed"), [(32, True), (64, False)])
 def test_unlabelled_edition(tmp_path, side, packed):
-    pictures = write_pngs(tmp_path, side)
+    images = write_pngs(tmp_path, side)
     for folder in list(tmp_path.iterdir()) if packed else ():
         pack(folder, folder.with_suffix(".tar"))
         shutil.rmtree(folder)
-    assert_same(pf.load(f"imagenet{side}-oord", tmp_path)[:], {"image": pictures[:3]})
-    assert_same(pf.load(f"imagenet{side}-oord", tmp_path, "valid")[:], {"image": pictures[3:]})
+    assert_same(pf.load(f"imagenet{side}-oord", tmp_path)[:], {"image": images[:3]})
+    assert_same(pf.load(f"imagenet{side}-oord", tmp_path, "valid")[:], {"image": images[3:]})
     with pytest.raises(pf.DataError, match=f"other edition.*'imagenet{side}-oord'"):
         pf.load(f"imagenet{side}-chrabaszcz", tmp_path)
 

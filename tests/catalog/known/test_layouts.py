@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from published import pack, write, write_cifar10, write_cifar_batch, write_dsprites, write_idx
-from support import assert_same, random_pixels, save_picture
+from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._catalog.known import DATASETS
@@ -15,9 +15,9 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 DIGITS, LABELS = random_pixels(20, 28, 28), np.arange(20) % 10
 
 
-def assert_holds(data, pictures, labels):
-    pictures = pictures.reshape(*pictures.shape[:3], -1)
-    assert_same({k: data[:][k] for k in ("image", "label")}, {"image": pictures, "label": labels})
+def assert_holds(data, images, labels):
+    images = images.reshape(*images.shape[:3], -1)
+    assert_same({k: data[:][k] for k in ("image", "label")}, {"image": images, "label": labels})
 
 
 def listing(folder):
@@ -84,7 +84,7 @@ def test_more_than_ten_classes_are_not_mnist(tmp_path):
         pf.load("mnist", tmp_path)
 
 
-def test_pictures_of_another_size_are_not_mnist(tmp_path):
+def test_images_of_another_size_are_not_mnist(tmp_path):
     write_idx(tmp_path, "train", DIGITS[:, :20], LABELS)
     with pytest.raises(pf.DataError, match=r"\(20, 28, 1\), but should be .*\(28, 28, 1\)"):
         pf.load("mnist", tmp_path)
@@ -92,9 +92,9 @@ def test_pictures_of_another_size_are_not_mnist(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["", ".bin"])
 def test_cifar10_may_be_cut_down_but_not_have_a_gap(tmp_path, suffix):
-    pictures, labels = write_cifar10(tmp_path, suffix=suffix)
+    images, labels = write_cifar10(tmp_path, suffix=suffix)
     (tmp_path / f"data_batch_5{suffix}").unlink()
-    assert_holds(pf.load("cifar10", tmp_path), pictures[:16], labels[:16])
+    assert_holds(pf.load("cifar10", tmp_path), images[:16], labels[:16])
     (tmp_path / f"data_batch_2{suffix}").unlink()
     with pytest.raises(pf.DataError, match=f"data_batch_2{suffix} is missing"):
         pf.load("cifar10", tmp_path)
@@ -127,12 +127,12 @@ def test_cifar10_is_found_among_other_data(tmp_path, place):
     root, suffix = tmp_path / "root", ".bin" * ("bin" in place)
     packed = place.endswith((".gz", "_archive"))
     folder = tmp_path / "cifar-10-batches" if packed else root / place
-    pictures, labels = write_cifar10(folder, suffix=suffix)
+    images, labels = write_cifar10(folder, suffix=suffix)
     if packed:
         pack(folder, root / place)
     write_idx(root, "train", DIGITS, LABELS)
-    assert_holds(pf.load("cifar10", root), pictures[:20], labels[:20])
-    assert_holds(test := pf.load("cifar10", root, "test"), pictures[20:], labels[20:])
+    assert_holds(pf.load("cifar10", root), images[:20], labels[:20])
+    assert_holds(test := pf.load("cifar10", root, "test"), images[20:], labels[20:])
     assert test.classes[::9] == ["airplane", "truck"]
     with pytest.raises(pf.DataError, match="cifar100 needs"):
         pf.load("cifar100", root)
@@ -140,32 +140,30 @@ def test_cifar10_is_found_among_other_data(tmp_path, place):
 
 @pytest.mark.parametrize("version", ["python", "binary"])
 def test_cifar100_has_fine_and_coarse_classes(tmp_path, version):
-    folder, pictures = tmp_path / f"cifar-100-{version}", random_pixels(20, 32, 32, 3)
+    folder, images = tmp_path / f"cifar-100-{version}", random_pixels(20, 32, 32, 3)
     names = {"coarse_label_names": ["fish", "trees"], "fine_label_names": list("abcdefghij")}
     for split, rows in ("train", slice(15)), ("test", slice(15, None)):
         labels = {"coarse_labels": LABELS[rows] % 2, "fine_labels": LABELS[rows]}
-        write_cifar_batch(
-            folder / (split + ".bin" * (version == "binary")), pictures[rows], **labels
-        )
+        write_cifar_batch(folder / (split + ".bin" * (version == "binary")), images[rows], **labels)
     if version == "python":
         write(folder / "meta", pickle.dumps(names, 2))
     else:
         for key, each in names.items():
             write(folder / f"{key}.txt", "\n".join(each).encode())
     fine, coarse = pf.load("cifar100", tmp_path), pf.load("cifar100", tmp_path, "test", coarse=True)
-    assert_holds(fine, pictures[:15], LABELS[:15])
-    assert_holds(coarse, pictures[15:], LABELS[15:] % 2)
+    assert_holds(fine, images[:15], LABELS[:15])
+    assert_holds(coarse, images[15:], LABELS[15:] % 2)
     assert [coarse.classes, fine.classes] == list(names.values())
     np.testing.assert_array_equal(fine[:]["coarse_labels"], LABELS[:15] % 2)
 
 
 def test_dsprites_has_its_factors_and_the_full_range(tmp_path):
     path = tmp_path / "dsprites-dataset/dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz"
-    pictures, factors = write_dsprites(path, 9)
+    images, factors = write_dsprites(path, 9)
     data = pickle.loads(pickle.dumps(pf.load("dsprites", tmp_path)))
     assert data.classes == ["square", "ellipse", "heart"]
     batch = pf.Loader(data, 9, shuffle=False, transforms=[pf.Normalize()]).at(0)
-    np.testing.assert_array_equal(batch["image"][..., 0], pictures * 2.0 - 1)
+    np.testing.assert_array_equal(batch["image"][..., 0], images * 2.0 - 1)
     np.testing.assert_array_equal(batch["label"], factors[:, 1])
     np.testing.assert_array_equal(batch["latents_classes"], factors)
     np.testing.assert_array_equal(batch["latents_values"], factors / 2)
@@ -173,9 +171,9 @@ def test_dsprites_has_its_factors_and_the_full_range(tmp_path):
 
 
 def test_grey_sprites_are_refused(tmp_path):
-    pictures, factors = write_dsprites(tmp_path / "dsprites.npz", 9)
-    pictures[4, 0, 0] = 7
-    arrays = {"imgs": pictures, "latents_classes": factors, "latents_values": factors}
+    images, factors = write_dsprites(tmp_path / "dsprites.npz", 9)
+    images[4, 0, 0] = 7
+    arrays = {"imgs": images, "latents_classes": factors, "latents_values": factors}
     np.savez(tmp_path / "dsprites.npz", **arrays)
     with pytest.raises(pf.DataError, match="should be 0 or 1, but row 4 has 7"):
         pf.load("dsprites", tmp_path)[2:]
@@ -183,17 +181,17 @@ def test_grey_sprites_are_refused(tmp_path):
 
 @pytest.mark.parametrize("layout", ["thousands", "flat", "zip", "root"])
 def test_ffhq_is_split_by_file_number(tmp_path, layout):
-    folder, pictures = tmp_path / "thumbnails128x128", random_pixels(4, 8, 8, 3)
-    for number, picture in zip([0, 59_999, 60_000, 69_999], pictures, strict=True):
+    folder, images = tmp_path / "thumbnails128x128", random_pixels(4, 8, 8, 3)
+    for number, image in zip([0, 59_999, 60_000, 69_999], images, strict=True):
         inner = "" if layout == "flat" else f"{number // 1000:02}000"
-        save_picture(folder / inner / f"{number:05}.png", picture)
+        save_image(folder / inner / f"{number:05}.png", image)
     write(folder / "LICENSE.txt", b"terms")
     if layout == "zip":
         shutil.make_archive(folder, "zip", tmp_path, folder.name)
         shutil.rmtree(folder)
     for split, rows in ("train", slice(2)), ("valid", slice(2, 4)), ("all", slice(4)):
         data = pf.load("ffhq", folder if layout == "root" else tmp_path, split)
-        assert_same(data[:], {"image": pictures[rows]})
+        assert_same(data[:], {"image": images[rows]})
     if layout == "root":
         assert len(pf.load("ffhq", folder, size=128)) == 2
         with pytest.raises(pf.DataError, match="needs the folder images1024x1024"):
@@ -201,20 +199,20 @@ def test_ffhq_is_split_by_file_number(tmp_path, layout):
 
 
 def test_ffhq_sizes_and_strays(tmp_path):
-    save_picture(tmp_path / "thumbnails128x128/00000.png", random_pixels(2, 2, 3))
+    save_image(tmp_path / "thumbnails128x128/00000.png", random_pixels(2, 2, 3))
     with pytest.raises(pf.DataError, match="needs the folder images1024x1024,"):
         pf.load("ffhq", tmp_path, size=1024)
-    save_picture(tmp_path / "images1024x1024/00000.png", random_pixels(4, 4, 3))
+    save_image(tmp_path / "images1024x1024/00000.png", random_pixels(4, 4, 3))
     assert pf.load("ffhq", tmp_path)[0]["image"].shape == (4, 4, 3)
     assert pf.load("ffhq", tmp_path, size=128)[0]["image"].shape == (2, 2, 3)
     with pytest.raises(ValueError, match="1024 or 128"):
         pf.load("ffhq", tmp_path, size=256)
-    with pytest.raises(pf.DataError, match="None of the 1 pictures.*'valid'"):
+    with pytest.raises(pf.DataError, match="None of the 1 images.*'valid'"):
         pf.load("ffhq", tmp_path, "valid")
-    save_picture(tmp_path / "images1024x1024/again/00000.png", random_pixels(4, 4, 3))
+    save_image(tmp_path / "images1024x1024/again/00000.png", random_pixels(4, 4, 3))
     with pytest.raises(pf.DataError, match="00000.png and again/00000.png are both"):
         pf.load("ffhq", tmp_path)
-    save_picture(tmp_path / "images1024x1024/teaser.png", random_pixels(4, 4, 3))
+    save_image(tmp_path / "images1024x1024/teaser.png", random_pixels(4, 4, 3))
     with pytest.raises(pf.DataError, match="teaser.png.*not named by a number"):
         pf.load("ffhq", tmp_path)
 

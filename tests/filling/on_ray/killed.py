@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pixfeed as pf
-from pixfeed._filling import caches
+from pixfeed._dataset.fill import caches
 
 folder = Path(sys.argv[1])
 
@@ -45,7 +45,7 @@ def encoder(pixels):
 
 caches._SMALLEST_PIECE = 8
 caches._Filling = type("Filling", (caches._Filling,), {"run": fill})  # it travels by value
-pf.open(folder / "pictures").resize(8).cache(fill="ray")
-data = pf.open(folder / "pictures").resize([(8, 8), (4, 12)])
+pf.open(folder / "images").resize(8).cache(fill="ray")
+data = pf.open(folder / "images").resize([(8, 8), (4, 12)])
 data.encode(encoder, key="half", mirrors=True, axes="NHWC", batch_size=2, fill="ray")
 (folder / "driver").write_text(str(os.getpid()))  # Ray prints its own news of the deaths

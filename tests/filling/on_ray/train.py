@@ -13,7 +13,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 import pixfeed as pf
 
 folder = Path(sys.argv[1])
-data = pf.open(folder / "pictures").resize(8).cache()
+data = pf.open(folder / "images").resize(8).cache()
 transforms = [pf.Flip(), pf.Normalize(), pf.Diffuse()]
 loader, resumed = (pf.Loader(data, 4, transforms=transforms, to="torch") for _ in range(2))
 

@@ -4,16 +4,16 @@ import tarfile
 
 import numpy as np
 import pytest
-from support import assert_same, joined, random_pixels, save_picture
+from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._formats.arrays import cifar
-from pixfeed._storage.compressed import head
-from pixfeed._storage.files import File
+from pixfeed._io.compressed import head
+from pixfeed._io.files import File
 
-PICTURES = random_pixels(24, 32, 32, 3)
-PICTURES[0, 0, :3, 0] = 0, 8, 3  # after label 0, a binary batch starts as an IDX file does
-FLAT = PICTURES.transpose(0, 3, 1, 2).reshape(24, -1)
+IMAGES = random_pixels(24, 32, 32, 3)
+IMAGES[0, 0, :3, 0] = 0, 8, 3  # after label 0, a binary batch starts as an IDX file does
+FLAT = IMAGES.transpose(0, 3, 1, 2).reshape(24, -1)
 FINE, COARSE = np.arange(24) % 10, np.arange(24) % 3
 NAMES, COARSE_NAMES = [f"kind_{i}" for i in range(10)], ["plants", "fish", "people"]
 TEN = {f"data_batch_{i + 1}": slice(4 * i, 4 * i + 4) for i in range(5)}
@@ -74,13 +74,13 @@ def test_every_version_gives_the_same_rows(tmp_path, version, form):
     source = tmp_path if form == "both" else source
     for split, rows in HUNDRED.items():
         data = pf.open(source, split)
-        expected = {"image": PICTURES[rows], "label": FINE[rows]}
+        expected = {"image": IMAGES[rows], "label": FINE[rows]}
         expected |= {"coarse_labels": COARSE[rows]} if "100" in version else {}
         assert_same(data[:], expected)
         assert_same(pickle.loads(pickle.dumps(data))[:], expected)
         assert data.classes == NAMES
         shuffled = joined(pf.Loader(data, 8))
-        np.testing.assert_array_equal(shuffled["image"], PICTURES[rows][shuffled["index"]])
+        np.testing.assert_array_equal(shuffled["image"], IMAGES[rows][shuffled["index"]])
     with pytest.raises(pf.DataError, match="splits 'test', 'train'"):
         pf.open(source)
 
@@ -95,7 +95,7 @@ def test_coarse_labels_have_their_own_names(tmp_path, version):
 @pytest.mark.parametrize("version", VERSIONS[:2])
 def test_one_batch_opens_alone_and_a_cut_one_is_named(tmp_path, version):
     [path] = write(tmp_path, version).glob("data_batch_2*")
-    assert_same(pf.open(path)[:], {"image": PICTURES[4:8], "label": FINE[4:8]})
+    assert_same(pf.open(path)[:], {"image": IMAGES[4:8], "label": FINE[4:8]})
     assert pf.open(path).classes == NAMES
     for kept in -10, 0:
         path.write_bytes(path.read_bytes()[:kept])
@@ -121,8 +121,8 @@ def test_two_sets_in_one_folder(tmp_path):
         pf.open(tmp_path, "train")
 
 
-def test_pictures_packed_under_cifars_name_are_not_its_batches(tmp_path):
-    save_picture(tmp_path / VERSIONS[0] / "a.png", PICTURES[0])
+def test_images_packed_under_cifars_name_are_not_its_batches(tmp_path):
+    save_image(tmp_path / VERSIONS[0] / "a.png", IMAGES[0])
     file = File.at(pack(tmp_path / VERSIONS[0]))
     assert not cifar.recognises(head(file), file)
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support import assert_same, joined, random_pixels, run_python
 
 import pixfeed as pf
+from pixfeed._dataset.dataset import table_of
 
 ROWS = [49, 3, 4, 3, 20, 0]
 STORAGE = [
@@ -152,7 +153,7 @@ def test_gzip_chunks_are_inflated_once_and_without_h5py(tmp_path, pixels, monkey
     monkeypatch.setattr(deflate, "zlib_decompress", lambda *a: calls.append(a) or inflate(*a))
     assert_same(data[ROWS], {"image": pixels[ROWS]})
     assert len(calls) == 3
-    assert data._columns["image"].rows_per_chunk == 10
+    assert table_of(data).columns["image"].rows_per_chunk == 10
 
 
 def test_many_chunks_are_indexed_once_and_again_after_a_change(tmp_path, cache_folder):
@@ -265,13 +266,15 @@ def test_a_progan_pyramid(tmp_path):
     np.save(tmp_path / "cifar-labels.npy", labels)
     data = pf.open(tmp_path)
     assert_same(data[:], {"image": levels[8], "label": labels})
-    for column, expected in zip(data._columns["image"].levels, levels.values(), strict=True):
+    for column, expected in zip(
+        table_of(data).columns["image"].levels, levels.values(), strict=True
+    ):
         got = np.empty(expected.shape, np.uint8)
         column.read_into(np.arange(10), got)
         np.testing.assert_array_equal(got, expected)
     assert_same(pf.open(tmp_path, image="data4x4")[:], {"image": levels[4], "label": labels})
     np.save(tmp_path / "cifar-labels.npy", labels[1:])
-    with pytest.raises(pf.DataError, match="10 pictures, but .*cifar-labels.npy has 9"):
+    with pytest.raises(pf.DataError, match="10 images, but .*cifar-labels.npy has 9"):
         pf.open(tmp_path)
 
 

@@ -66,14 +66,14 @@ def test_a_cut_off_file_is_named(tmp_path, suffix, kept):
 
 
 def test_labels_of_another_length(tmp_path):
-    with pytest.raises(pf.DataError, match="20 pictures, but .*labels-idx1-ubyte has 19"):
+    with pytest.raises(pf.DataError, match="20 images, but .*labels-idx1-ubyte has 19"):
         pf.open(write(tmp_path, labels=LABELS[1:]))
 
 
 def test_a_file_of_labels_is_only_a_field(tmp_path):
     write(tmp_path)
     labels = tmp_path / "train-labels-idx1-ubyte"
-    with pytest.raises(pf.DataError, match="labels, not pictures"):
+    with pytest.raises(pf.DataError, match="labels, not images"):
         pf.open(labels)
     np.testing.assert_array_equal(pf.open({"digit": labels})[:]["digit"], LABELS)
 

@@ -44,7 +44,7 @@ def test_large_reads_of_colour_planes(shape, dtype):
     np.testing.assert_array_equal(pf.open(planes)[rows]["image"], np.moveaxis(planes[rows], -3, -1))
 
 
-def test_one_picture_is_one_row(pixels):
+def test_one_image_is_one_row(pixels):
     np.testing.assert_array_equal(pf.open(pixels[0], axes="HWC")[:]["image"], pixels[:1])
     assert pf.open(pixels[0, ..., 0], axes="HW")[:]["image"].shape == (1, 6, 9, 1)
 
@@ -58,13 +58,13 @@ def test_an_ambiguous_shape_asks_for_axes(shape):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.zeros((5, 784)), "not that of pictures"),
-        (np.zeros(()), "not that of pictures"),
+        (np.zeros((5, 784)), "not that of images"),
+        (np.zeros(()), "not that of images"),
         (np.zeros((0, 8, 8)), "is empty"),
         (np.zeros((5, 8, 8), complex), "not pixels"),
     ],
 )
-def test_what_is_not_pictures_is_refused(array, message):
+def test_what_is_not_images_is_refused(array, message):
     with pytest.raises(pf.DataError, match=message):
         pf.open(array)
 
@@ -83,7 +83,7 @@ def test_floats_are_not_scaled_as_bytes(pixels):
         next(iter(pf.Loader(pf.open(floats), 50, transforms=[pf.Normalize()])))
 
 
-def test_arrays_in_a_dict_are_pictures_masks_or_plain(pixels):
+def test_arrays_in_a_dict_are_images_masks_or_plain(pixels):
     ids, points = pixels[..., 0] % 5, np.arange(100.0).reshape(50, 2)
     data = pf.open({"image": pixels, "mask": ids, "points": points})
     batch = joined(pf.Loader(data, 50, shuffle=False, transforms=[pf.Flip(1), pf.Normalize()]))

@@ -8,6 +8,7 @@ import pytest
 from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
+from pixfeed._dataset.dataset import table_of
 
 X = random_pixels(12, 6, 9, 3)
 Y = np.arange(12) % 3
@@ -134,13 +135,13 @@ def test_labels_beyond_the_declared_classes(save):
 
 
 def test_labels_or_masks_of_another_length(save):
-    with pytest.raises(pf.DataError, match="'x' in .* has 12 pictures, but 'y' in .* has 11"):
+    with pytest.raises(pf.DataError, match="'x' in .* has 12 images, but 'y' in .* has 11"):
         pf.open(save({"x": X, "y": Y[1:]}))
-    with pytest.raises(pf.DataError, match="12 pictures, but 'mask' in .* has 11"):
+    with pytest.raises(pf.DataError, match="12 images, but 'mask' in .* has 11"):
         pf.open(save({"x": X, "mask": X[1:, ..., 0]}, "other"))
 
 
-def test_masks_and_pictures_move_together_but_only_pictures_are_scaled(save):
+def test_masks_and_images_move_together_but_only_images_are_scaled(save):
     ids = X[..., 0] % 4
     path = save({"image": X.transpose(0, 3, 1, 2), "ids": ids, "edges": X[..., 1:2], "z": X[:, 0]})
     data = pf.open(path, masks=["ids"])
@@ -160,15 +161,15 @@ def test_an_ambiguous_shape_asks_for_axes(save):
 
 
 def test_downsampled_imagenet(save, tmp_path):
-    pictures = random_pixels(23, 8, 8, 3)
-    flat, labels = pictures.transpose(0, 3, 1, 2).reshape(23, -1), np.arange(1, 24)
+    images = random_pixels(23, 8, 8, 3)
+    flat, labels = images.transpose(0, 3, 1, 2).reshape(23, -1), np.arange(1, 24)
     for i in range(11):
         rows = slice(2 * i, 2 * i + 2)
         arrays = {"data": flat[rows], "labels": labels[rows], "mean": flat.mean(0)}
         save(arrays, f"train_data_batch_{i + 1}")
     save({"data": flat[22:], "labels": labels[22:]}, "val_data")
-    assert_same(pf.open(tmp_path, "train")[:], {"image": pictures[:22], "label": labels[:22]})
-    assert_same(pf.open(tmp_path, "valid")[:], {"image": pictures[22:], "label": labels[22:]})
+    assert_same(pf.open(tmp_path, "train")[:], {"image": images[:22], "label": labels[:22]})
+    assert_same(pf.open(tmp_path, "valid")[:], {"image": images[22:], "label": labels[22:]})
 
 
 def test_a_field_that_one_shard_lacks_is_named(save, tmp_path):
@@ -186,11 +187,11 @@ def test_fingerprints_tell_arrays_apart_and_survive_copying(save):
         for path, key in [(first, "a"), (second, "a"), (first, "b")]
     )
     assert a.fingerprint == copy.fingerprint != b.fingerprint
-    assert len({data._columns["image"].stamp() for data in (a, copy, b)}) == 3
+    assert len({table_of(data).columns["image"].source_version() for data in (a, copy, b)}) == 3
 
 
-def test_a_file_without_pictures(save):
-    with pytest.raises(pf.DataError, match="no array in the shape of pictures.*'a'.*'b'"):
+def test_a_file_without_images(save):
+    with pytest.raises(pf.DataError, match="no array in the shape of images.*'a'.*'b'"):
         pf.open(save({"a": Y, "b": Y}))
     with pytest.raises(pf.DataError, match="set holds no"):
         pf.open(save({}))
@@ -206,13 +207,13 @@ def test_a_list_of_shards_keeps_its_order_even_if_that_is_alphabetical(tmp_path)
 def test_a_shard_with_another_key_is_not_left_out(tmp_path):
     np.savez(tmp_path / "a.npz", images=X[:5])
     np.savez(tmp_path / "b.npz", data=X[5:])
-    with pytest.raises(pf.DataError, match="a.npz and 'data' in .*b.npz hold pictures"):
+    with pytest.raises(pf.DataError, match="a.npz and 'data' in .*b.npz hold images"):
         pf.open(tmp_path)
 
 
-def test_the_channels_of_one_picture_a_file_are_not_taken_for_rows(tmp_path):
-    for i, picture in enumerate(X):
-        np.save(tmp_path / f"latent{i}.npy", picture.transpose(2, 0, 1))
+def test_the_channels_of_one_image_a_file_are_not_taken_for_rows(tmp_path):
+    for i, image in enumerate(X):
+        np.save(tmp_path / f"latent{i}.npy", image.transpose(2, 0, 1))
     with pytest.raises(pf.DataError, match='axes="CHW"'):
         pf.open(tmp_path)
     assert np.array_equal(pf.open(tmp_path, axes="CHW")[:]["image"], X)
@@ -224,7 +225,7 @@ def test_an_offset_mends_labels_whose_classes_are_named_by_digits(tmp_path):
     assert (data.classes, data[:]["label"].tolist()) == (["0", "1", "2"], Y.tolist())
 
 
-def test_shards_of_pictures_and_of_labels_must_have_the_same_numbers(tmp_path):
+def test_shards_of_images_and_of_labels_must_have_the_same_numbers(tmp_path):
     for name, array in {"x_0": X, "x_1": X, "y_0": Y, "y_2": Y}.items():
         np.save(tmp_path / name, array)
     with pytest.raises(pf.DataError, match="x_1 would be paired with y_2"):
@@ -257,7 +258,7 @@ def test_shards_must_name_their_classes_alike(save):
 
 
 @pytest.mark.parametrize("channels", [(), (5,)])
-def test_a_smaller_mask_moves_with_its_picture(save, channels):
+def test_a_smaller_mask_moves_with_its_image(save, channels):
     ids = random_pixels(12, 8, 12, *channels)
     data = pf.open(save({"x": random_pixels(12, 16, 24, 3), "mask": ids, "table": ids}))
     batch = pf.Loader(data, 12, shuffle=False, transforms=[pf.Flip(1)]).at(0)

@@ -103,7 +103,7 @@ def test_objects_are_never_unpickled(tmp_path):
         ("faces256", "faces256-labels"),
     ],
 )
-def test_labels_are_found_beside_the_pictures(tmp_path, pixels, x, y):
+def test_labels_are_found_beside_the_images(tmp_path, pixels, x, y):
     save(tmp_path, **{x: pixels, y: LABELS.astype("u1")[:, None]})
     for source in tmp_path, tmp_path / f"{x}.npy":
         assert_same(pf.open(source)[:], {"image": pixels, "label": LABELS})
@@ -111,7 +111,7 @@ def test_labels_are_found_beside_the_pictures(tmp_path, pixels, x, y):
 
 def test_labels_of_another_length(tmp_path, pixels):
     save(tmp_path, x=pixels, y=LABELS[:49])
-    with pytest.raises(pf.DataError, match="x.npy has 50 pictures, but .*y.npy has 49 labels"):
+    with pytest.raises(pf.DataError, match="x.npy has 50 images, but .*y.npy has 49 labels"):
         pf.open(tmp_path)
     assert len(pf.open(tmp_path, fields=["image"])) == 50
 
@@ -146,10 +146,10 @@ def test_each_shard_needs_its_labels(tmp_path, pixels):
     save(tmp_path, x1=pixels[:20], x2=pixels[20:], y1=LABELS[:20], y2=LABELS[20:])
     assert_same(pf.open(tmp_path)[:], {"image": pixels, "label": LABELS})
     save(tmp_path, y1=LABELS[:21], y2=LABELS[21:])
-    with pytest.raises(pf.DataError, match="x1.npy has 20 pictures.*y1.npy has 21"):
+    with pytest.raises(pf.DataError, match="x1.npy has 20 images.*y1.npy has 21"):
         pf.open(tmp_path)
     (tmp_path / "y2.npy").unlink()
-    with pytest.raises(pf.DataError, match="50 pictures.*21 labels"):
+    with pytest.raises(pf.DataError, match="50 images.*21 labels"):
         pf.open(tmp_path)
 
 

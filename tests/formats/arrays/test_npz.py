@@ -7,7 +7,7 @@ from support import assert_same, joined, random_pixels
 
 import pixfeed as pf
 from pixfeed._formats.arrays import npz
-from pixfeed._storage.files import File
+from pixfeed._io.files import File
 
 
 def expansions(cache_folder):
@@ -52,12 +52,12 @@ def test_dsprites(tmp_path):
 @pytest.mark.parametrize("rows", [10, 400])
 def test_a_flipped_byte_or_a_cut_is_named(tmp_path, save, rows, cache_folder):
     path = tmp_path / "a.npz"
-    save(path, pictures=random_pixels(rows, 32, 32, 3))
+    save(path, images=random_pixels(rows, 32, 32, 3))
     content = bytearray(path.read_bytes())
     content[-1000] ^= 1
     path.write_bytes(content)
     for _ in range(2):
-        with pytest.raises(pf.DataError, match="'pictures' in .*a.npz is cut off or damaged"):
+        with pytest.raises(pf.DataError, match="'images' in .*a.npz is cut off or damaged"):
             pf.open(path)
     assert not expansions(cache_folder)
     path.write_bytes(content[:-100])
@@ -67,8 +67,8 @@ def test_a_flipped_byte_or_a_cut_is_named(tmp_path, save, rows, cache_folder):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_any_damaged_byte_gives_the_rows_or_an_error(tmp_path, save):
-    pictures = random_pixels(2, 2, 5)
-    save(tmp_path / "a.npz", x=pictures)
+    images = random_pixels(2, 2, 5)
+    save(tmp_path / "a.npz", x=images)
     content = (tmp_path / "a.npz").read_bytes()
     for place in range(len(content)):
         path = tmp_path / f"{place}.npz"
@@ -77,7 +77,7 @@ def test_any_damaged_byte_gives_the_rows_or_an_error(tmp_path, save):
             got = pf.open(path)[:]
         except pf.DataError:
             continue
-        assert_same(got, {"image": pictures[..., None]})
+        assert_same(got, {"image": images[..., None]})
 
 
 def test_a_member_that_was_added_again_replaces_the_first(tmp_path, pixels):

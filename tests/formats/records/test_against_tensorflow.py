@@ -55,8 +55,8 @@ def test_real_files(tf, real, name, image, label):
     data, records = pf.open(path.parent, split), list(parsed(tf, path))
     assert len(data) == len(records)
     for i, record in enumerate(records):
-        picture = Image.open(io.BytesIO(record.pop(image)[0])).convert("RGB")
-        expected = {"image": np.asarray(picture), "label": np.int64(*record.pop(label))}
+        decoded = Image.open(io.BytesIO(record.pop(image)[0])).convert("RGB")
+        expected = {"image": np.asarray(decoded), "label": np.int64(*record.pop(label))}
         for key, [value] in record.items():
             expected[key] = value.decode() if isinstance(value, bytes) else np.int64(value)
         assert_same(data[i], expected)

@@ -10,7 +10,8 @@ from PIL import Image
 from support import assert_same, joined, run_python
 
 import pixfeed as pf
-from pixfeed._errors import BadRowError
+from pixfeed._dataset.dataset import table_of
+from pixfeed._util.errors import BadRowError
 
 
 @pytest.fixture(scope="module")
@@ -88,21 +89,21 @@ def test_files_that_datasets_writes(datasets, tmp_path, pixels):
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_without_metadata_or_a_usual_name(write, tmp_path, pixels, bare):
-    pictures = list(map(png, pixels)) if bare else cells(pixels)
+    images = list(map(png, pixels)) if bare else cells(pixels)
     sound = [{"bytes": b"RIFF....WAVE", "path": "a.wav"}] * 50
-    columns = {"sound": sound, "photo": pictures, "label": np.arange(50, dtype=np.int8)}
+    columns = {"sound": sound, "photo": images, "label": np.arange(50, dtype=np.int8)}
     data = pf.open(write(tmp_path / "a", columns))
     assert_same(data[:], {"image": pixels, "label": np.arange(50)})
     assert data.classes is None
 
 
-def test_two_columns_of_pictures(write, tmp_path, pixels):
+def test_two_columns_of_images(write, tmp_path, pixels):
     path = write(
         tmp_path / "a", {"day": cells(pixels), "night": cells(255 - pixels), "n": [0] * 50}
     )
     with pytest.raises(pf.DataError, match="image=.*'day', 'night'"):
         pf.open(path)
-    with pytest.raises(pf.DataError, match="int64, not encoded pictures.*'day', 'night'"):
+    with pytest.raises(pf.DataError, match="int64, not encoded images.*'day', 'night'"):
         pf.open(path, image="n")
     data = pf.open(path, image="night", fields=["image", "day"])
     assert_same(data[:], {"image": 255 - pixels, "day": pixels})
@@ -120,9 +121,9 @@ def test_paths_stay_within_the_dataset(write, tmp_path, pixels):
     for row, problem in enumerate(["leads outside"] * 2 + ["names no file"] * 2, 3):
         with pytest.raises(BadRowError, match=f"row {row} of .*a.parquet.*{problem}"):
             data[row]
-    stamp = data._columns["image"].stamp()
+    stamp = table_of(data).columns["image"].source_version()
     (folder / "one").write_bytes(png(pixels[2, :3]))
-    assert data._columns["image"].stamp() != stamp
+    assert table_of(data).columns["image"].source_version() != stamp
 
 
 def test_nulls(write, tmp_path, pixels):
@@ -171,9 +172,9 @@ def test_an_empty_shard(pa, write, tmp_path, pixels):
     ("other", "classes"), [({}, None), ({"label": ["a"]}, None), ({"label": [0]}, ["b", "a"])]
 )
 def test_shards_that_disagree(write, tmp_path, pixels, other, classes):
-    pictures = {"image": cells(pixels[:1])}
-    write(tmp_path / "0.parquet", pictures | {"label": [0]}, ["a", "b"])
-    write(tmp_path / "1.parquet", pictures | other, classes)
+    images = {"image": cells(pixels[:1])}
+    write(tmp_path / "0.parquet", images | {"label": [0]}, ["a", "b"])
+    write(tmp_path / "1.parquet", images | other, classes)
     with pytest.raises(pf.DataError, match="1.parquet is unlike .*0.parquet"):
         pf.open(tmp_path)
 
@@ -186,11 +187,11 @@ def test_a_damaged_file(write, tmp_path, pixels, damage):
         pf.open(path)
 
 
-def test_pictures_are_copied_once_and_again_after_an_edit(write, tmp_path, pixels, monkeypatch):
+def test_images_are_copied_once_and_again_after_an_edit(write, tmp_path, pixels, monkeypatch):
     path = write(tmp_path / "a", {"image": cells(pixels)})
     fingerprint = pf.open(path).fingerprint
     with monkeypatch.context() as patch:
-        patch.setattr("pixfeed._storage.parquet._cells", None)
+        patch.setattr("pixfeed._io.parquet._cells", None)
         assert_same(pf.open(path)[:], {"image": pixels})
     (tmp_path / "copy").mkdir()
     assert pf.open(shutil.copy(path, tmp_path / "copy")).fingerprint == fingerprint
@@ -220,7 +221,7 @@ def test_more_shards_than_open_files(write, tmp_path, pixels):
     assert run_python(code, tmp_path).strip() == "True"
 
 
-def test_a_label_that_is_a_picture_is_a_mask(write, tmp_path, pixels):
+def test_a_label_that_is_an_image_is_a_mask(write, tmp_path, pixels):
     ids = pixels[..., 0] // 64
     columns = {"image": list(map(png, pixels)), "label": list(map(png, ids))}
     data = pf.open(write(tmp_path / "a.parquet", columns))

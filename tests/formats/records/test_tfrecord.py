@@ -12,7 +12,8 @@ from PIL import Image
 from support import assert_same, joined, random_pixels, run_python
 
 import pixfeed as pf
-from pixfeed._errors import BadRowError
+from pixfeed._dataset.dataset import table_of
+from pixfeed._util.errors import BadRowError
 
 
 def flip(path, offset):
@@ -94,9 +95,9 @@ def test_records_that_are_not_examples(tmp_path, pixels):
 
 def test_records_larger_than_a_block(tmp_path, monkeypatch):
     monkeypatch.setattr("pixfeed._formats.records.scan._BLOCK", 500)
-    pictures = random_pixels(4, 300, 300, 3)
-    data = pf.open(write_records(tmp_path / "a", labelled(pictures)))
-    assert_same(data[:], {"image": pictures, "label": np.arange(4)})
+    images = random_pixels(4, 300, 300, 3)
+    data = pf.open(write_records(tmp_path / "a", labelled(images)))
+    assert_same(data[:], {"image": images, "label": np.arange(4)})
 
 
 def test_the_index_is_kept_until_the_file_changes(tmp_path, pixels, monkeypatch):
@@ -166,7 +167,7 @@ class TestFields:
             pf.open(path)
         assert list(pf.open(path, fields=["image"]).fields) == ["image"]
 
-    def test_a_missing_caption_is_empty_and_a_missing_picture_is_a_bad_row(self, tmp_path, pixels):
+    def test_a_missing_caption_is_empty_and_a_missing_image_is_a_bad_row(self, tmp_path, pixels):
         rows = labelled(pixels)
         rows[45]["caption"] = "the only one"
         del rows[3]["image"]
@@ -214,15 +215,15 @@ class TestRawPixels:
             pf.open(tmp_path / "3")
 
     def test_sizes_that_differ(self, tmp_path):
-        pictures = [random_pixels(*shape, 3) for shape in [(4, 6), (6, 4), (5, 5)]]
-        rows = [{"image": p.tobytes(), "height": len(p), "width": p.shape[1]} for p in pictures]
+        images = [random_pixels(*shape, 3) for shape in [(4, 6), (6, 4), (5, 5)]]
+        rows = [{"image": p.tobytes(), "height": len(p), "width": p.shape[1]} for p in images]
         data = pf.open(write_records(tmp_path / "a", rows))
         assert data.fields["image"].shape == (None, None, 3)
-        for i, picture in enumerate(pictures):
-            assert_same(data[i], {"image": picture})
+        for i, image in enumerate(images):
+            assert_same(data[i], {"image": image})
         with pytest.raises(pf.DataError, match="6x4.*4x6.*resize"):
             data[:2]
-        resized = [np.asarray(Image.fromarray(each).resize((3, 3), Image.BOX)) for each in pictures]
+        resized = [np.asarray(Image.fromarray(each).resize((3, 3), Image.BOX)) for each in images]
         assert_same(data.resize(3, crop="stretch", filter="box")[:], {"image": np.array(resized)})
 
     @pytest.mark.parametrize(
@@ -247,11 +248,11 @@ class TestRawPixels:
         with pytest.raises(BadRowError, match=f"offset {offset_of([good], 1)} "):
             data[1]
 
-    def test_a_mask_flips_with_its_picture(self, tmp_path, pixels):
+    def test_a_mask_flips_with_its_image(self, tmp_path, pixels):
         masks, layout = pixels[..., :1] % 5, {"height": 6, "width": 9, "depth": 3}
         rows = [
-            {"image": picture.tobytes(), "mask": mask.tobytes(), "groups": 1} | layout
-            for picture, mask in zip(pixels, masks, strict=True)
+            {"image": image.tobytes(), "mask": mask.tobytes(), "groups": 1} | layout
+            for image, mask in zip(pixels, masks, strict=True)
         ]
         data = pf.open(write_records(tmp_path / "a", rows))
         batch = pf.Loader(data, 50, shuffle=False, transforms=[pf.Flip(1), pf.Normalize()]).at(0)
@@ -315,9 +316,9 @@ class TestShards:
 
     @pytest.mark.skipif(sys.platform == "win32", reason="no resource limits")
     def test_a_thousand_shards_with_few_open_files(self, tmp_path, pixels):
-        picture = png(pixels[0, :2, :2])
+        image = png(pixels[0, :2, :2])
         for i in range(1000):
-            write_records(tmp_path / f"s-{i:05}-of-01000", [{"image": picture, "label": i}])
+            write_records(tmp_path / f"s-{i:05}-of-01000", [{"image": image, "label": i}])
         code = """
             import resource, sys
             resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
@@ -404,7 +405,7 @@ class TestProgan:
     def test_every_level_and_the_labels(self, tmp_path, levels, cache_folder):
         data = pf.open(tmp_path)
         assert_same(data[:], {"image": levels[4], "label": np.eye(6, dtype=np.float32)})
-        for level, r in zip(data._columns["image"].levels, (4, 3, 2), strict=True):
+        for level, r in zip(table_of(data).columns["image"].levels, (4, 3, 2), strict=True):
             np.testing.assert_array_equal(list(level.each(np.arange(6))), levels[r])
         assert not list(cache_folder.iterdir())  # nothing was scanned
         np.testing.assert_array_equal(
@@ -413,7 +414,7 @@ class TestProgan:
 
     def test_labels_of_another_length(self, tmp_path, levels):
         self.write_labels(tmp_path, 7)
-        with pytest.raises(pf.DataError, match="6 pictures.*set-rxx.labels has 7"):
+        with pytest.raises(pf.DataError, match="6 images.*set-rxx.labels has 7"):
             pf.open(tmp_path)
 
     @pytest.mark.parametrize(("cut", "message"), [(0, "6 records.*r03.* has 5"), (9, "cut off")])

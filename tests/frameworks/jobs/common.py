@@ -19,7 +19,7 @@ def make_loader(batch_size, data=None, **options):
 
 
 def samples(batch):
-    """The row, timestep and a checksum of the picture and noise, of each sample but padding."""
+    """The row, timestep and a checksum of the image and noise, of each sample but padding."""
     fields = (np.asarray(batch[name]) for name in ("index", "t", "image", "noise", "padding"))
     return [
         [int(row), int(t), zlib.crc32(image.tobytes() + noise.tobytes())]

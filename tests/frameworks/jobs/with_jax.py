@@ -45,7 +45,7 @@ for across, rows_read in [
     (sharding(grid, "a"), 4),
     (sharding(grid, "b"), 8),  # both processes hold all rows
     (sharding(grid, ("b", "a"), None, None, None), 4),
-    (sharding(grid, "b", "a"), 8),  # each holds half of every picture
+    (sharding(grid, "b", "a"), 8),  # each holds half of every image
 ]:
     loader = make_loader(8, to="jax", device=across, last="pad")
     check(loader, make_loader(8, world_size=1, last="pad"))

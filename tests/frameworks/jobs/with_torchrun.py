@@ -11,7 +11,7 @@ import torch.distributed as dist
 from common import make_loader, note
 
 import pixfeed as pf
-from pixfeed._storage import index
+from pixfeed._io import index
 
 folder, name, fatal_step = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -31,7 +31,7 @@ def sealed(name, write, source, sealed=index.sealed, **options):
 index.sealed = sealed
 open_data = pf.open  # imports the formats first, so that the ranks then start together
 dist.barrier()
-loader = make_loader(6 // world_size, open_data(folder / "pictures.zip").cache(), to="torch")
+loader = make_loader(6 // world_size, open_data(folder / "images.zip").cache(), to="torch")
 
 torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 3))

@@ -13,8 +13,8 @@ import numpy as np
 from fuzz.mutations import mutate
 from fuzz.target import Target
 
-from pixfeed._storage.archives import Archives
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.archives import Archives
+from pixfeed._io.files import File, FileSet
 
 # A member is bytes, None for a folder, or the target of a symbolic link.
 _TREES = [

@@ -19,7 +19,7 @@ from support import random_pixels
 
 import pixfeed as pf
 from pixfeed._formats.arrays import cifar, idx, npy, npz
-from pixfeed._storage.files import File
+from pixfeed._io.files import File
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _TYPES = (

@@ -12,9 +12,9 @@ from fuzz.mutations import mutate
 from support import random_pixels
 
 import pixfeed as pf
-from pixfeed._columns.chunked import ChunkedColumn
-from pixfeed._columns.layout import Layout
-from pixfeed._storage.chunks import chunks_of, open_hdf5
+from pixfeed._dataset.columns.chunked import ChunkedColumn
+from pixfeed._dataset.columns.layout import Layout
+from pixfeed._io.chunks import chunks_of, open_hdf5
 
 
 class Hdf5(ArraysTarget):

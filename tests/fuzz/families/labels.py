@@ -16,15 +16,15 @@ from decimal import Decimal
 import numpy as np
 from fuzz.target import Target
 
-from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.samples import find_samples
-from pixfeed._formats.pictures.survey import survey
-from pixfeed._images.decoding import Decoding
-from pixfeed._storage.members import NamedMembers
-from pixfeed._storage.packed import Spans, Strings
+from pixfeed._formats.images.samples import find_samples
+from pixfeed._formats.images.survey import survey
+from pixfeed._image.decoding import Decoding
+from pixfeed._io.members import NamedMembers
+from pixfeed._io.packed import Spans, Strings
+from pixfeed._util.errors import DataError
 
-_PICTURES = ["p/a.png", "p/b.png", "p/c.png"]
+_IMAGES = ["p/a.png", "p/b.png", "p/c.png"]
 _LABELS = [[3, 0, 12], ["cat", "dog", "cat"], [0.5, 1, -2.25], [[1, 0], [0.5, 2], [0, 1]]]
 _CAPTIONS = ["A café, at night", "two", 'a "third"']
 _ENCODINGS = [
@@ -78,13 +78,13 @@ class Annotation(Target):
     """`readings` gives, for a text, each way to see it as a list of (file name, field, value)."""
 
     quick = 1000
-    pictures = _PICTURES
+    images = _IMAGES
     words = (b",", b'"', b"\n", b"\r", b"\0", b" ", b"\t", b";", b"-", b".", b"e99", b"[", b"]")
     words += (b"{", b"}", b"\\", b"\\ud800", b"NaN", b"null", b"true", b"1" * 5000, b"\xef\xbb\xbf")
 
     def __init__(self, folder):
         super().__init__(folder)
-        names = [*self.pictures, self.name]
+        names = [*self.images, self.name]
         self.found = find_samples(InMemory(names), names, _REQUEST, sharded=False)
 
     def mutated(self, data, rng):
@@ -125,8 +125,8 @@ class Annotation(Target):
                 if any(cell not in (None, "") for _, cell in stated):
                     return False
                 continue
-            for picture, value in zip(self.pictures, values, strict=True):
-                cells = [cell for name, cell in stated if name == _stem(picture)]
+            for image, value in zip(self.images, values, strict=True):
+                cells = [cell for name, cell in stated if name == _stem(image)]
                 same = _same_label if field == "label" else _same_caption
                 if field == "caption" and not cells:
                     cells = [""]
@@ -206,7 +206,7 @@ class Csv(Annotation):
             _LABELS * 2, [*ways, (",", "utf-16")], strict=False
         ):
             stream = io.StringIO()
-            rows = zip(_PICTURES, labels, _CAPTIONS, strict=True)
+            rows = zip(_IMAGES, labels, _CAPTIONS, strict=True)
             csv.writer(stream, delimiter=separator).writerows(
                 [("file_name", "label", "text"), *rows]
             )
@@ -243,7 +243,7 @@ class JsonLines(Annotation):
 
     def valid(self):
         for labels in _LABELS:
-            rows = zip(_PICTURES, labels, ["café", ["one", "two"], None], strict=True)
+            rows = zip(_IMAGES, labels, ["café", ["one", "two"], None], strict=True)
             records = [dict(zip(("file_name", "label", "text"), r, strict=True)) for r in rows]
             yield "\n".join(map(json.dumps, records)).encode()
         yield json.dumps(records, ensure_ascii=False).encode()
@@ -261,7 +261,7 @@ class DatasetJson(Annotation):
 
     def valid(self):
         for labels in _LABELS:
-            yield json.dumps({"labels": list(zip(_PICTURES, labels, strict=True))}).encode()
+            yield json.dumps({"labels": list(zip(_IMAGES, labels, strict=True))}).encode()
 
     def readings(self, text):
         content = json.loads(text, strict=False)
@@ -270,7 +270,7 @@ class DatasetJson(Annotation):
 
 
 class Sidecar(Annotation):
-    name, pictures = "p/a.json", _PICTURES[:1]
+    name, images = "p/a.json", _IMAGES[:1]
 
     def valid(self):
         for (label, *_), caption in zip(_LABELS, [*_CAPTIONS, ["one", "two"]], strict=True):

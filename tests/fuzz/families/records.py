@@ -11,11 +11,11 @@ from fuzz.mutations import extreme, mutate
 from google.protobuf import descriptor_pb2, message_factory
 
 import pixfeed as pf
+from pixfeed._io.examples import Examples
+from pixfeed._io.files import FileSet
+from pixfeed._io.packed import Spans
+from pixfeed._io.tfrecord import Shards
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS, SOUND
-from pixfeed._storage.examples import Examples
-from pixfeed._storage.files import FileSet
-from pixfeed._storage.packed import Spans
-from pixfeed._storage.tfrecord import Shards
 
 _WORDS = (
     *(bytes([number << 3 | wire]) for number in range(5) for wire in range(6)),

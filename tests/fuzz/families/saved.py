@@ -11,9 +11,9 @@ from fuzz.target import Target
 from support import random_pixels
 
 import pixfeed as pf
-from pixfeed._storage.index import stored_index
-from pixfeed._storage.latent_folder import Form, LatentFolder, Shelf
-from pixfeed._storage.row_store import RowStore
+from pixfeed._io.index import stored_index
+from pixfeed._io.latent_folder import Form, LatentFolder, Shelf
+from pixfeed._io.row_store import RowStore
 
 PIXELS = random_pixels(12, 12, 12, 3)
 ROWS, BYTES = np.arange(12), PIXELS.reshape(12, -1)

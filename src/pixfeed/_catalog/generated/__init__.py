@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pixfeed._catalog.generated import mixtures, perturbed, scenes, stacked
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.dataset import Dataset
 
 DATASETS: dict[str, Callable[..., Dataset]] = {
     "gmm": mixtures.gmm,

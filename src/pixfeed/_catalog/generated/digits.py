@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import one_of, whole_number
 from pixfeed._catalog import known
 from pixfeed._catalog.generated.draws import SPLITS
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Rows
-from pixfeed._columns.selected import SelectedColumn
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.selected import SelectedColumn
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Origin
+from pixfeed._transforms.spec import Rows
+from pixfeed._util.arguments import one_of, whole_number
+from pixfeed._util.errors import DataError
 
 
 def mnist_digits(root: Path | None, split: str, digits: int | None, download: bool) -> Dataset:
@@ -34,21 +36,21 @@ def mnist_digits(root: Path | None, split: str, digits: int | None, download: bo
     return source.select(slice(count))
 
 
-def digit_pictures(source: Dataset) -> Column:
+def digit_images(source: Dataset) -> Column:
     field = source.fields.get("image") if len(source) else None
     if field is None or field.dtype != np.uint8 or field.shape[2:] != (1,) or None in field.shape:
         raise DataError(
-            f"{source._origin.source} has {field or 'no pictures'} where digits are needed. Give "
-            "grey uint8 pictures of one size, as MNIST has."
+            f"{table_of(source).origin.source} has {field or 'no images'} where digits are needed. Give "
+            "grey uint8 images of one size, as MNIST has."
         )
-    return SelectedColumn(source._sized_columns["image"], source._selection)
+    return SelectedColumn(table_of(source).uniform_columns["image"], table_of(source).selection)
 
 
 def digit_labels(source: Dataset) -> Column:
-    where, field = source._origin.source, source.fields.get("label")
+    where, field = table_of(source).origin.source, source.fields.get("label")
     if field is None or field.shape or field.dtype.kind not in "iu":
         raise DataError(f"{where} needs a whole number as the label of each digit, as MNIST has.")
-    labels = source._read(np.arange(len(source), dtype=np.int64), ["label"])["label"]
+    labels = table_of(source).read(np.arange(len(source), dtype=np.int64), ["label"])["label"]
     if len(odd := np.flatnonzero((labels < 0) | (labels > 9))):
         raise DataError(
             f"Digit {odd[0]} of {where} has the label {labels[odd[0]]}. Give digits with labels "
@@ -59,9 +61,11 @@ def digit_labels(source: Dataset) -> Column:
 
 def made_from(source: Dataset, name: str) -> Origin:
     """The digits' license and citation hold for what is made of them."""
-    return Origin(name, license=source._origin.license, citation=source._origin.citation)
+    return Origin(
+        name, license=table_of(source).origin.license, citation=table_of(source).origin.citation
+    )
 
 
 def read(column: Column, rows: Rows) -> NDArray[Any]:
     """`column[rows]`, for rows of any shape."""
-    return column.read(rows.ravel()).reshape(*rows.shape, *column.field.shape)
+    return column.read(rows.ravel()).reshape(*rows.shape, *column.spec.shape)

@@ -1,8 +1,8 @@
 """The options that every generated dataset has."""
 
-from pixfeed._arguments import one_of, seed_number, whole_number
-from pixfeed._columns.generated import Draws
-from pixfeed._random.keys import derive_key
+from pixfeed._dataset.columns.generated import Draws
+from pixfeed._kernels.rng import derive_key
+from pixfeed._util.arguments import one_of, seed_number, whole_number
 
 SPLITS = "train", "valid", "test"
 _MOST_ROWS = 10**18

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pixfeed._arguments import whole_number
+from pixfeed._util.arguments import whole_number
 
 
 def mode_coverage(labels: ArrayLike, modes: int) -> float:

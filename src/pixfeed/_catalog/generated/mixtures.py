@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import real_number, whole_number
 from pixfeed._catalog.generated.draws import draws_for
-from pixfeed._columns.column import Field, Rows
-from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Origin, Table
+from pixfeed._transforms.spec import FieldSpec, Rows
+from pixfeed._util.arguments import real_number, whole_number
 
 _TIGHTNESS = {1: 3, 2: 3, 3: 8, 4: 20, 5: 10}  # extent / variance in two dimensions, by modes
 _CIRCLE_VARIANCE = 0.01
@@ -65,7 +66,7 @@ def mode_centers(data: Dataset) -> NDArray[np.float32]:
     >>> pf.mode_centers(pf.load("circle-gmm", modes=4, extent=2)).tolist()
     [[0.0, 2.0], [2.0, 0.0], [0.0, -2.0], [-2.0, 0.0]]
     """
-    points = data._columns.get("point") if isinstance(data, Dataset) else None
+    points = table_of(data).columns.get("point") if isinstance(data, Dataset) else None
     if not isinstance(points, _Points):
         raise TypeError(
             'mode_centers needs a dataset from pf.load("gmm") or pf.load("circle-gmm").'
@@ -81,25 +82,25 @@ def _mixture(name: str, draws: Draws, centers: NDArray[np.float64], variance: fl
     # Rounding to float32 hides the last bits of pow, sin and cos, in which platforms differ.
     points = _Points(draws, centers.astype(np.float32), np.float32(math.sqrt(variance)))
     columns = {"point": points, "label": _Components(draws, len(centers))}
-    return Dataset(columns, Origin(name), [str(mode) for mode in range(len(centers))])
+    return Dataset(Table(columns, Origin(name), [str(mode) for mode in range(len(centers))]))
 
 
 class _Points(GeneratedColumn):
     def __init__(self, draws: Draws, centers: NDArray[np.float32], deviation: np.float32) -> None:
-        field = Field(centers.shape[1:], centers.dtype)
-        super().__init__(field, "plain", draws, (centers, float(deviation)))
+        spec = FieldSpec(centers.shape[1:], centers.dtype)
+        super().__init__(spec, draws, (centers, float(deviation)))
         self.centers = centers
         self._deviation = deviation
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         rng = self._draws.at(rows)
         self.centers.take(rng.integers(len(self.centers)), 0, out, "clip")
-        out += self._deviation * rng.normal(self.field.shape)
+        out += self._deviation * rng.normal(self.spec.shape)
 
 
 class _Components(GeneratedColumn):
     def __init__(self, draws: Draws, modes: int) -> None:
-        super().__init__(Field((), np.dtype(np.int64)), "plain", draws, modes)
+        super().__init__(FieldSpec((), np.dtype(np.int64)), draws, modes)
         self._modes = modes
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:

@@ -7,18 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._catalog.generated.digits import (
+    digit_images,
     digit_labels,
-    digit_pictures,
     made_from,
     mnist_digits,
     read,
 )
 from pixfeed._catalog.generated.draws import draws_for
-from pixfeed._columns.column import Column, Rows
-from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._kernels.edits import EDITS, NOISE, apply_edits
-from pixfeed._random.keys import derive_key
+from pixfeed._kernels.rng import derive_key
+from pixfeed._transforms.spec import Kind, Rows
 
 _NAME = "perturbed-mnist"
 _DISTANCES = range(3, 8)  # of a shift, in pixels
@@ -41,15 +43,15 @@ def perturbed_digits(
     source: Dataset, split: str = "train", *, rows: int | None = None, seed: int = 0
 ) -> Dataset:
     """Row i is an edit of digit `i % len(source)`, by default one each. `split` keys the draws."""
-    pictures, labels = digit_pictures(source), digit_labels(source)
+    images, labels = digit_images(source), digit_labels(source)
     draws = draws_for(_NAME, split, rows, seed, len(source))
-    columns = {"image": _Edited(draws, pictures), "label": _Cycled(draws, labels)}
-    return Dataset(columns, made_from(source, _NAME), source.classes)
+    columns = {"image": _Edited(draws, images), "label": _Cycled(draws, labels)}
+    return Dataset(Table(columns, made_from(source, _NAME), source.classes))
 
 
 class _Cycled(GeneratedColumn):
     def __init__(self, draws: Draws, source: Column) -> None:
-        super().__init__(source.field, source.kind, draws, sources=[source])
+        super().__init__(source.spec, draws, sources=[source])
         self._source = source
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
@@ -58,12 +60,12 @@ class _Cycled(GeneratedColumn):
 
 class _Edited(GeneratedColumn):
     def __init__(self, draws: Draws, digits: Column) -> None:
-        super().__init__(digits.field, "picture", draws, sources=[digits])
+        super().__init__(digits.spec._replace(kind=Kind.IMAGE), draws, sources=[digits])
         self._digits = digits
         self._noise = draws._replace(key=derive_key(draws.key, "noise"))  # only some rows need it
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        rng, size = self._draws.at(rows), self.field.shape[:2]
+        rng, size = self._draws.at(rows), self.spec.shape[:2]
         edits, distances = rng.integers(len(EDITS)), _DISTANCES[0] + rng.integers(len(_DISTANCES))
         noisy = rows[edits == NOISE]
         normals = self._noise.at(noisy).normal(size) if len(noisy) else np.empty((0, *size), "f4")

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import whole_number
-from pixfeed._catalog.generated.digits import digit_pictures, made_from, mnist_digits, read
+from pixfeed._catalog.generated.digits import digit_images, made_from, mnist_digits, read
 from pixfeed._catalog.generated.draws import draws_for, usual_rows
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Field, Kind, Rows
-from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset, Origin
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._kernels.sprites import ONE, OVERLAP, paint
+from pixfeed._transforms.spec import Field, FieldSpec, Kind, Rows
+from pixfeed._util.arguments import whole_number
 
 Size = int | tuple[int, int]
 
@@ -124,10 +126,10 @@ def _shapes() -> Column:
 
 def _fitted(source: Dataset, scene: _Scene) -> Column:
     """The digits, shrunk where they exceed 7/12 of the canvas: 14 on 24, as 28 on 48."""
-    digits, side = digit_pictures(source), min(scene.height, scene.width) * 7 // 12
-    if max(digits.field.shape) <= side:
+    digits, side = digit_images(source), min(scene.height, scene.width) * 7 // 12
+    if max(digits.spec.shape) <= side:
         return digits
-    return digit_pictures(source.resize(side, "stretch", "box"))
+    return digit_images(source.resize(side, "stretch", "box"))
 
 
 def _dataset(origin: Origin, draws: Draws, scene: _Scene, sprites: Column) -> Dataset:
@@ -135,16 +137,16 @@ def _dataset(origin: Origin, draws: Draws, scene: _Scene, sprites: Column) -> Da
         "image": _Painted(draws, scene, sprites, "picture"),
         "groups": _Painted(draws, scene, sprites, "mask"),
     }
-    return Dataset(columns, origin)
+    return Dataset(Table(columns, origin))
 
 
 class _Painted(GeneratedColumn):
     def __init__(self, draws: Draws, scene: _Scene, sprites: Column, kind: Kind) -> None:
-        high, wide, _ = sprites.field.shape
+        high, wide, _ = sprites.spec.shape
         assert high <= scene.height  # the kernel does not check
         assert wide <= scene.width
         field = Field((*scene.frames, scene.height, scene.width, 1), np.dtype(np.uint8))
-        super().__init__(field, kind, draws, (scene, kind), [sprites])
+        super().__init__(FieldSpec(*field, kind), draws, (scene, kind), [sprites])
         self._scene = scene
         self._sprites = sprites
 

@@ -1,4 +1,4 @@
-"""Three digits in one picture, which makes 1,000 modes."""
+"""Three digits in one image, which makes 1,000 modes."""
 
 from pathlib import Path
 from typing import Any
@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._arguments import flag
 from pixfeed._catalog.generated.digits import (
+    digit_images,
     digit_labels,
-    digit_pictures,
     made_from,
     mnist_digits,
     read,
 )
 from pixfeed._catalog.generated.draws import draws_for, usual_rows
-from pixfeed._columns.array import gather
-from pixfeed._columns.column import Column, Field, Rows
-from pixfeed._columns.generated import Draws, GeneratedColumn
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.columns.array import gather
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._util.arguments import flag
 
 _NAME = "stacked-mnist"
 _PLACE_VALUES = np.array([100, 10, 1])
@@ -49,21 +51,23 @@ def stacked_digits(
     """Rows of three digits, drawn with replacement from all of `source`. `split` keys the draws."""
     draws = draws_for(_NAME, split, rows, seed, usual_rows(split, 160_000))
     columns = {
-        "image": _Pictures(draws, digit_pictures(source), flag("side_by_side", side_by_side)),
+        "image": _Images(draws, digit_images(source), flag("side_by_side", side_by_side)),
         "label": _Labels(draws, digit_labels(source)),
     }
-    return Dataset(columns, made_from(source, _NAME), [f"{label:03}" for label in range(1000)])
+    return Dataset(
+        Table(columns, made_from(source, _NAME), [f"{label:03}" for label in range(1000)])
+    )
 
 
 def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:
     return read(column, draws.at(rows).integers(len(column), shape=3))
 
 
-class _Pictures(GeneratedColumn):
+class _Images(GeneratedColumn):
     def __init__(self, draws: Draws, digits: Column, side_by_side: bool) -> None:
         (height, width, _), dtype = digits.field
         shape = (height, 3 * width, 1) if side_by_side else (height, width, 3)
-        super().__init__(Field(shape, dtype), "picture", draws, sources=[digits])
+        super().__init__(FieldSpec(shape, dtype, Kind.IMAGE), draws, sources=[digits])
         self._digits = digits
         self._side_by_side = side_by_side
 
@@ -77,7 +81,7 @@ class _Pictures(GeneratedColumn):
 
 class _Labels(GeneratedColumn):
     def __init__(self, draws: Draws, labels: Column) -> None:
-        super().__init__(labels.field, "plain", draws, sources=[labels])
+        super().__init__(labels.spec, draws, sources=[labels])
         self._labels = labels
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pixfeed._catalog.known import celeba, cifar, dsprites, ffhq, imagenet, mnist
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.dataset import Dataset
 
 DATASETS: dict[str, Callable[..., Dataset]] = {
     "mnist": mnist.mnist,

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed._columns.column import Column
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._formats.labels import checked_labels
+from pixfeed._util.errors import DataError
 
 _SIZE_REMEDY = "Check the root, or read these files with pf.open."
 
@@ -36,11 +37,11 @@ class Card(NamedTuple):
     ) -> Dataset:
         """`data` with this license and citation, and with any classes or columns that are given."""
         counted(data, self.splits[split])
-        columns = columns or data._columns
+        columns = columns or table_of(data).columns
         names = data.classes if classes is None else list(classes)
-        checked_labels(columns.get("label"), names, 0, data._origin.source)
-        origin = data._origin._replace(license=self.license, citation=self.citation)
-        return Dataset(columns, origin, names, data._selection)
+        checked_labels(columns.get("label"), names, 0, table_of(data).origin.source)
+        origin = table_of(data).origin._replace(license=self.license, citation=self.citation)
+        return Dataset(Table(columns, origin, names, table_of(data).selection))
 
 
 def counted(
@@ -49,7 +50,7 @@ def counted(
     """Warns of a copy that could pass for the published one. A small sample is taken as meant."""
     if published // 4 < len(data) != published:
         warnings.warn(
-            f"{data._origin.source} gives {len(data):,} rows where the published data has "
+            f"{table_of(data).origin.source} gives {len(data):,} rows where the published data has "
             f"{published:,}, so results are not comparable with others'. {remedy}",
             stacklevel=2,
         )
@@ -64,7 +65,7 @@ def checked_size(
     if shape != (side, side, channels) or dtype != np.uint8:
         found = "differ in size" if None in shape else f"are {dtype} {shape}"
         raise DataError(
-            f"The pictures of {data._origin.source} {found}, but should be uint8 "
+            f"The images of {table_of(data).origin.source} {found}, but should be uint8 "
             f"{(side, side, channels)}. {remedy}"
         )
     return data

@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 from pixfeed._catalog.known.card import Card
 from pixfeed._catalog.known.home import Home
 from pixfeed._catalog.known.numbered import file_number, open_numbered, repeated, select_split
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._dataset import Dataset
-from pixfeed._digest import digest
-from pixfeed._errors import DataError
-from pixfeed._formats.pictures.table import read_list
-from pixfeed._progress import progress
-from pixfeed._storage.files import File
-from pixfeed._storage.index import Index, stored_index
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._formats.images.table import read_list
+from pixfeed._io.files import File
+from pixfeed._io.index import Index, stored_index
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
+from pixfeed._util.progress import progress
 
-PICTURES = 202_599
+IMAGES = 202_599
 
 _ADDRESS = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 CARD = Card(
     "celeba",
-    {"train": 162_770, "valid": 19_867, "test": 19_962, "all": PICTURES},
+    {"train": 162_770, "valid": 19_867, "test": 19_962, "all": IMAGES},
     f"non-commercial research only; see {_ADDRESS}",
     "Liu, Luo, Wang and Tang (2015), Deep Learning Face Attributes in the Wild",
 )
@@ -36,15 +36,15 @@ _COUNT_LINE = re.compile(rb"\A(\xef\xbb\xbf)? *\d+ *(?=[\r\n])")
 def celeba(root: Path | None, split: str) -> Dataset:
     CARD.check_split(split)
     home = Home(CARD.name, root, _FOLDERS)
-    pictures, partition = find_pictures(root), _find_list(home, "Eval", "list_eval_partition")
-    if pictures is None:
+    images, partition = find_images(root), _find_list(home, "Eval", "list_eval_partition")
+    if images is None:
         needed = "img_align_celeba.zip (with list_eval_partition.txt and list_attr_celeba.txt)"
         raise home.lacks(needed, _ADDRESS)
     if partition is None and split != "all":
         raise home.lacks("list_eval_partition.txt", _ADDRESS, 'Only split="all" does without it')
 
-    data, numbers = open_numbered(pictures)
-    columns, names, chosen = dict(data._columns), None, np.ones(len(data), bool)
+    data, numbers = open_numbered(images)
+    columns, names, chosen = dict(table_of(data).columns), None, np.ones(len(data), bool)
     if partition and split != "all":
         parts, _ = _look_up(partition, 1, _PARTS, data, numbers)
         chosen = parts[:, 0] == list(CARD.splits).index(split)
@@ -54,7 +54,7 @@ def celeba(root: Path | None, split: str) -> Dataset:
     return CARD.describe(select_split(data, numbers, chosen, split), split, names, columns)
 
 
-def find_pictures(root: Path | None, prefer_png: bool = False) -> Path | None:
+def find_images(root: Path | None, prefer_png: bool = False) -> Path | None:
     """The folder or the zip of the aligned faces."""
     home = Home(CARD.name, root, _FOLDERS)
     if prefer_png and (found := home.first("img_align_celeba_png/", "Img/img_align_celeba_png/")):
@@ -73,15 +73,15 @@ def _find_list(home: Home, folder: str, stem: str) -> Path | None:
 def _look_up(
     path: Path, width: int, codes: dict[str, int], data: Dataset, numbers: NDArray[np.int64]
 ) -> tuple[NDArray[np.uint8], list[str] | None]:
-    """The list's values for each picture, and the names of its columns."""
+    """The list's values for each image, and the names of its columns."""
     file = File.at(path)
-    key = digest("celeba", file.stamp())
+    key = digest("celeba", file.source_version())
     index = stored_index(key, lambda: _parse(file, width, codes), str(file))
     listed = index["numbers"]
     rows = listed.searchsorted(numbers).clip(max=len(listed) - 1)
     if (lacking := listed[rows] != numbers).any():
-        picture = data._columns["image"].name(int(lacking.argmax()))
-        raise DataError(f"{path} does not list {picture}. Use the whole list, or remove that file.")
+        image = table_of(data).columns["image"].name(int(lacking.argmax()))
+        raise DataError(f"{path} does not list {image}. Use the whole list, or remove that file.")
     return index["values"][rows], index["names"].tolist() or None
 
 
@@ -108,6 +108,6 @@ def _parse(file: File, width: int, codes: dict[str, int]) -> Index:
         raise DataError(f"{file} is empty, or its header is damaged. Download it again.")
     if (twins := repeated(numbers)) is not None:
         place = table.place(twins[1] + has_header)
-        raise DataError(f"A picture is listed for a second time on {place}. Remove one line.")
+        raise DataError(f"An image is listed for a second time on {place}. Remove one line.")
     order = numbers.argsort()
     return {"numbers": numbers[order], "values": values[order], "names": np.array(names, str)}

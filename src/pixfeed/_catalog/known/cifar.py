@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from pixfeed._arguments import flag
 from pixfeed._catalog.known.card import Card
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.open import open as open_source
+from pixfeed._util.arguments import flag
+from pixfeed._util.errors import DataError
 
 _BASE = "https://www.cs.toronto.edu/~kriz/"
 _LICENSE = f"see {_BASE}"

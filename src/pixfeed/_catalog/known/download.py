@@ -10,9 +10,9 @@ from typing import BinaryIO, NamedTuple
 
 import filelock
 
-from pixfeed._errors import DataError
-from pixfeed._progress import progress
-from pixfeed._storage.cache_folder import note_use
+from pixfeed._io.cache_folder import note_use
+from pixfeed._util.errors import DataError
+from pixfeed._util.progress import progress
 
 _PAUSES = (0, 1, 4)  # seconds before each attempt
 

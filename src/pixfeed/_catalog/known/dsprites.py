@@ -4,15 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pixfeed._arguments import flag
 from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.binary import BinaryColumn
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.binary import BinaryColumn
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._formats.open import open as open_source
+from pixfeed._util.arguments import flag
+from pixfeed._util.errors import DataError
 
 SPRITES = 737_280
 FILE_NAMES = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz", "dsprites.npz"
@@ -40,12 +41,12 @@ def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset
     data = read_sprites(path, ["image", "latents_classes", "latents_values"])
     if data.fields["latents_classes"].shape != (6,):
         raise DataError(f"'latents_classes' in {path} lacks the six factors. Download it again.")
-    factors = data._read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
+    factors = table_of(data).read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
     shapes = ArrayColumn(factors[:, 1].astype(np.int64))
-    return CARD.describe(data, split, _SHAPES, data._columns | {"label": shapes})
+    return CARD.describe(data, split, _SHAPES, table_of(data).columns | {"label": shapes})
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:
     data = checked_size(open_source(path, image="imgs", fields=fields), 64, 1)
-    image = BinaryColumn(data._columns["image"], str(path))
-    return Dataset(data._columns | {"image": image}, data._origin)
+    image = BinaryColumn(table_of(data).columns["image"], str(path))
+    return Dataset(Table(table_of(data).columns | {"image": image}, table_of(data).origin))

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from pixfeed._arguments import whole_number
 from pixfeed._catalog.known.card import Card
 from pixfeed._catalog.known.home import Home
 from pixfeed._catalog.known.numbered import open_numbered, select_split
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._util.arguments import whole_number
 
 _ADDRESS = "https://github.com/NVlabs/ffhq-dataset"
 CARD = Card(
     "ffhq",
     {"train": 60_000, "valid": 10_000, "all": 70_000},
-    "CC BY-NC-SA 4.0, and each picture's own; not to be used for face recognition",
+    "CC BY-NC-SA 4.0, and each image's own; not to be used for face recognition",
     "Karras, Laine and Aila (2019), A Style-Based Generator Architecture for Generative "
     "Adversarial Networks",
 )
@@ -28,7 +28,7 @@ def ffhq(root: Path | None, split: str, *, size: int | None = None) -> Dataset:
     stems = [stem for side, stem in _EDITIONS.items() if size in (None, side)]
     path = next(filter(None, (home.first(f"{stem}/", f"{stem}.zip") for stem in stems)), None)
     if path is None and (size is None or home.root.name in stems):
-        # The folder of pictures itself, flat or by thousands.
+        # The folder of images itself, flat or by thousands.
         first = home.first("00000.png", "00000/")
         path = first and first.parent
     if path is None:

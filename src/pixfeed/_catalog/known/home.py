@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pixfeed._catalog.known.download import Remote, download, mirror
-from pixfeed._errors import DataError
-from pixfeed._storage.cache_folder import cache_folder
+from pixfeed._io.cache_folder import cache_folder
+from pixfeed._util.errors import DataError
 
 
 class Home:

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.home import Home
-from pixfeed._dataset import Dataset
-from pixfeed._digest import digest
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._formats.images.table import read_list
 from pixfeed._formats.open import open as open_source
-from pixfeed._formats.pictures.table import read_list
-from pixfeed._progress import progress
-from pixfeed._storage.compressed import BLOCK, damaged, store_expansion
-from pixfeed._storage.files import File
-from pixfeed._storage.listing import natural
+from pixfeed._io.compressed import BLOCK, damaged, store_expansion
+from pixfeed._io.files import File
+from pixfeed._io.listing import natural
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
+from pixfeed._util.progress import progress
 
 ROWS = {
     "oord": {"train": 1_281_149, "valid": 49_999},
@@ -108,7 +108,7 @@ def _refuse_other(
     if root and (paths := find(side, root, "train") or find(side, root, "valid")):
         raise DataError(
             f"{root} lacks the files of {name}; {paths[0]} belongs to the other edition of "
-            f"downsampled ImageNet, whose pictures differ. Load 'imagenet{side}-{other}' if you "
+            f"downsampled ImageNet, whose images differ. Load 'imagenet{side}-{other}' if you "
             "mean that one, or give another root."
         )
 
@@ -129,7 +129,7 @@ def _classes(home: Home) -> list[str] | None:
 def _unpacked(archives: list[Path]) -> list[Path]:
     """The batches of these zips, expanded into one folder of the cache."""
     files = [File.at(path) for path in archives]
-    key, paths = digest(*(file.stamp() for file in files)), []
+    key, paths = digest(*(file.source_version() for file in files)), []
     for file in files:
         try:
             with file.open() as stream, zipfile.ZipFile(stream) as archive:

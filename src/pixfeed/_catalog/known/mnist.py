@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pixfeed._arguments import flag
 from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
 from pixfeed._catalog.known.home import Home
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
+from pixfeed._util.arguments import flag
+from pixfeed._util.errors import DataError
 
 ROWS = {"train": 60_000, "test": 10_000}
 
@@ -119,7 +119,7 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
     for data in _copies(home, own, split):
         if recognised(data, split) is not other:
             return own.card.describe(data, split, own.classes)
-        mistaken = data._origin.source
+        mistaken = table_of(data).origin.source
     if mistaken:
         raise DataError(
             f"{mistaken} is {other.card.name}, not {own.card.name}: their files have the same "
@@ -134,8 +134,8 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
 
 
 def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:
-    """Each copy that has both pictures and labels."""
-    pictures = f"{_STEMS[split]}-images[-.]idx3-ubyte"
-    for path, *_ in home.matches(pictures, f"{pictures}.gz", edition.npz):
+    """Each copy that has both images and labels."""
+    images = f"{_STEMS[split]}-images[-.]idx3-ubyte"
+    for path, *_ in home.matches(images, f"{images}.gz", edition.npz):
         if "label" in (data := open_source(path, split)).fields:
             yield checked_size(data, 28, 1)

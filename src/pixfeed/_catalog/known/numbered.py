@@ -1,13 +1,13 @@
-"""Pictures whose file names are their numbers, which decide their split and their labels."""
+"""Images whose file names are their numbers, which decide their split and their labels."""
 
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
+from pixfeed._util.errors import DataError
 
 
 def file_number(name: str) -> int | None:
@@ -17,16 +17,16 @@ def file_number(name: str) -> int | None:
 
 
 def open_numbered(path: Path, plain_convert: bool = False) -> tuple[Dataset, NDArray[np.int64]]:
-    """The pictures of a folder or an archive, and the number of each."""
+    """The images of a folder or an archive, and the number of each."""
     data = open_source(path, fields=["image"], plain_convert=plain_convert)
-    names = data._origin.names
+    names = table_of(data).origin.names
     if names is None:
-        raise DataError(f"{path} holds no picture files. Check the root.")
+        raise DataError(f"{path} holds no image files. Check the root.")
     found = [file_number(name) for name in names]
     if None in found:
         raise DataError(
             f"{names[found.index(None)]} in {path} is not named by a number, as the dataset's "
-            "own pictures are. Move it elsewhere, or read these files with pf.open."
+            "own images are. Move it elsewhere, or read these files with pf.open."
         )
     numbers = np.array(found, np.int64)
     if (twins := repeated(numbers)) is not None:
@@ -47,7 +47,7 @@ def select_split(
     """The chosen rows, in the order of their numbers."""
     if not chosen.any():
         raise DataError(
-            f"None of the {len(data):,} pictures in {data._origin.source} belongs to the split "
+            f"None of the {len(data):,} images in {table_of(data).origin.source} belongs to the split "
             f'{split!r}. Complete the copy, or give split="all".'
         )
     order = numbers.argsort()

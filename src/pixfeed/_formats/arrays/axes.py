@@ -2,15 +2,15 @@
 
 import math
 
-from pixfeed._columns.layout import Layout
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.layout import Layout
 from pixfeed._formats.arrays.stored import Stored
+from pixfeed._util.errors import DataError
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 
 
-def picture_axes(array: Stored, asked: str | None) -> str:
-    """A letter for each axis of the main picture."""
+def image_axes(array: Stored, asked: str | None) -> str:
+    """A letter for each axis of the main image."""
     if array.dtype.hasobject:
         raise DataError(f"{array.name} holds pickled objects. Save it again as plain numbers.")
     if not array.is_numbers:
@@ -35,7 +35,7 @@ def pixel_shape(array: Stored) -> tuple[int, ...]:
     return array.shape
 
 
-def picture_layout(array: Stored, axes: str) -> Layout:
+def image_layout(array: Stored, axes: str) -> Layout:
     """Makes each row (H, W, C) or (T, H, W, C)."""
     shape = pixel_shape(array)
     if len(shape) != len(axes):
@@ -75,7 +75,7 @@ def matching_axes(array: Stored, main: Stored, axes: str, is_mask: bool) -> str 
 
 def _guess_axes(shape: tuple[int, ...], name: str) -> str:
     if len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > 4:
-        choices = ["NHW", "HWC"]  # more likely one colour picture than many very narrow ones
+        choices = ["NHW", "HWC"]  # more likely one colour image than many very narrow ones
     elif len(shape) == 3:
         return "NHW"
     elif len(shape) in (4, 5):
@@ -86,7 +86,7 @@ def _guess_axes(shape: tuple[int, ...], name: str) -> str:
         choices = [lead + "HWC", lead + "CHW", *["NTHW"] * (len(shape) == 4)]
     else:
         raise DataError(
-            f"{name} has the shape {shape}, which is not that of pictures. Reshape it to "
+            f"{name} has the shape {shape}, which is not that of images. Reshape it to "
             "(rows, height, width) or (rows, height, width, channels)."
         )
     options = " or ".join(f'axes="{choice}"' for choice in choices)

@@ -1,14 +1,14 @@
-"""Chooses the split, the main picture, the label and the caption among named arrays."""
+"""Chooses the split, the main image, the label and the caption among named arrays."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pixfeed._errors import DataError
 from pixfeed._formats.arrays.keys import Entry, Named, take_split
 from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split
+from pixfeed._util.errors import DataError
 
 Table = list[Named]  # the arrays of one split
 
@@ -20,7 +20,7 @@ _CLASS_NAMES = ("label_names", "class_names", "classes", "list_classes")
 
 
 def split_tables(entries: Iterable[Entry], request: Request) -> dict[str | None, Table]:
-    """The arrays of each split that has pictures. Those outside any split belong to all."""
+    """The arrays of each split that has images. Those outside any split belong to all."""
     entries = [entry._replace(array=_with_known_axes(entry)) for entry in entries]
     tables = _gather(entries, request, splits_in_keys=True)
     usable = {split: table for split, table in tables.items() if _candidates(table, request)}
@@ -48,11 +48,11 @@ def choose_image(table: Table, request: Request) -> Named:
         raise _ask(f"has no array {request.image!r}", "image", table, request)
     if len(candidates) == 1 or len(table) == 1:
         return (candidates or table)[0]
-    pictures = [each for each in candidates if not is_mask(each, request)]
-    usual = _with_usual_name(pictures, _IMAGE_NAMES) or pictures
+    images = [each for each in candidates if not is_mask(each, request)]
+    usual = _with_usual_name(images, _IMAGE_NAMES) or images
     if len(usual) != 1:
         problem = "several arrays" if candidates else "no array"
-        raise _ask(f"has {problem} in the shape of pictures", "image", table, request)
+        raise _ask(f"has {problem} in the shape of images", "image", table, request)
     return usual[0]
 
 
@@ -75,7 +75,7 @@ def choose_label(table: Table, image: Named, request: Request) -> Named | None:
 
 
 def choose_plain(entries: Iterable[Entry], request: Request) -> str | None:
-    """The name of the array that a dict's source gives, if it has a choice and no pictures."""
+    """The name of the array that a dict's source gives, if it has a choice and no images."""
     entries = [entry._replace(array=_with_known_axes(entry)) for entry in entries]
     if any(entry.array.axes or len(entry.array.shape) >= 3 for entry in entries):
         return None

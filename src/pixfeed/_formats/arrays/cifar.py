@@ -14,19 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays import pickles
 from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, InMemory
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split
-from pixfeed._storage import compressed
-from pixfeed._storage.entries import Place
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.listing import natural
-from pixfeed._storage.tar import is_tar, tar_entries
+from pixfeed._io import compressed
+from pixfeed._io.entries import Place
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.listing import natural
+from pixfeed._io.tar import is_tar, tar_entries
+from pixfeed._util.errors import DataError
 
 NAME = "CIFAR's batches"
 
@@ -126,7 +126,7 @@ def _loose(file: File) -> _Piece:
 
 
 def _is_cifar_archive(file: File) -> bool:
-    """Its first file must be one of CIFAR's own, for pictures are packed under such names too."""
+    """Its first file must be one of CIFAR's own, for images are packed under such names too."""
     start = io.BytesIO(compressed.head(file, 1 << 14))
     errors = tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError
     with contextlib.suppress(*errors), tarfile.open(None, "r:", start) as tar:

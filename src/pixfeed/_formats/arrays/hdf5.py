@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.chunked import ChunkedColumn
-from pixfeed._columns.column import Column, Kind
-from pixfeed._columns.layout import Layout
-from pixfeed._columns.pyramid import PyramidColumn
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.chunked import ChunkedColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.layout import Layout
+from pixfeed._dataset.columns.pyramid import PyramidColumn
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays import npy
-from pixfeed._formats.arrays.axes import picture_layout
+from pixfeed._formats.arrays.axes import image_layout
 from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped, Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._limits import MAX_NESTING
-from pixfeed._storage.chunks import chunks_of, has_numpy_type, open_hdf5, read_whole
-from pixfeed._storage.compressed import expanded
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.chunks import chunks_of, has_numpy_type, open_hdf5, read_whole
+from pixfeed._io.compressed import expanded
+from pixfeed._io.files import File, FileSet
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_NESTING
 
 NAME = "HDF5 files"
 
@@ -102,7 +103,7 @@ class _Pyramid(Stored):
         return self.levels[0].values()
 
     def column(self, layout: Layout, kind: Kind) -> Column:
-        return PyramidColumn([e.column(picture_layout(e, "NCHW"), kind) for e in self.levels])
+        return PyramidColumn([e.column(image_layout(e, "NCHW"), kind) for e in self.levels])
 
 
 def _walk(

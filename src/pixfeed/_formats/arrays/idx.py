@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays.keys import Entry
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split, split_mentioned
-from pixfeed._storage.compressed import expanded, head
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.compressed import expanded, head
+from pixfeed._io.files import File, FileSet
+from pixfeed._util.errors import DataError
 
 NAME = "IDX files"
 
@@ -35,26 +35,26 @@ def read(files: FileSet, request: Request) -> Dataset:
 
 
 def _choose_file(files: FileSet, request: Request) -> File:
-    pictures: dict[str, File] = {}
+    images: dict[str, File] = {}
     for name, file in zip(files.names, files, strict=True):
         if len(_array(file).shape) >= 3 or (len(files) == 1 and not request.is_main):
-            pictures[name] = file
-    if not pictures:
-        raise DataError(f"{files[0]} holds labels, not pictures. Give the images file instead.")
-    split = choose_split([split_mentioned(name) for name in pictures], request)
-    first, *others = (file for name, file in pictures.items() if split_mentioned(name) == split)
+            images[name] = file
+    if not images:
+        raise DataError(f"{files[0]} holds labels, not images. Give the images file instead.")
+    split = choose_split([split_mentioned(name) for name in images], request)
+    first, *others = (file for name, file in images.items() if split_mentioned(name) == split)
     if others:
-        raise DataError(f"Both {first} and {others[0]} hold pictures. Give the one that you want.")
+        raise DataError(f"Both {first} and {others[0]} hold images. Give the one that you want.")
     return first
 
 
-def _labels_of(pictures: File) -> File | None:
+def _labels_of(images: File) -> File | None:
     """The file beside `train-images-idx3-ubyte` that is named as MNIST names its labels."""
-    if "images" not in pictures.name:
+    if "images" not in images.name:
         return None
-    name = pictures.name.removesuffix(".gz").replace("images", "labels")
+    name = images.name.removesuffix(".gz").replace("images", "labels")
     names = (re.sub(r"idx\d", f"idx{axes}", name) + end for axes in "12" for end in ("", ".gz"))
-    return next(filter(None, map(pictures.beside, names)), None)
+    return next(filter(None, map(images.beside, names)), None)
 
 
 def _array(file: File) -> Mapped:

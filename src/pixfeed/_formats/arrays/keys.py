@@ -8,8 +8,8 @@ from typing import NamedTuple
 from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import WORD, split_mentioned, split_named
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.listing import natural
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.listing import natural
 
 
 class Entry(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pixfeed._dataset import Dataset
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays.keys import Entry
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import InMemory

@@ -3,25 +3,27 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Kind
-from pixfeed._columns.layout import Layout
-from pixfeed._columns.shards import joined_shards
-from pixfeed._columns.text import TextColumn
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.layout import Layout
+from pixfeed._dataset.columns.shards import joined_shards
+from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays import choice
 from pixfeed._formats.arrays.axes import (
     check_not_empty,
+    image_axes,
+    image_layout,
     matching_axes,
-    picture_axes,
-    picture_layout,
 )
 from pixfeed._formats.arrays.keys import Entry, Named
 from pixfeed._formats.arrays.stored import Stored
 from pixfeed._formats.format import Request
 from pixfeed._formats.labels import check_named, label_column, number_names
-from pixfeed._storage.packed import Strings
+from pixfeed._io.packed import Strings
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError
 
 
 def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
@@ -37,8 +39,8 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
 
     axes = request.axes
     if axes and not request.is_main and len(axes) > len(image.first.shape):
-        axes = axes.upper().replace("C", "")  # as for a mask beside NCHW pictures
-    rows = _Rows(image, picture_axes(image.first, axes))
+        axes = axes.upper().replace("C", "")  # as for a mask beside NCHW images
+    rows = _Rows(image, image_axes(image.first, axes))
     columns = {"image": _pixels(image, rows.axes, request.kind_of("image"))}
     classes = None
     if label := choice.choose_label(table, image, request):
@@ -61,16 +63,16 @@ def read_named(entries: Sequence[Entry], request: Request) -> Dataset:
             continue
         if (column := _field(other, rows, request)) is not None:
             columns[name] = column
-    return Dataset(columns, Origin(request.source), classes)
+    return Dataset(Table(columns, Origin(request.source), classes))
 
 
 def _is_plain(array: Stored, request: Request) -> bool:
-    """For a dict's other sources: embeddings of (N, 77, 768) must not be resized as pictures."""
+    """For a dict's other sources: embeddings of (N, 77, 768) must not be resized as images."""
     if array.axes or len(array.shape) != 3:
         return len(array.shape) in (1, 2) and not array.axes
-    if request.picture_size is None or request.kind_of(request.field) == "mask":
+    if request.image_size is None or request.kind_of(request.field) == "mask":
         return False
-    height, width = request.picture_size
+    height, width = request.image_size
     return (
         "N" in (request.axes or "N").upper() and array.shape[1] * width != array.shape[2] * height
     )
@@ -79,7 +81,7 @@ def _is_plain(array: Stored, request: Request) -> bool:
 def _lone(
     array: Named, table: choice.Table, tables: Iterable[choice.Table], request: Request
 ) -> Dataset:
-    """An array of plain values, which a dict of sources joins to its pictures."""
+    """An array of plain values, which a dict of sources joins to its images."""
     column, classes = _plain(array, 0), None
     if request.field == "label" and array.first.is_text:
         column, classes = _named_labels(array, tables)
@@ -87,16 +89,16 @@ def _lone(
         parts = [shard.values() for shard in array.shards]
         parts = [part.ravel() if part.shape[1:] == (1,) else part for part in parts]
         column, classes = label_column(parts, array.first.name), _classes(table, array)
-    return Dataset({request.field: column}, Origin(request.source), classes)
+    return Dataset(Table({request.field: column}, Origin(request.source), classes))
 
 
 class _Rows:
-    """The rows of the main picture, which every other field must match."""
+    """The rows of the main image, which every other field must match."""
 
     def __init__(self, image: Named, axes: str) -> None:
         self.image = image
         self.axes = axes
-        self.lengths = [picture_layout(each, axes).length(each.shape) for each in image.shards]
+        self.lengths = [image_layout(each, axes).length(each.shape) for each in image.shards]
 
     def mismatch(self, other: Named, lengths: list[int], what: str) -> DataError | None:
         """The error to raise unless the shards of `other`, of these lengths, have our rows."""
@@ -107,8 +109,8 @@ class _Rows:
             if count != its_count:
                 and_more = " with the other shards" * (len(lengths) != len(self.lengths))
                 return DataError(
-                    f"{image.name} has {count:,} pictures{and_more}, but {array.name} has "
-                    f"{its_count:,} {what}. Use the {what} that belong to these pictures, or "
+                    f"{image.name} has {count:,} images{and_more}, but {array.name} has "
+                    f"{its_count:,} {what}. Use the {what} that belong to these images, or "
                     "leave them out with fields=."
                 )
         return None
@@ -127,7 +129,7 @@ def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
     is_time_major = rows.axes.startswith("TN") and first.shape[:2] == rows.image.first.shape[:2]
     row_axis = int(is_time_major)
     if axes:
-        lengths = [picture_layout(each, axes).length(each.shape) for each in other.shards]
+        lengths = [image_layout(each, axes).length(each.shape) for each in other.shards]
     else:
         lengths = [(*each.shape, 0, 0)[row_axis] for each in other.shards]
     if error := rows.mismatch(other, lengths, "rows"):
@@ -136,7 +138,7 @@ def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
             raise error
         if axes and request.image is None and choice.has_usual_name(other, request):
             raise DataError(
-                f"Both {rows.image.first.name} and {first.name} hold pictures, and they differ in "
+                f"Both {rows.image.first.name} and {first.name} hold images, and they differ in "
                 "number. Choose with image=, or give shards one key to join them."
             )
         return None
@@ -146,7 +148,7 @@ def _field(other: Named, rows: _Rows, request: Request) -> Column | None:
 
 
 def _pixels(array: Named, axes: str, kind: Kind) -> Column:
-    return _joined(array, [picture_layout(each, axes) for each in array.shards], kind)
+    return _joined(array, [image_layout(each, axes) for each in array.shards], kind)
 
 
 def _plain(array: Named, row_axis: int) -> Column:

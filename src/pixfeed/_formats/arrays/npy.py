@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from pixfeed._dataset import Dataset
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays.choice import has_usual_name
 from pixfeed._formats.arrays.keys import Entry, Named, in_order, take_split
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._limits import MAX_AXES
-from pixfeed._storage.compressed import expanded, head
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.compressed import expanded, head
+from pixfeed._io.files import File, FileSet
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_AXES
 
 NAME = ".npy files"
 
@@ -39,7 +39,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def is_moments(name: str) -> bool:
-    """Whether this is one of EDM2's latents, which are read as pictures are: a file a row."""
+    """Whether this is one of EDM2's latents, which are read as images are: a file a row."""
     return _MOMENTS.search(name) is not None
 
 
@@ -154,11 +154,11 @@ def _are_listed_shards(entries: list[Entry], request: Request) -> bool:
 
 
 def _check_not_planes(entries: list[Entry], request: Request) -> None:
-    """Many files of (3, H, W) are more likely a picture each than three grey ones."""
+    """Many files of (3, H, W) are more likely an image each than three grey ones."""
     shapes = [entry.array.shape for entry in entries if len(entry.array.shape) >= 3]
     keys = Counter(entry.key for entry in entries if len(entry.array.shape) == 3)
     if len(set(shapes)) == 1 and max(keys.values(), default=0) > 1 and shapes[0][0] in (3, 4):
         raise DataError(
             f"The shape {shapes[0]} of each file in {request.source} is ambiguous. Say which it "
-            'is: axes="CHW" (a picture a file) or axes="NHW".'
+            'is: axes="CHW" (an image a file) or axes="NHW".'
         )

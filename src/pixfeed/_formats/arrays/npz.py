@@ -9,20 +9,20 @@ from collections.abc import Iterator
 
 import deflate
 
-from pixfeed._dataset import Dataset
-from pixfeed._digest import digest
-from pixfeed._errors import DataError
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._progress import progress
-from pixfeed._storage.cache_folder import stored
-from pixfeed._storage.compressed import BLOCK, damaged, expanded, store_expansion
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.zip import LOCAL_HEADER
+from pixfeed._io.cache_folder import stored
+from pixfeed._io.compressed import BLOCK, damaged, expanded, store_expansion
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.zip import LOCAL_HEADER
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
+from pixfeed._util.progress import progress
 
 NAME = ".npz files"
 
@@ -83,7 +83,7 @@ def _check(member: zipfile.ZipInfo, name: str) -> None:
 def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent:
     if member.file_size != size:
         raise damaged(name, ValueError(f"it has {member.file_size:,} bytes, not {size:,}"))
-    key = digest(file.stamp(), member.header_offset)
+    key = digest(file.source_version(), member.header_offset)
     if member.compress_type != zipfile.ZIP_STORED:
         return Extent.of(store_expansion(key, name, _inflated(file, member, name)))
     _, *lengths = LOCAL_HEADER.unpack(file.read(member.header_offset, LOCAL_HEADER.size))

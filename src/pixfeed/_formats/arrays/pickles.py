@@ -8,8 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib import format as npy_format
 
-from pixfeed._dataset import Dataset
-from pixfeed._digest import digest
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.arrays.keys import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
@@ -17,9 +16,10 @@ from pixfeed._formats.arrays.stored import Extent
 from pixfeed._formats.arrays.unpickler import unpickle_arrays
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._progress import progress
-from pixfeed._storage.compressed import BLOCK, expanded, store_expansion
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.compressed import BLOCK, expanded, store_expansion
+from pixfeed._io.files import File, FileSet
+from pixfeed._util.digest import digest
+from pixfeed._util.progress import progress
 
 NAME = "pickled arrays"
 
@@ -44,7 +44,9 @@ def read(files: FileSet, request: Request) -> Dataset:
 def entries_in(extent: Extent, name: str, split: str | None) -> list[Entry]:
     """The arrays of the pickle that fills this extent. `name` is for messages."""
     file = store_expansion(
-        digest("pickle", extent.file.stamp(), extent.offset), name, _expansion(extent, name)
+        digest("pickle", extent.file.source_version(), extent.offset),
+        name,
+        _expansion(extent, name),
     )
     keys = npy.parse(file.read(0, npy.HEADER_LIMIT), name, functools.partial(Extent, file, 0))
     entries, offset = [], _padded(keys.locate().size)

@@ -9,13 +9,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column, Kind
-from pixfeed._columns.layout import Layout
-from pixfeed._columns.ranged import RangedColumn, UnmappedColumn, suits_ranges
-from pixfeed._columns.text import UNSTORABLE
-from pixfeed._errors import DataError
-from pixfeed._storage.files import File, reads_plainly
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.layout import Layout
+from pixfeed._dataset.columns.ranged import RangedColumn, UnmappedColumn, suits_ranges
+from pixfeed._dataset.columns.text import UNSTORABLE
+from pixfeed._io.files import File, reads_plainly
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError
 
 _MOST_RUNS = 1024  # of a row that is worth reading from a disk, however short they are
 

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._errors import DataError
-from pixfeed._limits import MAX_AXES, MAX_PICKLE_GROWTH
-from pixfeed._storage.compressed import damaged
+from pixfeed._io.compressed import damaged
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_AXES, MAX_PICKLE_GROWTH
 
 _UNUSABLE = np.zeros(())  # no field can be made of it, but messages still list its key
 _SLACK = 1 << 18  # bytes that a pickle counts as larger than it is

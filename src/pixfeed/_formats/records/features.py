@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column
-from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._columns.raw import RawColumn
-from pixfeed._columns.text import TextColumn
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._dataset.columns.raw import RawColumn
+from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._formats.format import Request
-from pixfeed._formats.pictures.samples import is_picture
+from pixfeed._formats.images.samples import is_image
 from pixfeed._formats.records import tfds
 from pixfeed._formats.records.keys import is_required
 from pixfeed._formats.records.pixels import LAYOUT_KEYS, pixel_column
 from pixfeed._formats.records.scan import Scan
+from pixfeed._io.examples import Examples
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
-from pixfeed._limits import MAX_ROW_BYTES
-from pixfeed._storage.examples import Examples
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_ROW_BYTES
 
 
 def odd_feature(key: str, place: str) -> DataError:
@@ -54,25 +54,25 @@ class Features:
             elif required:
                 raise DataError(
                     f"{key!r} in {self._request.source} holds neither numbers, one text nor a "
-                    'picture. Leave it out, as with fields=["image"].'
+                    'image. Leave it out, as with fields=["image"].'
                 )
         return columns
 
     def _pixels(self, key: str, field: str) -> Column:
         scan, request, kind = self._scan, self._request, self._request.kind_of(field)
         if self._is_encoded(key):
-            return EncodedColumn(scan.feature(key), request.decoding, kind)
+            return ImageFileColumn(scan.feature(key), request.decoding, kind)
         return pixel_column(key, kind, scan, self._first, self._declared.get(key), request)
 
     def _is_encoded(self, key: str) -> bool:
-        """By a vote: bare pixels can start like a picture, and a broken picture like nothing."""
+        """By a vote: bare pixels can start like an image, and a broken image like nothing."""
         if self._scan.forms[key][:2] != (BYTES, 1):
             return False
-        votes = [is_picture(bytes(value[:64])) for value in self._first.strings(key)]
+        votes = [is_image(bytes(value[:64])) for value in self._first.strings(key)]
         return 2 * sum(votes) >= len(votes)
 
     def _other(self, key: str, field: str) -> Column | None:
-        """The column of a feature that is neither the main picture nor a mask, if it can be one."""
+        """The column of a feature that is neither the main image nor a mask, if it can be one."""
         is_label = field == "label"
         scan, form, declared = self._scan, self._scan.forms[key], self._declared.get(key)
         if form.is_text and declared is None:

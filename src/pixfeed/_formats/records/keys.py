@@ -1,9 +1,9 @@
-"""Which of a record's keys is the picture, the label and the caption."""
+"""Which of a record's keys is the image, the label and the caption."""
 
 from collections.abc import Collection, Sequence
 
-from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
+from pixfeed._util.errors import DataError
 
 IMAGE_KEYS = ("image", "image_raw", "image/encoded", "img", "img_raw")
 LABEL_KEYS = ("label", "image/class/label", "labels", "fine_label")
@@ -39,7 +39,7 @@ def name_fields(
             chosen[field] = free[0]
     if "image" not in chosen and request.is_main and "image" in (request.fields or ["image"]):
         raise DataError(
-            f"Cannot tell which key of {request.source} is the picture. Give image= one of its "
+            f"Cannot tell which key of {request.source} is the image. Give image= one of its "
             f"keys: {listed}."
         )
     chosen |= {key: key for key in keys if key not in chosen and key not in chosen.values()}

@@ -1,4 +1,4 @@
-"""Parquet files of pictures, as Hugging Face's `datasets` writes them."""
+"""Parquet files of images, as Hugging Face's `datasets` writes them."""
 
 import json
 from collections.abc import Iterator
@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column
-from pixfeed._columns.encoded import EncodedColumn
-from pixfeed._columns.text import BETWEEN, TextColumn
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._dataset.columns.text import BETWEEN, TextColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
+from pixfeed._formats.images.samples import has_image_suffix, is_image
 from pixfeed._formats.labels import label_column, number_names
-from pixfeed._formats.pictures.samples import has_picture_suffix, is_picture
 from pixfeed._formats.records.keys import IMAGE_KEYS, LABEL_KEYS, is_required, name_fields
 from pixfeed._formats.records.shards import choose_shards
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.packed import Strings
-from pixfeed._storage.parquet import ParquetPictures, arrow, binary_spans, open_parquet
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.packed import Strings
+from pixfeed._io.parquet import ParquetImages, arrow, binary_spans, open_parquet
+from pixfeed._util.errors import DataError
 
 NAME = "Parquet files"
 
@@ -34,20 +35,20 @@ def read(files: FileSet, request: Request) -> Dataset:
     with open_parquet(files[0]) as first:
         schema = first.schema_arrow
     types, classes = {field.name: field.type for field in schema}, _class_names(schema)
-    pictures = [key for key, kind in types.items() if _holds_pictures(key, kind, files[0], request)]
+    images = [key for key, kind in types.items() if _holds_images(key, kind, files[0], request)]
     keys = name_fields(
         types,
         request,
-        images=pictures if len(pictures) == 1 else (),
+        images=images if len(images) == 1 else (),
         labels=list(classes) if len(classes) == 1 else (),
         texts=[key for key, kind in types.items() if _is_text(kind) or _is_texts(kind)],
     )
-    if "image" in keys and keys["image"] not in pictures:
+    if "image" in keys and keys["image"] not in images:
         raise DataError(
             f"{keys['image']!r} in {request.source} holds {types[keys['image']]}, not encoded "
-            f"pictures. Give image= a column that does: {', '.join(map(repr, pictures)) or 'none'}."
+            f"images. Give image= a column that does: {', '.join(map(repr, images)) or 'none'}."
         )
-    plain = [key for key in keys.values() if key not in pictures and _is_simple(types[key])]
+    plain = [key for key in keys.values() if key not in images and _is_simple(types[key])]
     plain += [key for field, key in keys.items() if field == "caption" and _is_texts(types[key])]
     lacks_label = "label" not in keys and request.fields is None
     absent = [key for key in LABEL_KEYS if lacks_label and key not in types]
@@ -58,9 +59,9 @@ def read(files: FileSet, request: Request) -> Dataset:
     columns: dict[str, Column] = {}
     names = classes.get(keys.get("label", ""))
     for field, key in keys.items():
-        if key in pictures:
-            members = ParquetPictures(files, key)
-            columns[field] = EncodedColumn(members, request.decoding, request.kind_of(field))
+        if key in images:
+            members = ParquetImages(files, key)
+            columns[field] = ImageFileColumn(members, request.decoding, request.kind_of(field))
             continue
         values = table.column(key).combine_chunks() if key in plain else None
         if values is not None and field == "label" and _is_text(values.type):
@@ -86,7 +87,7 @@ def read(files: FileSet, request: Request) -> Dataset:
             )
     if not columns:
         raise DataError(f"{request.source} has no column that can be a field. Check the path.")
-    return Dataset(columns, Origin(request.source), names if "label" in columns else None)
+    return Dataset(Table(columns, Origin(request.source), names if "label" in columns else None))
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
@@ -102,7 +103,7 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
         return {}
 
 
-def _holds_pictures(key: str, kind: Any, file: File, request: Request) -> bool:
+def _holds_images(key: str, kind: Any, file: File, request: Request) -> bool:
     """Sound and other files are stored in the same way, so the first values decide."""
     types = arrow().types
     is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
@@ -117,7 +118,7 @@ def _holds_pictures(key: str, kind: Any, file: File, request: Request) -> bool:
         values = [value for value in batch.column(0).to_pylist() if value] if batch else []
     cells = [value if is_struct else {"bytes": value} for value in values]
     return (is_struct and not cells) or any(
-        is_picture(cell["bytes"]) if cell["bytes"] else has_picture_suffix(str(cell.get("path")))
+        is_image(cell["bytes"]) if cell["bytes"] else has_image_suffix(str(cell.get("path")))
         for cell in cells
     )
 

@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._columns.column import Kind
-from pixfeed._columns.raw import RawColumn
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.raw import RawColumn
 from pixfeed._formats.arrays.axes import CHANNEL_COUNTS
 from pixfeed._formats.format import Request
 from pixfeed._formats.records.scan import Scan
 from pixfeed._formats.records.tfds import Tensor
+from pixfeed._io.examples import Examples
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
-from pixfeed._storage.examples import Examples
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError
 
 _SHAPE_KEYS = ("shape", "image/shape", "image_shape", "img_shape")
 _SIDE_KEYS = tuple(
@@ -39,7 +39,7 @@ def pixel_column(
     shape = shapes[min(int(np.argmin(scan.states)), len(shapes) - 1)]  # that of `first[0]`
     size = len(first.strings(key)[0]) if form.kind == BYTES else int(first.counts(key)[0])
     unit = dtype.itemsize if form.kind == BYTES else 1
-    if channels_last and kind == "mask":  # the depth is the picture's
+    if channels_last and kind == "mask":  # the depth is the image's
         shapes, shape = shapes[:, :2], shape[:2]
     factor = size / unit / shape.prod(dtype=np.float64) if shape.min() > 0 else 0
     # Two or four bytes a pixel could as well be one wide number.
@@ -47,7 +47,7 @@ def pixel_column(
     if factor not in (depths if len(shape) == 2 else (1,)):
         held = "bytes" if form.kind == BYTES else "numbers"
         raise DataError(
-            f"{name} is not an encoded picture, and its {size:,} {held} are not plainly {dtype} "
+            f"{name} is not an encoded image, and its {size:,} {held} are not plainly {dtype} "
             f"of shape {tuple(shape.tolist())}. Write the records with their depth, or state the "
             "shape and dtype in a features.json beside them, as TFDS does."
         )
@@ -58,7 +58,7 @@ def pixel_column(
         shapes = shapes if channels_last else shapes[:, [1, 2, 0]]
     if (other := shapes[:, 2] != shapes[0, 2]).any():
         raise DataError(
-            f"The pictures differ in their channels: the first has {shapes[0, 2]}, but "
+            f"The images differ in their channels: the first has {shapes[0, 2]}, but "
             f"{scan.shards.place(scan.bounds[np.argmax(other)])} has {shapes[other][0, 2]}. "
             "Write them with one depth, or encoded."
         )
@@ -86,7 +86,7 @@ def _stated_shapes(scan: Scan, name: str) -> tuple[NDArray[np.int64], bool]:
     if (shapes := stated(_SHAPE_KEYS, (2, 3))) is not None:
         return shapes, False
     raise DataError(
-        f"{name} is not an encoded picture, and nothing gives its shape. Write the records with "
+        f"{name} is not an encoded image, and nothing gives its shape. Write the records with "
         "height, width and depth, or put a features.json beside them, as TFDS does."
     )
 

@@ -7,18 +7,19 @@ import re
 
 import numpy as np
 
-from pixfeed._columns.column import Column
-from pixfeed._columns.pyramid import PyramidColumn
-from pixfeed._columns.raw import RawColumn
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.pyramid import PyramidColumn
+from pixfeed._dataset.columns.raw import RawColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.npy import array_in
 from pixfeed._formats.format import Request
 from pixfeed._formats.labels import label_column
 from pixfeed._formats.records.scan import Form, forms_of, sample
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.tfrecord import Feature, Shards
 from pixfeed._kernels.tfrecord import INTS
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.tfrecord import Feature, Shards
+from pixfeed._util.errors import DataError
 
 KEYS = ("data", "shape")
 _LEVEL = re.compile(r"(.*)-r\d\d\.tfrecords?(\.gz)?")
@@ -39,7 +40,7 @@ def read(files: FileSet, request: Request) -> Dataset:
         if given not in (None, own):
             raise DataError(f"{request.source} has no key {given!r}. Leave {option}= out.")
     found = [(_level(files.take([i])), files[i]) for i in range(len(files))]
-    (top, top_file), *lower = sorted(found, key=lambda pair: -pair[0].field.shape[0])
+    (top, top_file), *lower = sorted(found, key=lambda pair: -pair[0].spec.shape[0])
     levels = [top]
     for level, file in lower:
         if len(level) != len(top):
@@ -47,14 +48,14 @@ def read(files: FileSet, request: Request) -> Dataset:
                 f"{top_file} has {len(top):,} records, but {file} has {len(level):,}. Write the "
                 "levels again, or give the one file that you want."
             )
-        height, width, channels = level.field.shape
-        if (2 * height, 2 * width, channels) == levels[-1].field.shape:  # none below a gap
+        height, width, channels = level.spec.shape
+        if (2 * height, 2 * width, channels) == levels[-1].spec.shape:  # none below a gap
             levels.append(level)
     columns: dict[str, Column] = {"image": PyramidColumn(levels)}
     label_file = top_file.beside(_LEVEL.sub(r"\1-rxx.labels", top_file.name))
     if label_file and "label" in (request.fields or ["label"]):
         columns["label"] = _labels(label_file, top_file, len(top))
-    return Dataset(columns, Origin(request.source))
+    return Dataset(Table(columns, Origin(request.source)))
 
 
 def _level(file: FileSet) -> Column:
@@ -76,14 +77,14 @@ def _level(file: FileSet) -> Column:
     return RawColumn(data, shapes, np.dtype(np.uint8), "picture", planar=True)
 
 
-def _labels(file: File, pictures: File, rows: int) -> Column:
+def _labels(file: File, images: File, rows: int) -> Column:
     array = array_in(file)
     if not array.is_numbers or not array.shape:
         raise DataError(f'{file} holds no numbers by row. Leave it out with fields=["image"].')
     labels = label_column([array.values()], str(file))
     if len(labels) != rows:
         raise DataError(
-            f"{pictures} has {rows:,} pictures, but {file} has {len(labels):,} labels. Use the "
-            "label file that belongs to these pictures."
+            f"{images} has {rows:,} images, but {file} has {len(labels):,} labels. Use the "
+            "label file that belongs to these images."
         )
     return labels

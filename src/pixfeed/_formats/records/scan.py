@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pixfeed._digest import digest
-from pixfeed._errors import DataError
+from pixfeed._io.examples import Examples
+from pixfeed._io.index import Index, stored_index
+from pixfeed._io.packed import Spans, Strings
+from pixfeed._io.tfrecord import Feature, Shards
 from pixfeed._kernels.tfrecord import ABSENT, BYTES, INTS, SOUND
-from pixfeed._limits import MAX_FEATURES
-from pixfeed._progress import progress
-from pixfeed._storage.examples import Examples
-from pixfeed._storage.index import Index, stored_index
-from pixfeed._storage.packed import Spans, Strings
-from pixfeed._storage.tfrecord import Feature, Shards
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_FEATURES
+from pixfeed._util.progress import progress
 
 _VERSION = 2
 _BLOCK = 1 << 22  # bytes
@@ -88,11 +88,11 @@ class Scan:
     """What the pass found. It is made once, and then kept in the cache folder.
 
     A record that is not sound borrows a neighbour's values, so that it does not spoil the whole
-    dataset: its row fails when its picture is read.
+    dataset: its row fails when its image is read.
     """
 
     def __init__(self, shards: Shards, forms: Mapping[str, Form], source: str) -> None:
-        key = digest("tfrecord", _VERSION, shards.sources.stamp(), *forms.items())
+        key = digest("tfrecord", _VERSION, shards.sources.source_version(), *forms.items())
         self._index = stored_index(key, lambda: _scan(shards, forms), source)
         self._numbers = {key: number for number, key in enumerate(forms)}
         self.shards, self.forms = shards, forms

@@ -4,10 +4,10 @@ import posixpath
 import re
 from collections import defaultdict
 
-from pixfeed._errors import DataError
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split, split_mentioned, split_named
-from pixfeed._storage.files import FileSet
+from pixfeed._io.files import FileSet
+from pixfeed._util.errors import DataError
 
 _NUMBERED = re.compile(r"(?P<series>.*?)[-_.](?P<number>\d{1,9})-of-(?P<total>\d{1,9})(?!\d)")
 _TFDS = re.compile(r"\w+-(?P<split>[A-Za-z]\w*)\.tfrecord")  # the series, after the dataset's name

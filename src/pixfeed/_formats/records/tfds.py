@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixfeed._errors import DataError
-from pixfeed._storage.files import File, FileSet
+from pixfeed._io.files import File, FileSet
+from pixfeed._util.errors import DataError
 
 _MISSHAPEN = AttributeError, OverflowError, RecursionError, TypeError, ValueError
 

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from pixfeed._columns.array import ArrayColumn
-from pixfeed._columns.column import Column
-from pixfeed._columns.text import TextColumn
-from pixfeed._dataset import Dataset, Origin
-from pixfeed._errors import DataError
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.records import progan, tfds
@@ -16,10 +16,11 @@ from pixfeed._formats.records.features import Features, odd_feature
 from pixfeed._formats.records.keys import CAPTION_KEYS, LABEL_KEYS, name_fields
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.signatures import starts_with_record
+from pixfeed._io.tfrecord import Shards, is_empty
 from pixfeed._kernels.tfrecord import BYTES, HEADER, SOUND
-from pixfeed._storage.files import File, FileSet
-from pixfeed._storage.signatures import starts_with_record
-from pixfeed._storage.tfrecord import Shards, is_empty
+from pixfeed._util.errors import DataError
 
 NAME = "TFRecord files"
 
@@ -80,7 +81,7 @@ def read(files: FileSet, request: Request) -> Dataset:
         row = np.flatnonzero(scan.states)[0]
         fault = shards.fault(scan.bounds[row], scan.states[row])
         raise DataError(f"Cannot read {fault}. Write or copy the file again.")
-    return Dataset(columns, Origin(request.source), classes)
+    return Dataset(Table(columns, Origin(request.source), classes))
 
 
 def _has_text(scan: Scan, key: str) -> bool:

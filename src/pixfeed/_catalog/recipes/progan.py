@@ -1,0 +1,191 @@
+"""The data of "Progressive Growing of GANs" (Karras et al., 2018)."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from pixfeed._catalog.known import celeba
+from pixfeed._catalog.known.card import checked_size, counted
+from pixfeed._catalog.recipes import originals
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.channels import ChannelsColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.one_hot import OneHotColumn
+from pixfeed._dataset.columns.padded import PaddedColumn
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
+from pixfeed._formats.open import Source
+from pixfeed._formats.open import open as open_source
+from pixfeed._image.decoding import CHANNELS
+from pixfeed._io.chunks import open_hdf5
+from pixfeed._io.files import File
+from pixfeed._loader.plans.progressive import Progressive
+from pixfeed._transforms.base import Transform
+from pixfeed._transforms.flip import Flip
+from pixfeed._util.arguments import flag, one_of, whole_number
+from pixfeed._util.errors import DataError
+
+_MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist"
+_MOST_CLASSES = 1 << 16  # larger numbers are dates or serial numbers
+
+
+def _recipe(
+    read: Callable[..., Dataset],
+    root: Path | None,
+    split: str,
+    *,
+    mirror: bool = False,
+    max_labels: int | None = None,
+    labels: Source | None = None,
+    mode: Literal["RGB", "L"] | None = None,
+    lod: float | Callable[[int], float] | None = None,
+    start: int | None = None,
+    hold: int | None = None,
+    fade: int | None = None,
+    batch_sizes: Mapping[int, int] | None = None,
+    resolution: int | None = None,
+    full_size: bool = True,
+    # These two are the Loader's, but must not undo the options above in silence.
+    plan: Progressive | None = None,
+    transforms: Iterable[Transform] = (),
+) -> tuple[Dataset, dict[str, Any]]:
+    own_plan = Progressive(
+        lod,
+        start=start,
+        hold=hold,
+        fade=fade,
+        batch_sizes=batch_sizes,
+        resolution=resolution,
+        full_size=full_size,
+    )
+    if plan is not None and own_plan != Progressive(full_size=True):
+        raise ValueError(
+            "plan= replaces lod=, start=, hold=, fade=, batch_sizes=, resolution= and full_size=. "
+            "Give those to pf.Progressive instead."
+        )
+    if flag("mirror", mirror) and isinstance(transforms, Iterable):  # the Loader refuses others
+        transforms = [Flip(), *transforms]
+    if max_labels is not None:
+        max_labels = whole_number("max_labels", max_labels)
+
+    root = originals.given_root(root, "a pyramid, or of the images to make one from")
+    own_labels = labels is None and max_labels != 0
+    decoded = one_of("mode", "RGB" if mode is None else mode, CHANNELS)
+    data = read(root, split, fields=None if own_labels else ["image"], mode=decoded)
+    if mode is not None and (channels := data.fields["image"].shape[-1]) != CHANNELS[mode]:
+        raise ValueError(
+            f"mode= converts only encoded images, but {table_of(data).origin.source} holds arrays of "
+            f"{channels} channel(s). Leave it out."
+        )
+    if labels is not None:
+        data = open_source({"image": data, "label": labels})
+    vectors = _label_vectors(data, max_labels)
+    return originals.with_labels(data, vectors, (data.classes or [])[:max_labels] or None), {
+        "batch_size": 16,
+        "endless": split == "train",
+        "channels_first": True,
+        "plan": own_plan if plan is None else plan,
+        "transforms": transforms,
+    }
+
+
+def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
+    """The first columns of the labels as float32; class numbers count as one-hot."""
+    if "label" not in table_of(data).columns or max_labels == 0:
+        return ArrayColumn(np.zeros((len(data), 0), np.float32))
+    values, source = originals.all_labels(data), table_of(data).origin.source
+    remedy = "Give others with labels=, or none with max_labels=0."
+    if values.dtype.kind not in "biuf" or values.ndim > 2:
+        raise DataError(f"The labels of {source} are not a number or a vector a row. {remedy}")
+    if values.ndim == 2 or values.dtype.kind == "f":
+        vectors = values.reshape(len(data), -1)[:, :max_labels]
+        return ArrayColumn(np.ascontiguousarray(vectors, np.float32))
+    low, high = int(values.min()), int(values.max())
+    if low < 0 or high >= _MOST_CLASSES:
+        raise DataError(f"The labels of {source} run {low}..{high}, so cannot be one-hot. {remedy}")
+    width = max(len(data.classes or ()), high + 1)
+    return OneHotColumn(values.astype(np.int64), min(width, max_labels or width))
+
+
+def _mnist(root: Path, **options: Any) -> Dataset:
+    remedy = f"Download it from {_MNIST_URL}/."
+    digits = originals.mnist(root, "train", remedy, fields=options["fields"])
+    columns = table_of(digits).columns | {
+        "image": PaddedColumn(table_of(digits).columns["image"], 2)
+    }
+    classes = (digits.classes or list("0123456789")) if "label" in columns else None
+    return Dataset(Table(columns, table_of(digits).origin, classes))
+
+
+def _mnist_rgb(root: Path, **options: Any) -> Dataset:
+    digits = _mnist(root, fields=["image"])
+    triples = np.random.RandomState(123).randint(len(digits), size=(1_000_000, 3), dtype=np.int32)
+    return Dataset(
+        Table(
+            {"image": ChannelsColumn(table_of(digits).columns["image"], triples)},
+            table_of(digits).origin,
+        )
+    )
+
+
+def _cifar10(root: Path, **options: Any) -> Dataset:
+    return originals.cifar10(root, "train", **options)
+
+
+def _celeba(root: Path, **options: Any) -> Dataset:
+    names = "img_align_celeba_png", "img_align_celeba", "img_align_celeba.zip"
+    remedy = "Get the aligned images from mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
+    if root.name not in names:
+        root = celeba.find_images(root, prefer_png=True) or originals.find(root, names, remedy)
+    faces = open_source(root, fields=["image"], mode=options["mode"], plain_convert=True)
+    return counted(faces, celeba.IMAGES).resize(128, "celeba-progan")
+
+
+class _Preset(NamedTuple):
+    convert: Callable[..., Dataset]  # from the downloads
+    stem: str  # a pattern for the name of a pyramid that was converted before
+    side: int
+    channels: int
+
+
+def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dataset:
+    one_of("split", split, ["train"])
+    pyramid = _find_pyramid(preset, root)
+    if pyramid is None:
+        return preset.convert(root, **options)
+    remedy = 'Use "progan/custom" to read it as it is.'
+    data = open_source(pyramid, **options)
+    return checked_size(data, preset.side, preset.channels, remedy)
+
+
+def _find_pyramid(preset: _Preset, root: Path) -> Source | None:
+    """Only its name tells a pyramid from those of other sets, in a folder that they share."""
+    if root.suffix in (".h5", ".hdf5", ".tfrecords"):
+        return root
+    side = preset.side
+    stem = rf"(?i)({preset.stem}(?:[-_]?{side}(?:x{side})?)?)"
+    for path in sorted(root.glob("*")):
+        if re.fullmatch(rf"{stem}\.h(df)?5", path.name):
+            with open_hdf5(File.at(path), str(path)) as content:
+                if f"data{side}x{side}" in content:
+                    return path
+        elif match := re.fullmatch(rf"{stem}(-r\d\d\.tfrecords)?", path.name):
+            folder = root if match[2] else path
+            if levels := sorted(folder.glob(f"{match[1]}-r[0-9][0-9].tfrecords")):
+                return levels
+    return None
+
+
+_PRESETS = {
+    "mnist": _Preset(_mnist, "mnist", 32, 1),
+    "mnist-rgb": _Preset(_mnist_rgb, "mnist[-_]?rgb", 32, 3),
+    "cifar10": _Preset(_cifar10, "cifar[-_]?10", 32, 3),
+    "celeba": _Preset(_celeba, "celeba", 128, 3),
+}
+RECIPES = {"custom": partial(_recipe, originals.open_split)} | {
+    name: partial(_recipe, partial(_read_preset, preset)) for name, preset in _PRESETS.items()
+}

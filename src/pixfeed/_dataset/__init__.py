@@ -1,0 +1,1 @@
+"""Datasets: columns, views of them, the cache, and encoders' outputs."""

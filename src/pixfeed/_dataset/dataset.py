@@ -1,0 +1,304 @@
+"""Named columns of one length, and views of them."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from pixfeed._dataset.columns.cached import bytes_to_fill, cached, describe_caches
+from pixfeed._dataset.columns.column import Field
+from pixfeed._dataset.columns.fitting import fitted
+from pixfeed._dataset.columns.latent import refuse_latents
+from pixfeed._dataset.columns.sequences import Sequences
+from pixfeed._dataset.encode.encode import encoded
+from pixfeed._dataset.encode.encoder import Encoder
+from pixfeed._dataset.fill.caches import fill_caches
+from pixfeed._dataset.fill.pieces import PLACES
+from pixfeed._dataset.selection import Index
+from pixfeed._dataset.table import Table
+from pixfeed._image.buckets import Buckets
+from pixfeed._io.cache_folder import check_room
+from pixfeed._kernels.rng import derive_key
+from pixfeed._util.arguments import flag, one_of, real_number, seed_number, whole_number
+from pixfeed._util.errors import escaped
+
+
+class Dataset:
+    """Named fields of equal length, read on demand. `pf.open` makes one; it never changes.
+
+    >>> data = pf.open(np.zeros((100, 32, 32, 3), np.uint8))
+    >>> data[0]["image"].shape, data[[3, 3, -1]]["image"].shape
+    ((32, 32, 3), (3, 32, 32, 3))
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return self._table.selection.length
+
+    def __getitem__(self, index: Index) -> dict[str, Any]:
+        """Reads one row, or several stacked. Slices, lists and arrays index as in NumPy."""
+        return self._table.read(self._table.selection.rows_at(index), self._table.columns)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._table.origin.source}"
+        ]
+        width = max(map(len, self._table.columns))
+        for name, (shape, dtype) in self.fields.items():
+            kind = "str" if dtype.kind == "O" else f"{dtype} {shape}"
+            lines.append(f"  {name:{width}}  {kind}" + "  sizes differ" * (None in shape))
+        if self._table.classes is not None:
+            more = ", ..." * (len(self._table.classes) > 5)
+            lines.append(
+                f"  {len(self._table.classes):,} classes: {', '.join(self._table.classes[:5])}{more}"
+            )
+        if ignored := self._table.origin.ignored:
+            lines.append(f"  {ignored:,} other file{'s' * (ignored != 1)} ignored")
+        for name, text in ("license", self.license), ("citation", self.citation):
+            if text:
+                lines.append(f"  {name}: {text}")
+        return "\n".join(map(escaped, lines))
+
+    def _repr_html_(self) -> str | None:
+        from pixfeed._tools.preview.notebook import dataset_html
+
+        return dataset_html(self)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The shape and dtype of a row, by field. A few encoded images speak for all."""
+        return dict(self._table.fields)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, if the source has names.
+
+        >>> labelled = pf.open({"image": data, "label": ["dog", "cat"] * 50})
+        >>> labelled.classes, labelled[:2]["label"]
+        (['cat', 'dog'], array([1, 0]))
+        """
+        return None if self._table.classes is None else list(self._table.classes)
+
+    @property
+    def license(self) -> str | None:
+        """The terms of a well-known dataset, or where to read them.
+
+        >>> data.license is None, data.citation is None  # only `pf.load` knows them
+        (True, True)
+        """
+        return self._table.origin.license
+
+    @property
+    def citation(self) -> str | None:
+        """The work to cite for a well-known dataset."""
+        return self._table.origin.citation
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers relative names, sizes, a sample of the bytes, the rows and their preparation.
+
+        It is cheap and survives copying, but can miss an edit.
+        """
+        return self._table.fingerprint
+
+    def select(self, rows: Index) -> "Dataset":
+        """A view of these rows, which copies no pixels.
+
+        >>> len(data.select(slice(10))), len(data.select([3, 3, -1]))
+        (10, 3)
+        """
+        return Dataset(self._table.select(rows))
+
+    def split(self, held_out: int | float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Two views in random order: the rest, and `held_out` rows (a count or a fraction).
+
+        >>> train, valid = data.split(0.1)
+        >>> len(train), len(valid)
+        (90, 10)
+        """
+        if isinstance(held_out, numbers.Integral):
+            count = whole_number("held_out", held_out)
+        else:
+            count = round(real_number("held_out, as a fraction,", held_out, 0, 1) * len(self))
+        if not 0 < count < len(self):
+            raise ValueError(
+                f"held_out={held_out} would hold out {count:,} of {len(self):,} rows. Give a count "
+                "or a fraction that leaves rows on both sides."
+            )
+        shuffled = self._table.selection.shuffled(derive_key(seed_number(seed), "split"))
+        rest, held = shuffled.select(slice(count, None)), shuffled.select(slice(count))
+        origin = self._table.origin._replace(is_split=True)
+        table = self._table.replace(origin=origin)
+        return Dataset(table.replace(selection=rest)), Dataset(table.replace(selection=held))
+
+    def resize(
+        self,
+        size: int | tuple[int, int] | Buckets | Sequence[tuple[int, int]],
+        crop: str | tuple[int, int, int, int] | None = None,
+        filter: str = "lanczos",
+        *,
+        conditioning: bool = False,
+    ) -> "Dataset":
+        """Images and masks at one size, with the bytes that Pillow gives for the same steps.
+
+        >>> data.resize(16).fields["image"].shape
+        (16, 16, 3)
+
+        Args:
+            size: A side, (height, width), `pf.Buckets`, or a list of the buckets' sizes.
+            crop: "center" (the largest central box of that aspect), "cover" (resize to cover the
+                size, then keep the centre), "random" (the same, but the Loader's `pf.RandomCrop()`
+                chooses what to keep), "stretch" (no crop), a box (left, top, right, bottom), or a
+                published one: "wide", "adm", "celeba-close", "celeba-resize", "celeba-progan".
+                The default is "center", but "cover" with buckets or `conditioning`.
+            filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
+            conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with
+                `resized_size` and `flipped`. `pf.Flip` and `pf.RandomCrop` keep them true.
+        """
+        refuse_latents(self._table.columns, "resize", "Call it before encode")
+        if all(column.kind == "plain" for column in self._table.columns.values()):
+            raise ValueError(f"{self._table.origin.source} has no image or mask to resize.")
+        conditioning = flag("conditioning", conditioning)
+        columns = fitted(
+            self._table.columns, size, crop, filter, conditioning, self._table.origin.source
+        )
+        return Dataset(
+            Table(columns, self._table.origin, self._table.classes, self._table.selection)
+        )
+
+    def clips(
+        self,
+        length: int | None = None,
+        step: int | None = None,
+        *,
+        by: str | None = "folder",
+        drop_short: bool = False,
+    ) -> "Dataset":
+        """Consecutive frames as rows of (T, H, W, C). A clip never spans two sequences.
+
+        Files play in natural order, so frame10 follows frame9; other rows in their own.
+
+        >>> data.clips(8, step=4, by=None)[:]["image"].shape
+        (24, 8, 32, 32, 3)
+
+        Args:
+            length: Frames a clip. By default each sequence is one clip, so all must be as long.
+            step: Frames from the start of one clip to the next. The default is `length`.
+            by: What makes a sequence: a "folder" of files, a run of equal values in the field of
+                this name, or, with None, all rows.
+            drop_short: Leave out the sequences that are shorter than `length`.
+        """
+        length = None if length is None else whole_number("length", length, 1)
+        step = None if step is None else whole_number("step", step, 1)
+        refuse_latents(self._table.columns, "clips", "Call it before encode")
+        origin = self._table.origin
+        if origin.is_split:
+            raise ValueError("split has left gaps between the frames. Call clips before split.")
+        sequences = Sequences(
+            self._table.columns, self._table.selection, origin.names, by, origin.source
+        )
+        cuts = sequences.cut(length, step, flag("drop_short", drop_short))
+        origin = origin._replace(names=sequences.names(cuts), parts=None)
+        return Dataset(Table(sequences.columns(cuts), origin, self._table.classes))
+
+    def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":
+        """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.
+
+        The cache is lossless, lasts between runs, and is shared by all views and processes. An
+        edited source gets a new one.
+
+        >>> small = data.resize(16).cache()
+        >>> small.fingerprint == data.resize(16).fingerprint
+        True
+
+        Args:
+            fill: Prepare all rows of this view now, on local "threads" or as tasks on a "ray"
+                cluster that shares the cache folder. By default each is kept when it is first read.
+        """
+        if fill is not None:
+            one_of("fill", fill, PLACES)
+        if not len(self):
+            return self
+        columns = {name: cached(self._table.settled(name, "cache")) for name in self._table.columns}
+        check_room(
+            sum(bytes_to_fill(c, len(self)) for c in columns.values()), self._table.origin.source
+        )
+        describe_caches(columns, self._table.origin.source)
+        if fill is not None:
+            fill_caches(columns.values(), self._table.selection, fill, self._table.origin.source)
+        return Dataset(
+            Table(
+                columns, self._table.origin, self._table.classes, self._table.selection, cached=True
+            )
+        )
+
+    def encode(
+        self,
+        fn: Callable[[Any], Any] | None,
+        *,
+        key: str,
+        field: str = "image",
+        transforms: Sequence[Any] = (),
+        mirrors: bool = False,
+        to: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
+        device: Any = None,
+        channels_first: bool | None = None,
+        axes: str | None = None,
+        batch_size: int = 16,
+        fill: Literal["threads", "ray"] = "threads",
+    ) -> "Dataset":
+        """Runs an encoder over this view's rows, once, and puts its output in place of `field`.
+
+        The output is kept under `$PIXFEED_CACHE`. An interrupted call resumes, and ranks share the
+        work. A Loader draws a fresh latent at each visit; `data[i]` gives the mean.
+
+        >>> def encoder(pixels):
+        ...     mean = pixels[:, ::4, ::4]
+        ...     return mean, np.full_like(mean, 0.1)
+        >>> latents = data.encode(encoder, key="toy", transforms=[pf.Normalize()], mirrors=True)
+        >>> pf.Loader(latents, 4, transforms=[pf.Flip(), pf.FlowMatch()]).at(0)["noisy"].shape
+        (4, 8, 8, 3)
+
+        Args:
+            fn: Takes a batch of the field. It returns an array, a tuple (mean, deviation), a
+                diffusers encoder's output, or a dict of those with a field each. It may be None
+                once all is stored.
+            key: Names the encoder, its weights and all else that `fn` does. Change it with them.
+            field: What is encoded: images, text such as "caption", or any other numbers.
+            transforms: `pf.Normalize`, `pf.Cast` or `pf.BitDepth`, run before `fn`.
+            mirrors: Also encode each image's mirror, for `pf.Flip` to pick.
+            to: The framework of `fn`'s batch, as for a Loader. Text is a list of str.
+            device: Where that batch goes. With Ray, a GPU here is asked for by each task.
+            channels_first: Lay that batch out as (..., C, H, W). The default is for torch only.
+            axes: The layout of what `fn` returns, such as "NCHW", where its shape is ambiguous.
+            batch_size: The most rows that `fn` gets at once.
+            fill: "ray" runs `fn` in tasks on a cluster that shares the cache folder.
+        """
+        encoder = Encoder(
+            fn, key, field, mirrors, transforms, to, device, channels_first, axes, batch_size
+        )
+        one_of("fill", fill, PLACES)
+        if not len(self):
+            raise ValueError("The dataset has no rows. Select at least one.")
+        settled = {
+            field: self._table.settled(one_of("field", field, self._table.columns), "encode")
+        }
+        source = self._table.origin.source
+        columns = encoded(
+            self._table.columns | settled, self._table.selection, encoder, fill, source
+        )
+        return Dataset(
+            Table(
+                columns,
+                self._table.origin,
+                self._table.classes,
+                self._table.selection,
+                self._table.cached,
+            )
+        )
+
+
+def table_of(data: Dataset) -> Table:
+    """What the other packages read of a user's Dataset."""
+    return data._table

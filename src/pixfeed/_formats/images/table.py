@@ -1,0 +1,188 @@
+"""Tables from bytes, however a spreadsheet or Windows saved them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pixfeed._formats.images.samples import has_image_suffix
+from pixfeed._formats.images.text import decode_text
+from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_NESTING
+
+_SEPARATORS = ",;\t| "
+_PREAMBLE = 50  # lines that may stand above the header
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
+_MOST_COPIES = 8  # of a column
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells: text from a CSV file, any value from JSON, None where there is none."""
+
+    name: str
+    header: list[str]
+    rows: list[Any]  # lists in the order of the header, or dicts
+    lines: list[int]  # where each row starts in the file, if that is known
+
+    def place(self, row: int) -> str:
+        """Where a user finds this row, for messages."""
+        where = f"line {self.lines[row]}" if self.lines else f"entry {row + 1}"
+        return f"{where} of {self.name}"
+
+    def column(self, *names: str) -> list[Any] | None:
+        """The column with the first of these names that it has, in any case or spacing."""
+        for name in names:
+            found = [i for i, each in enumerate(self.header) if fold_key(each) == fold_key(name)]
+            if len(found) > _MOST_COPIES:
+                raise self._twice(name)
+            if found and self.rows and isinstance(self.rows[0], dict):
+                keys = [self.header[i] for i in found]
+                return [row[name] if name in row else self._cell(row, keys) for row in self.rows]
+            found = [i for i in found if self.header[i] == name] or found
+            columns = [[row[i] if i < len(row) else None for row in self.rows] for i in found]
+            if any(column != columns[0] for column in columns):
+                raise self._twice(name)
+            if columns:
+                return columns[0]
+        return None
+
+    def _cell(self, record: dict[str, Any], keys: list[str]) -> Any:
+        """Each record may spell its key in a way of its own."""
+        first, *others = [record[key] for key in keys if key in record] or [None]
+        if any(other != first for other in others):
+            raise self._twice(keys[0])
+        return first
+
+    def _twice(self, name: str) -> DataError:
+        return DataError(f"{self.name} has two columns named {name!r}. Rename one.")
+
+
+def fold_key(name: str) -> str:
+    """A column's name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
+    """A table with any usual separator. Its header is the row with the earliest of `keys`."""
+    text = decode_text(data, name)
+    ranks = {fold_key(key): rank for rank, key in enumerate(keys)}
+    lines = text.split("\n", _PREAMBLE)[:_PREAMBLE]
+    # A title may have a key among its words, so spaces are the last resort.
+    for separators in _SEPARATORS[:-1], " ":
+        headers = []
+        for (start, line), separator in itertools.product(enumerate(lines), separators):
+            cells = _cells(line, separator)
+            found = [ranks[cell] for cell in map(fold_key, cells) if cell in ranks]
+            if found and not any(map(has_image_suffix, cells)):  # or its class is "file"
+                headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
+        if headers:
+            _, _, start, _, separator = min(headers)
+            rows = _rows(text, name, separator, start)
+            return _table(name, next(rows)[1], rows)
+    problem = f"has no column {keys[0]!r}" if text.strip() else "is empty"
+    raise DataError(f"{name} {problem}. Give it a first row that names {keys[0]} and the others.")
+
+
+def read_list(data: bytes, name: str, header: Sequence[str]) -> Table:
+    """A table whose columns are known, but not named in the file."""
+    text = decode_text(data, name)
+    first = text.lstrip().partition("\n")[0]
+    separator = max(_SEPARATORS, key=lambda each: len(_cells(first, each)))
+    return _table(name, list(header), _rows(text, name, separator, 0))
+
+
+def read_json_lines(data: bytes, name: str) -> Table:
+    """A table with a JSON object on each line, or with one array of them."""
+    text = decode_text(data, name)
+    decoder = json.JSONDecoder(strict=False)
+    records, lines = [], []
+    start, line, counted = 0, 1, 0
+    while (start := _BETWEEN_RECORDS.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            record, start = decoder.raw_decode(text, start)
+            _check_nesting(text[counted:start])
+        except (ValueError, RecursionError) as error:
+            raise _not_json(name, error) from error
+        if not isinstance(record, dict):
+            raise DataError(f"Line {line} of {name} is not a JSON object. Mend or remove it.")
+        records.append(record)
+        lines.append(line)
+    if not records:
+        raise DataError(f"{name} is empty. Export it again, or remove it.")
+    header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    return Table(name, header, records, lines)
+
+
+def read_json(data: bytes, name: str) -> Any:
+    try:
+        _check_nesting(text := decode_text(data, name))
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise _not_json(name, error) from error
+
+
+def _check_nesting(text: str) -> None:
+    """What `json` can just read would overflow the stack when it is compared or shown."""
+    if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+        unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+        signs = np.frombuffer(unescaped.translate(None, _NO_STRUCTURE), np.uint8)
+        outer = signs[~np.logical_xor.accumulate(signs == ord('"'))] | 0x20  # "[" becomes "{"
+        steps = (outer == ord("{")).view(np.int8) - (outer == ord("}"))
+        if steps.cumsum(dtype=np.int8).max(initial=0) > MAX_NESTING:  # it wraps only beyond that
+            raise RecursionError
+
+
+def _not_json(name: str, error: Exception) -> DataError:
+    if isinstance(error, RecursionError):
+        return DataError(f"{name} nests over {MAX_NESTING} lists or objects. Flatten or remove it.")
+    return DataError(f"{name} is not valid JSON ({error}). Mend it, or write it again.")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line[: min(100_000, csv.field_size_limit())]
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _rows(text: str, name: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with the number of its first line."""
+    lines = itertools.islice(io.StringIO(text), skipped, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise DataError(
+                f"Line {line} of {name} has a cell of over {csv.field_size_limit():,} characters. "
+                "Shorten it, or close its quote."
+            ) from error
+        raise DataError(
+            f"Line {line} of {name} has a stray or unclosed quote ({error}). Put the whole cell "
+            "in quotes, and double those within it."
+        ) from error
+
+
+def _table(name: str, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:
+    table = Table(name, header, [], [])
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise DataError(
+                f"Line {line} of {name} has {len(cells)} cells, but there are {len(header)} "
+                "columns. Put quotes round any cell that holds the separator."
+            )
+        table.rows.append(cells)
+        table.lines.append(line)
+    return table

@@ -1,6 +1,0 @@
-"""Collections of encoded pictures, and their labels."""
-
-from pixfeed._formats.format import Format
-from pixfeed._formats.pictures import archive, folder
-
-FORMATS: tuple[Format, ...] = (archive, folder)  # a tar starts with a name, such as "BMW/"

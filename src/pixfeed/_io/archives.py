@@ -1,0 +1,184 @@
+"""The members of zips and tars, read at random."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._io.compressed import expanded
+from pixfeed._io.entries import BARE, Place, unpacked
+from pixfeed._io.files import File, FileSet, is_clutter, unreadable
+from pixfeed._io.members import NamedMembers
+from pixfeed._io.packed import Spans, Strings
+from pixfeed._io.tar import tar_entries
+from pixfeed._io.zip import (
+    LONGEST_HEADER,
+    BadMemberError,
+    is_zip,
+    unpack,
+    unpack_head,
+    zip_entries,
+)
+from pixfeed._util.digest import digest, remembered, spread
+from pixfeed._util.errors import BadRowError, DataError
+from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_IN_MEMORY, MAX_MEMBER_BYTES
+from pixfeed._util.progress import progress
+
+_COMPARED = 1 << 20  # bytes at a time
+_UNPACK = "If that is true, unpack the archive; if not, download or copy it again."
+_PLACE = np.dtype(
+    [("archive", "<u4"), ("offset", "<i8")]
+    + [(field, "<u4") for field in ("extent", "packed", "size", "crc")]
+    + [("method", "u1")]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Archives:
+    """Archives as they were given, and the files that hold their bytes at random access."""
+
+    given: FileSet
+    plain: FileSet
+
+    @classmethod
+    def of(cls, files: FileSet) -> "Archives":
+        return cls(files, FileSet.of(map(expanded, files)))
+
+    def scan(self) -> tuple["ArchiveMembers", int]:
+        """All members, a zip's sorted by name, and the count of the clutter that is left out."""
+        names: list[str] = []
+        places, clutter = [], 0
+        where = self.given[0] if len(self.given) == 1 else self.given.root
+        with progress(f"Indexing {where}", len(self.given)) as advance:
+            for number, (given, file) in enumerate(zip(self.given, self.plain, strict=True)):
+                zipped = is_zip(file.read(0, 4))
+                listed = (
+                    zip_entries(file, given.path)
+                    if zipped
+                    else tar_entries(file, given.path, advance)
+                )
+                try:
+                    entries = list(listed)
+                except OSError as error:
+                    raise unreadable(given.path, error) from error
+                found = unpacked(entries, given.path, functools.partial(_alike, file))
+                kept = [name for name in found if not any(map(is_clutter, name.split("/")))]
+                if zipped:
+                    kept.sort()
+                    advance(1)
+                names += kept
+                places.append(_table(number, [found[name] for name in kept]))
+                clutter += len(found) - len(kept)
+        return ArchiveMembers(self, Strings.of(names), np.concatenate(places)), clutter
+
+
+def _alike(file: File, first: Place, second: Place) -> bool:
+    if (first.size, first.crc) != (second.size, second.crc):
+        return False
+    size = first.size if first.method == BARE else 0  # a tar has no checksums
+    parts = ((at, min(_COMPARED, size - at)) for at in range(0, size, _COMPARED))
+    return all(
+        file.read(first.offset + at, n) == file.read(second.offset + at, n) for at, n in parts
+    )
+
+
+def _expands_too_far(packed: NDArray[np.integer], size: NDArray[np.integer]) -> NDArray[np.bool_]:
+    return np.asarray(size > FREE_EXPANSION + MAX_EXPANSION_IN_MEMORY * packed.astype(np.int64))
+
+
+def _table(archive: int, places: list[Place]) -> NDArray[np.void]:
+    table = np.empty(len(places), _PLACE)
+    table["archive"] = archive
+    for field, values in zip(Place._fields, np.array(places, np.uint64).T, strict=False):
+        table[field] = np.minimum(values, np.iinfo(_PLACE[field]).max)  # too large to read anyway
+    return table
+
+
+class ArchiveMembers(NamedMembers):
+    """`places` has a `Place` and the number of its archive for each name."""
+
+    def __init__(self, archives: Archives, names: Strings, places: NDArray[np.void]) -> None:
+        self.names, self.places = names, places
+        self._archives = archives
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        places = self.places[rows]
+        if (large := np.maximum(places["size"], places["extent"]) > FREE_EXPANSION).any():
+            for row in rows[large].tolist():
+                self._check_size(row)
+        raw = self._raw(places, places["extent"])
+        if (places["method"] == BARE).all():
+            return raw
+        contents: list[memoryview] = []
+        try:
+            for data, (*_, packed, size, crc, method) in zip(raw, places.tolist(), strict=True):
+                contents.append(data if method == BARE else unpack(data, packed, size, crc, method))
+        except BadMemberError as error:
+            raise self._damaged(int(rows[len(contents)]), error) from error
+        return Spans.of(contents)  # type: ignore[arg-type]
+
+    def each(self, rows: Sequence[int]) -> Iterator[bytes]:
+        """These are all kept in memory, so the limit on expansion holds for their sum."""
+        places = self.places[np.array(rows, np.int64)]
+        packed = np.minimum(places["packed"], places["extent"])
+        if (over := _expands_too_far(packed.cumsum(), places["size"].cumsum())).any():
+            raise DataError(
+                f"The texts up to {self.name(rows[int(over.argmax())])} claim to expand more than "
+                f"{MAX_EXPANSION_IN_MEMORY} times. {_UNPACK}"
+            )
+        return super().each(rows)
+
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        places = self.places[rows]
+        enough = np.where(places["method"] == BARE, size, LONGEST_HEADER + size + 1024)
+        raw = self._raw(places, np.minimum(places["extent"], enough))
+        heads: list[bytes] = []
+        try:
+            for data, (*_, packed, _, _, method) in zip(raw, places.tolist(), strict=True):
+                heads.append(
+                    bytes(data) if method == BARE else unpack_head(data, packed, size, method)
+                )
+        except BadMemberError as error:
+            raise self._damaged(int(rows[len(heads)]), error) from error
+        return heads
+
+    def name(self, row: int) -> str:
+        return f"{self.names[row]} in {self._archives.given[int(self.places['archive'][row])]}"
+
+    @remembered
+    def fingerprint(self) -> str:
+        places = self.places[spread(len(self), 16)]
+        places["offset"] += places["extent"] // 2
+        places = places[places["method"] == BARE]  # a zip's checksums cover more than any sample
+        sample = self._raw(places, np.minimum(places["extent"] // 2, 4096))
+        names = self.names
+        return digest(
+            names.buffer, names.bounds, self.places["size"], self.places["crc"], *map(bytes, sample)
+        )
+
+    def source_version(self) -> str:
+        return self._archives.given.source_version()
+
+    def _check_size(self, row: int) -> None:
+        place = self.places[row]
+        if max(place["size"], place["extent"]) > MAX_MEMBER_BYTES:
+            claim = f"have over {MAX_MEMBER_BYTES >> 30} GiB"
+        elif _expands_too_far(min(place["packed"], place["extent"]), place["size"]):
+            claim = f"expand more than {MAX_EXPANSION_IN_MEMORY} times"
+        else:
+            return
+        raise BadRowError(f"{self.name(row)} claims to {claim}. {_UNPACK}")
+
+    def _raw(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> Spans:
+        which, offsets = places["archive"].astype(np.int64), places["offset"].astype(np.int64)
+        return self._archives.plain.read(which, offsets, sizes.astype(np.int64))
+
+    def _damaged(self, row: int, error: BadMemberError) -> BadRowError:
+        return BadRowError(
+            f"{self.name(row)} is damaged: {error}. Download or copy the archive again."
+        )

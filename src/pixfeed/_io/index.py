@@ -1,0 +1,35 @@
+"""What a format learns by scanning its files is kept in the cache folder."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._io.cache_folder import CannotStoreError
+from pixfeed._io.sealed import sealed
+from pixfeed._util.digest import digest
+from pixfeed._util.version import VERSION
+
+Index = dict[str, NDArray[Any]]
+
+
+def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
+    """The arrays that `build` returns, built once. `key` is a digest of all they depend on."""
+    built = functools.cache(build)
+
+    def write(out: BinaryIO) -> None:
+        np.savez(out, **built())  # type: ignore[arg-type]  # no array is named allow_pickle
+
+    try:
+        path = sealed(f"index/{digest(key, VERSION)}.npz", write, source, thorough=True)
+        with open(path, "rb") as stream, np.load(stream) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:  # the cache is just being cleared
+        return built()
+    except CannotStoreError as error:
+        index = built()
+        warnings.warn(f"{error} Until then, each run indexes the data again.", stacklevel=1)
+        return index

@@ -1,0 +1,81 @@
+"""Encoded rows, wherever they lie: the files of a folder, the members of an archive, records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._io.files import FileSet
+from pixfeed._io.packed import Spans, Strings
+from pixfeed._util.digest import digest, remembered, spread
+
+
+class Members(ABC):
+    """A byte string for each row. It can be pickled, and read by several threads at once."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        """These rows' bytes, unpacked and verified. A damaged one raises BadRowError."""
+
+    @abstractmethod
+    def name(self, row: int) -> str:
+        """Where a user finds this row, for messages."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Covers the rows' names, sizes and a sample of the bytes, even if these are damaged."""
+
+    @abstractmethod
+    def source_version(self) -> str:
+        """Differs once any file behind the rows is edited."""
+
+
+class NamedMembers(Members):
+    """The files of a folder or of archives."""
+
+    names: Strings  # within the folder or the archive, with "/" between folders
+
+    @abstractmethod
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        """Up to `size` bytes from the start of each row, unverified."""
+
+    def each(self, rows: Sequence[int]) -> Iterator[bytes]:
+        """The bytes of any number of rows, read a batch at a time."""
+        for start in range(0, len(rows), 512):
+            yield from map(bytes, self.read(np.array(rows[start : start + 512], np.int64)))
+
+
+class WholeFiles(NamedMembers):
+    """One file a row."""
+
+    def __init__(self, files: FileSet) -> None:
+        self.names = files.names
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        return self._files.read(rows, np.zeros_like(rows), self._files.sizes[rows])
+
+    def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
+        sizes = np.minimum(self._files.sizes[rows], size)
+        return list(map(bytes, self._files.read(rows, np.zeros_like(rows), sizes)))
+
+    def name(self, row: int) -> str:
+        return self._files[row].path
+
+    @remembered
+    def fingerprint(self) -> str:
+        names, sizes, rows = self._files.names, self._files.sizes, spread(len(self), 16)
+        taken = np.minimum(sizes[rows], 4096)
+        sample = self._files.read(rows, (sizes[rows] - taken) // 2, taken)
+        named = (names.buffer, names.bounds) if len(self) > 1 else ()  # a lone file may be renamed
+        return digest(*named, sizes, sample.buffer)
+
+    def source_version(self) -> str:
+        return self._files.source_version()

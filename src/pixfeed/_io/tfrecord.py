@@ -1,0 +1,176 @@
+"""TFRecord shards, read in order or at random. Every record that is read is verified."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pixfeed._io.compressed import expanded
+from pixfeed._io.examples import Examples
+from pixfeed._io.files import File, FileSet
+from pixfeed._io.members import Members
+from pixfeed._io.packed import Spans
+from pixfeed._kernels.tfrecord import (
+    BYTES,
+    CROWDED,
+    DAMAGED,
+    FRAMING,
+    INTS,
+    MALFORMED,
+    frame_records,
+)
+from pixfeed._util.digest import digest, remembered, spread
+from pixfeed._util.errors import BadRowError, DataError
+from pixfeed._util.limits import MAX_FEATURES, MAX_ROW_BYTES
+
+_EMPTY_STREAM = 32  # bytes that zlib may take to say nothing
+_REMEDY = "Write or copy the file again."
+_PROBLEMS = {
+    DAMAGED: "its checksum is wrong",
+    MALFORMED: "it is not a tf.train.Example",
+    CROWDED: f"it has more than {MAX_FEATURES:,} features",
+}
+
+
+def is_empty(head: bytes) -> bool:
+    """Whether a file holds nothing. An empty zlib stream is too short to pass for compressed."""
+    try:
+        return not head or (len(head) <= _EMPTY_STREAM and not zlib.decompress(head))
+    except zlib.error:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """Files of records. A position counts their bytes end to end, after any expansion."""
+
+    sources: FileSet
+    contents: FileSet
+    starts: NDArray[np.int64]  # each file's position, and then the end of the last
+
+    @classmethod
+    def of(cls, sources: FileSet) -> Self:
+        contents = FileSet.of(map(_content, sources))
+        return cls(sources, contents, np.concatenate([[0], np.cumsum(contents.sizes)]))
+
+    def blocks(self, size: int) -> Iterator[tuple[int, Spans]]:
+        """All records, about `size` bytes at a time, with the position of their buffer."""
+        for file, start in zip(self.contents, self.starts.tolist(), strict=False):
+            offset, wanted = 0, size
+            while offset < file.size:
+                records, needed = _frame(file.read(offset, wanted))
+                if len(records):
+                    yield start + offset, records
+                    offset += int(records.stops[-1])
+                if needed < 0 or offset < file.size < offset + needed:
+                    problem = "has a damaged header" if needed < 0 else "is cut off"
+                    raise DataError(
+                        f"Cannot read {self.place(start + offset)} or any after it: it {problem}. "
+                        "Download, copy or write the file again."
+                    )
+                if needed > MAX_ROW_BYTES:
+                    raise DataError(
+                        f"Cannot read {self.place(start + offset)}: it has {needed:,} bytes, and "
+                        f"the limit is {MAX_ROW_BYTES:,}. Write smaller records."
+                    )
+                wanted = max(size, needed)
+
+    def file_at(self, positions: Any) -> Any:
+        return np.searchsorted(self.starts, positions, "right") - 1
+
+    def place(self, position: int) -> str:
+        """Where a user finds the record at this position."""
+        number = self.file_at(position)
+        source = self.sources[number]
+        note = "" if source.path == self.contents[number].path else " (once expanded)"
+        return f"the record at offset {position - self.starts[number]} of {source}{note}"
+
+    def fault(self, position: int, state: int) -> str:
+        """The place of a record that is not sound, and what is wrong with it."""
+        return f"{self.place(position)}: {_PROBLEMS[state]}"
+
+
+class Feature(Members):
+    """One feature of every record: its string, or its list of numbers converted to `dtype`.
+
+    `bounds` has each record's position, and then the end of the last. `states` are what a scan
+    found: a read parses no other feature, but a fault in any spoils the row.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        bounds: NDArray[np.int64],
+        key: str,
+        kind: int = BYTES,
+        dtype: DTypeLike = np.uint8,
+        states: NDArray[np.uint8] | None = None,
+    ) -> None:
+        self._shards = shards
+        self._bounds = bounds
+        self._key = key
+        self._kind = kind
+        self._dtype = np.dtype(dtype)
+        self._states = states if states is not None and states.any() else None
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def read(self, rows: NDArray[np.int64]) -> Spans:
+        key, starts = self._key, self._bounds[rows]
+        records = self._read(starts, self._bounds[rows + 1] - starts)
+        examples = Examples(records, [key], thorough=False)
+        states = examples.states
+        if self._states is not None:
+            states = np.maximum(states, self._states[rows])
+        if states.any():
+            i = np.flatnonzero(states)[0]
+            fault = self._shards.fault(starts[i], states[i])
+            raise BadRowError(f"Cannot read {fault}. {_REMEDY}")
+        counts, other = examples.counts(key), examples.kinds(key) != self._kind
+        if self._kind == BYTES:
+            self._refuse(rows, other | (counts != 1), "it is missing, or is not one string")
+            return examples.strings(key)
+        self._refuse(rows, other, "it is missing, or is another kind of list")
+        stated = examples.numbers(key)
+        numbers = stated.astype(self._dtype)
+        if self._kind == INTS and (lost := numbers != stated).any():
+            self._refuse(np.repeat(rows, counts), lost, f"its values do not fit {self._dtype}")
+        sizes = counts * numbers.itemsize
+        stops = np.cumsum(sizes)
+        return Spans(numbers.view(np.uint8), stops - sizes, stops)
+
+    def name(self, row: int) -> str:
+        return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
+
+    @remembered
+    def fingerprint(self) -> str:
+        ends = self._bounds[spread(len(self), 16) + 1]
+        checksums = self._read(ends - 4, np.full_like(ends, 4))  # each speaks for a whole record
+        return digest(self._key, self._bounds, *map(bytes, checksums))
+
+    def source_version(self) -> str:
+        return self._shards.sources.source_version()
+
+    def _read(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> Spans:
+        which = self._shards.file_at(positions)
+        return self._shards.contents.read(which, positions - self._shards.starts[which], sizes)
+
+    def _refuse(self, rows: NDArray[np.int64], bad: NDArray[np.bool_], problem: str) -> None:
+        if bad.any():
+            raise BadRowError(f"Cannot read {self.name(rows[bad][0])}: {problem}. {_REMEDY}")
+
+
+def _frame(data: bytes) -> tuple[Spans, int]:
+    buffer, bounds = np.frombuffer(data, np.uint8), np.empty(len(data) // FRAMING + 1, np.int64)
+    count, needed = frame_records(buffer, bounds)
+    return Spans(buffer, bounds[:count], bounds[1 : count + 1]), needed
+
+
+def _content(file: File) -> File:
+    if file.size <= _EMPTY_STREAM and is_empty(file.read(0, file.size)):
+        return replace(file, size=0)
+    return expanded(file)

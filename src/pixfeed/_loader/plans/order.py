@@ -1,0 +1,63 @@
+"""The row at each position."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._kernels.permutation import Permutation
+from pixfeed._kernels.rng import Rng, derive_key
+from pixfeed._transforms.spec import Rows
+
+
+class Order:
+    """Every row once an epoch: in a fresh permutation, or as they lie."""
+
+    def __init__(self, length: int, seed: int, shuffle: bool, purpose: str = "order") -> None:
+        self.length = length
+        self.seed = seed
+        self.shuffled = shuffle
+        self.name = "shuffled" if shuffle else "unshuffled"  # as a saved state has it
+        self._purpose = purpose
+        self._permutation = Permutation(derive_key(seed, purpose), length) if shuffle else None
+
+    def rows(self, start: int, count: int) -> Rows:
+        """The rows at `count` positions from `start` on, through as many epochs as that takes."""
+        epoch, offset = divmod(start, self.length)
+        parts = []
+        while count:
+            places = np.arange(offset, min(offset + count, self.length), dtype=np.int64)
+            parts.append(self._permutation(places, epoch) if self._permutation else places)
+            epoch, offset, count = epoch + 1, 0, count - len(places)
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
+
+    def draw(self, rng: Rng) -> Rows:
+        """A row for each sample, drawn independently, and as likely as it is frequent."""
+        return rng.integers(self.length)
+
+    def divide(self, lots: list[Rows]) -> list["Order"]:
+        """An order for each of these sets of rows that is served. Together they make an epoch."""
+        return [OrderOf(rows, self.seed, self.shuffled, f"lot {i}") for i, rows in enumerate(lots)]
+
+    def stand_ins(self, row: int, among: Rows | None = None) -> Iterator[Rows | None]:
+        """The sets in which to seek a substitute for `row`, best first. None means all rows."""
+        yield among
+
+
+class OrderOf(Order):
+    """An order of only these rows."""
+
+    def __init__(self, members: Rows, seed: int, shuffle: bool, purpose: str) -> None:
+        super().__init__(len(members), seed, shuffle, purpose)
+        self.members = members
+
+    def rows(self, start: int, count: int) -> Rows:
+        return self.members[super().rows(start, count)]
+
+
+def rows_by_number(numbers: NDArray[np.integer]) -> tuple[Rows, list[Rows]]:
+    """The distinct numbers, which are small and not negative, and the rows that have each."""
+    counts = np.bincount(numbers)
+    present = np.flatnonzero(counts)
+    narrow = numbers.astype(np.min_scalar_type(len(counts)), copy=False)  # for a radix sort
+    return present, np.split(narrow.argsort(kind="stable"), np.cumsum(counts[present])[:-1])

@@ -1,0 +1,177 @@
+"""`pf.Weighted`: how often each group of rows comes up."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._loader.plans.mixture import Mixture, rows_in_epoch
+from pixfeed._util.arguments import real_number
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
+
+Numbers = Sequence[float] | Mapping[Any, float] | NDArray[Any]
+
+_LONGEST_EPOCH = 2**40
+_LISTED = 8  # groups that a message names
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A Loader's `plan` that serves some groups of rows more often than others.
+
+    The groups are the parts of a `pf.concat`, or as `by` says. Without `weights` or `repeats` they
+    get equal shares. No row comes up again before all others of its group have.
+
+    >>> mixed = pf.concat([data.select(slice(90)), data.select(slice(90, 100))])
+    >>> loader = pf.Loader(mixed, 100, plan=pf.Weighted([3, 1]))
+    >>> int((loader.at(0)["index"] >= 90).sum())
+    25
+    >>> len(pf.Loader(mixed, 1, plan=pf.Weighted(repeats=[1, 5])))
+    140
+
+    Args:
+        weights: Each group's share of the samples, whatever its size. An epoch is as long as the
+            dataset. A list has one number a group; a dict goes by class name or value, and gives
+            1 to the groups that it leaves out.
+        repeats: Or else how often each row of a group comes up in an epoch, which grows to fit.
+        by: A field of whole numbers or text, such as "label", or an array with a value a row.
+    """
+
+    weights: Numbers | None = None
+    _: KW_ONLY
+    repeats: Numbers | None = None
+    by: str | ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.weights is not None and self.repeats is not None:
+            raise ValueError("Give Weighted either weights (shares) or repeats=, not both.")
+        name, given = self._given
+        if isinstance(given, str) or not isinstance(given, Sequence | Mapping | np.ndarray):
+            raise TypeError(
+                f"{name} must be a list with a number for each group, or a dict, not {given!r}. "
+                'To balance classes, write pf.Weighted(by="label").'
+            )
+        for value in given.values() if isinstance(given, Mapping) else given:
+            real_number(f"Each of {name}", value, 0)
+
+    @property
+    def _given(self) -> tuple[str, Numbers]:
+        if self.repeats is not None:
+            return "repeats", self.repeats
+        return "weights", {} if self.weights is None else self.weights
+
+
+def weighted_order(plan: Weighted, data: Dataset, seed: int, shuffle: bool) -> Mixture:
+    groups, values, names = _groups(plan.by, data)
+    sizes = np.bincount(groups, minlength=len(values))
+    argument, given = plan._given
+    numbers = _for_each_group(argument, given, values, names)
+    if argument == "weights" and not isinstance(given, Mapping) and plan.by is None:
+        for part in np.flatnonzero((sizes == 0) & (numbers > 0)):
+            raise ValueError(f"Part {part} has no rows here, so its weight must be 0.")
+    numbers[sizes == 0] = 0
+    if not numbers.any():
+        raise ValueError(f"The {argument} of all groups that have rows are 0. Raise one.")
+    repeats = numbers
+    if argument == "weights":
+        numbers /= numbers.max()  # so that the sum cannot overflow
+        repeats = numbers * len(data) / math.fsum(numbers) / np.maximum(sizes, 1)
+    rows = rows_in_epoch(groups, np.minimum(repeats, 2 * _LONGEST_EPOCH))
+    if not 0.5 < rows <= _LONGEST_EPOCH:
+        raise ValueError(f"These repeats make an epoch of {rows:g} rows. Give 1 to 2**40.")
+    order = Mixture(groups, repeats, round(rows), seed, shuffle)
+    shown = _listed(repeats, "{:.4g}")
+    order.name += f", weighted to repeats [{shown}] {digest(groups, repeats)[:12]}"
+    return order
+
+
+def _groups(
+    by: str | ArrayLike | None, data: Dataset
+) -> tuple[NDArray[np.unsignedinteger], list[Any], list[str] | None]:
+    """The number of each row's group, the value of each group, and its name if it has one."""
+    names = None
+    if by is None:
+        if table_of(data).origin.parts is None:
+            raise ValueError(
+                f"Weighted needs groups, but {table_of(data).origin.source} is not a pf.concat of parts. "
+                'Make it one, or say what groups the rows, as in by="label".'
+            )
+        numbers = table_of(data).origin.parts.searchsorted(
+            table_of(data).selection.all_rows(), "right"
+        )
+        values = list(range(len(table_of(data).origin.parts)))
+    else:
+        cells = _cells(by, data)
+        names = data.classes if isinstance(by, str) and by == "label" else None
+        if names is not None and cells.dtype.kind in "iu":
+            for row in np.flatnonzero(cells < 0)[:1]:
+                raise DataError(f"Row {row} has no class to weigh. Select the labelled rows.")
+            numbers, values = cells, list(range(len(names)))
+        else:
+            distinct, numbers = np.unique(cells, return_inverse=True)
+            values, names = distinct.tolist(), None
+    return numbers.astype(np.min_scalar_type(len(values))), values, names
+
+
+def _cells(by: str | ArrayLike, data: Dataset) -> NDArray[Any]:
+    if not isinstance(by, str):
+        cells = np.asarray(by)
+        shape, dtype = cells.shape, cells.dtype
+    elif by in table_of(data).columns:
+        row_shape, dtype = table_of(data).columns[by].field
+        shape = (len(data), *row_shape)
+    else:
+        raise ValueError(
+            f"by={by!r} is not a field. The dataset has {', '.join(table_of(data).columns)}."
+        )
+    if shape not in ((len(data),), (len(data), 1)) or dtype.kind not in "biuOU":
+        raise ValueError(
+            f"by= needs one whole number or text for each of {len(data):,} rows, but it is "
+            f"{dtype} of shape {shape}. Give it an array of such, as labels.argmax(1) is."
+        )
+    if isinstance(by, str):
+        cells = np.asarray(
+            table_of(data).read(np.arange(len(data), dtype=np.int64), [by])[by], dtype
+        )
+    cells = cells.ravel()
+    if dtype.kind == "O":  # such as a table's column, with None or NaN where a value is missing
+        kind = str if isinstance(cells[0], str) else Integral
+        for row in (row for row, cell in enumerate(cells) if not isinstance(cell, kind)):
+            raise ValueError(
+                f"by= needs text for all rows, or whole numbers for all, but row {row} has "
+                f"{cells[row]!r}. Give the rows without a group a value of their own."
+            )
+    return cells
+
+
+def _for_each_group(
+    argument: str, given: Numbers, values: list[Any], names: list[str] | None
+) -> NDArray[np.float64]:
+    shown = _listed(names or values, "{!r}")
+    if not isinstance(given, Mapping):
+        if len(given) != len(values):
+            raise ValueError(
+                f"{argument} has {len(given):,} numbers, but there are {len(values):,} groups "
+                f"({shown}). Give one for each group, or a dict; by= chooses the groups."
+            )
+        return np.array(given, np.float64)
+    places: dict[Any, list[int]] = {value: [place] for place, value in enumerate(values)}
+    for place, name in enumerate(names or ()):
+        places.setdefault(name, []).append(place)  # two classes may share a name
+    numbers = np.ones(len(values))
+    for key, number in given.items():
+        if key not in places:
+            raise ValueError(f"{argument} names {key!r}, which is not a group. They are {shown}.")
+        numbers[places[key]] = number
+    return numbers
+
+
+def _listed(items: Sequence[Any] | NDArray[Any], form: str) -> str:
+    """Part of the order's name, on which saved states depend."""
+    return ", ".join(map(form.format, items[:_LISTED])) + ", ..." * (len(items) > _LISTED)

@@ -1,1 +1,0 @@
-"""What `pixfeed preview` can show of a dataset or a loader."""

@@ -1,1 +1,0 @@
-"""Randomness as pure functions of a key and a position."""

@@ -1,0 +1,1 @@
+"""Looking at data, and exporting it."""

@@ -1,0 +1,102 @@
+"""What every format's writer offers, and what they share."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._dataset.columns.latent import refuse_latents
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._tools.inspect.reading import Reader, as_rows
+from pixfeed._transforms.spec import Kind
+
+Result = TypeVar("Result")
+
+_SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+
+
+class Writer(ABC):
+    """Making one writes nothing, and refuses what the format cannot hold without loss."""
+
+    title: str  # completes "as ..."
+
+    def __init__(self, data: Dataset, name: str) -> None:
+        if not len(data):
+            raise ValueError(f"{table_of(data).origin.source} has no rows to export.")
+        remedy = "Leave it out with fields=, or export the images that it was made of"
+        refuse_latents(table_of(data).columns, "An export", remedy)
+        self.data = data
+        self.name = name  # of the destination, within its folder
+        self.beside: list[str] = []  # the other files that it writes there
+        self.left_out: dict[str, str] = {}  # why, by field
+        self.notes: list[str] = []
+        self.options: dict[str, Any] = {}  # with which `pf.open` gives the same rows
+        self.least_bytes = 0  # that it is sure to need
+
+    @abstractmethod
+    def write(self, folder: Path, threads: int) -> None:
+        """Makes `name` and the files `beside` it in this empty folder."""
+
+    def files_to_join(self) -> dict[str, str]:
+        """Each field's file, if `pf.open` does not find them all from the destination."""
+        return {}
+
+    def pieces(self, prepare: Callable[[range], Result], threads: int) -> Iterator[Result]:
+        """Threads read and encode. Only the caller writes, so nothing is written after an error."""
+        return Reader(self.data).map(prepare, threads, f"Writing {self.name}")
+
+    def refusal(self, problem: str, remedy: str) -> ValueError:
+        return ValueError(f"Cannot export as {self.title}: {problem}. {remedy}.")
+
+    def check_one_size(self, data: Dataset, name: str) -> None:
+        if None in data.fields[name].shape:
+            problem = f"the rows of {name} differ in size"
+            raise self.refusal(problem, "Give them one size, as in data.resize(256)")
+
+    def check_bytes(self, channels: tuple[int, ...]) -> None:
+        """Holds `image` to still images of uint8."""
+        if (
+            "image" not in self.data.fields
+            or table_of(self.data).columns["image"].spec.kind == Kind.PLAIN
+        ):
+            raise self.refusal("there is no image called image", "Export to .npy")
+        shape, dtype = self.data.fields["image"]
+        if len(shape) == 4:
+            raise self.refusal("it holds no clips", "Export to .npy, or to Neural EM's .h5")
+        if dtype != np.uint8:
+            problem = f"it holds uint8, to which {dtype} would have to be rounded or scaled"
+            raise self.refusal(problem, "Export to .npy, which keeps any dtype")
+        if shape[-1] not in channels:
+            problem = f"it holds {' or '.join(map(str, channels))} channels, not {shape[-1]}"
+            raise self.refusal(problem, "Export to .npy, which keeps any number")
+
+    def check_square(self) -> int:
+        """The side of `image`, which NVIDIA's tools need to be a power of two."""
+        self.check_one_size(self.data, "image")
+        height, width = self.data.fields["image"].shape[:2]
+        if height != width or height & (height - 1):
+            side = 1 << round(math.log2(min(height, width)))
+            problem = f"it holds squares whose side is a power of two, not {width}x{height}"
+            raise self.refusal(problem, f"Resize them, as in data.resize({side})")
+        return int(height)
+
+    def has_safe_name(self, field: str) -> bool:
+        """Whether a field's name may become part of a path. The source chose it, not the user."""
+        if not _SAFE_NAME.fullmatch(field):
+            self.left_out[field] = "its name cannot be part of a file's; rename it with NAME=PATH"
+        return field not in self.left_out
+
+
+def read(data: Dataset, name: str, piece: range) -> NDArray[Any]:
+    """These rows, stacked. One of another size than the dataset's raises DataError."""
+    return table_of(data).uniform_columns[name].read(table_of(data).selection(as_rows(piece)))
+
+
+def stored_bytes(data: Dataset, name: str) -> int:
+    shape, dtype = data.fields[name]
+    return int(len(data) * math.prod(shape) * dtype.itemsize)

@@ -1,0 +1,117 @@
+"""Mean and deviation in one pass, without the cancellation of a sum of squares."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._tools.inspect.reading import Fault, Reader, Run, row_name
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError
+
+_BLOCK = 1 << 16  # values that are widened to float64 at once, and so stay in the CPU's cache
+
+
+class Moments(NamedTuple):
+    """Of `size` values in each channel."""
+
+    size: int
+    mean: NDArray[np.float64]
+    squares: NDArray[np.float64]  # the sum of the squared distances from the mean
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Moments":
+        """`values` is (size, channels)."""
+        channels = np.array(values.T, np.float64, order="C")
+        low, high, mean = channels.min(1), channels.max(1), channels.mean(1)
+        channels -= mean[:, None]
+        return cls(len(values), mean, np.einsum("ij,ij->i", channels, channels), low, high)
+
+    @property
+    def std(self) -> NDArray[np.float64]:
+        return np.sqrt(self.squares / self.size)
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The pairwise update of Chan, Golub and LeVeque."""
+        size, gap = self.size + other.size, other.mean - self.mean
+        return Moments(
+            size,
+            self.mean + gap * (other.size / size),
+            self.squares + other.squares + gap**2 * (self.size * other.size / size),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    def overall(self) -> "Moments":
+        """All channels as one."""
+        mean = self.mean.mean(keepdims=True)
+        squares = (self.squares + self.size * (self.mean - mean) ** 2).sum(keepdims=True)
+        low, high = self.low.min(keepdims=True), self.high.max(keepdims=True)
+        return Moments(self.size * len(self.mean), mean, squares, low, high)
+
+
+def measurable_fields(data: Dataset) -> list[str]:
+    """The images and latents. Without any, the other numbers, such as points."""
+    numeric = [
+        name
+        for name, (shape, dtype) in data.fields.items()
+        if dtype.kind not in "OSUTc" and 0 not in shape
+    ]
+    images = [
+        name for name in numeric if table_of(data).columns[name].spec.kind in ("picture", "latent")
+    ]
+    return images or [name for name in numeric if name != "label"] or numeric
+
+
+def measure(data: Dataset, fields: Sequence[str], threads: int) -> dict[str, Moments]:
+    """By field. Channels are the last axis, and every pixel counts alike, whatever its image."""
+    reader = Reader(data)
+
+    def blocks(field: str, piece: range) -> Iterator[Moments]:
+        for run in reader.runs(field, piece):
+            if isinstance(run, Fault):
+                raise DataError(f"{run.error} `pixfeed check` lists all such rows.")
+            for moments in _blocks(
+                run.values, table_of(data).columns[field].spec.kind == Kind.LATENT
+            ):
+                if not np.isfinite(moments.squares).all():
+                    raise _not_finite(data, field, run)
+                yield moments
+
+    def work(piece: range) -> list[Moments]:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return [functools.reduce(Moments.merged, blocks(field, piece)) for field in fields]
+
+    def merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
+        return list(map(Moments.merged, first, second))
+
+    totals = functools.reduce(merged, reader.map(work, threads, "Measuring"))
+    return dict(zip(fields, totals, strict=True))
+
+
+def _blocks(rows: NDArray[Any], is_latent: bool) -> Iterator[Moments]:
+    """A latent counts as a Loader draws it, so its own variance adds to that of the means."""
+    parts = rows[:, 0].swapaxes(0, 1) if is_latent else rows[np.newaxis]  # means, deviations
+    values, *deviations = (part.reshape(-1, math.prod(part.shape[1:][-1:])) for part in parts)
+    step = max(_BLOCK // values.shape[1], 1)
+    for start in range(0, len(values), step):
+        moments = Moments.of(values[start : start + step])
+        own = sum(
+            (each[start : start + step].astype(np.float64) ** 2).sum(0) for each in deviations
+        )
+        yield moments._replace(squares=moments.squares + own)
+
+
+def _not_finite(data: Dataset, field: str, run: Run) -> DataError:
+    largest = abs(run.values.reshape(len(run.values), -1).astype(np.float64)).max(1)
+    return DataError(
+        f"{field!r} has a value of size {largest.max():g} in "
+        f"{row_name(data, run.start + int(largest.argmax()))}, so it has no deviation. Mend that "
+        "row. `pixfeed check` lists all rows with NaN or infinity."
+    )

@@ -1,0 +1,65 @@
+"""What a field holds."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+
+class Kind(enum.StrEnum):
+    """Fingerprints, the keys of latents and JSON reports contain these values."""
+
+    IMAGE = "picture"  # (H, W, C) or (T, H, W, C)
+    MASK = "mask"  # moves with its image, but is never scaled or blended
+    LATENT = "latent"  # stored as (mirrors, moments, ...), channels last
+    PLAIN = "plain"  # labels, text and other values
+
+    @property
+    def noun(self) -> str:
+        """For messages."""
+        return self.name.lower()
+
+
+class Field(NamedTuple):
+    """The shape and dtype of one row of a field. A side that differs between rows is None.
+
+    >>> data.fields["image"]
+    Field(shape=(32, 32, 3), dtype=dtype('uint8'))
+    """
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+
+class FieldSpec(NamedTuple):
+    """One row of a column, as it is stored. Text has the object dtype."""
+
+    shape: tuple[Any, ...]  # None for a side that differs between rows
+    dtype: np.dtype[Any]  # in the machine's byte order
+    kind: Kind = Kind.PLAIN
+    uncropped: bool = False  # `resize(crop="random")` has left the crop to RandomCrop
+    text_field: str | None = None  # for a text encoder's output, the field that it read
+    empty: NDArray[Any] | None = None  # and its output for "", if that is stored
+
+    @property
+    def is_pixels(self) -> bool:
+        """Whether it is an image, a mask or a latent."""
+        return self.kind != Kind.PLAIN
+
+    @property
+    def varies(self) -> bool:
+        """Whether rows may differ in shape."""
+        return None in self.shape
+
+    @property
+    def field(self) -> Field:
+        """What `data[i]` gives: of a latent, the mean."""
+        if self.kind != Kind.LATENT:
+            return Field(self.shape, self.dtype)
+        return Field(self.shape[2:], self.dtype if self.dtype.kind in "biu" else np.dtype("f4"))
+
+    def with_size(self, height: int | None, width: int | None) -> "FieldSpec":
+        return self._replace(shape=(*self.shape[:-3], height, width, self.shape[-1]))

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._loader import assembly, bundles, prefetch
+from pixfeed._loader import assembly, prefetch
 from pixfeed._transforms.frames import TimeMajor
 
 PIXELS = random_pixels(101, 8, 8, 3)
@@ -23,13 +23,13 @@ def made(monkeypatch):
     """The steps of each bundle, for a consumer that always waits and a machine that never does."""
     made, make = [], assembly.Assembler.make
 
-    def noted(self, stepper, allocate, steps):
+    def noted(self, batcher, allocate, steps):
         made.append(steps)
-        return make(self, stepper, allocate, steps)
+        return make(self, batcher, allocate, steps)
 
     monkeypatch.setattr(assembly.Assembler, "make", noted)
-    monkeypatch.setattr(prefetch.Prefetcher, "is_done", lambda _: False)
-    monkeypatch.setattr(bundles, "_MOST_SECONDS", math.inf)
+    monkeypatch.setattr(prefetch.OrderedMap, "is_ready", lambda _: False)
+    monkeypatch.setattr(prefetch, "_MAX_SECONDS", math.inf)
     return made
 
 
@@ -111,13 +111,13 @@ def test_some_loaders_make_one_batch_at_a_time(made, options):
 
 
 def test_a_consumer_that_never_waits_gets_no_bundles(made, monkeypatch):
-    monkeypatch.setattr(prefetch.Prefetcher, "is_done", lambda _: True)
+    monkeypatch.setattr(prefetch.OrderedMap, "is_ready", lambda _: True)
     compare(pf.Loader(DATA, 4), epochs=1)
     assert max(map(len, made)) == 1
 
 
 def test_a_bundle_is_bounded_even_where_the_level_jumps(made, monkeypatch):
-    monkeypatch.setattr(bundles, "_MOST_BYTES", 20 * PIXELS[0].nbytes)
+    monkeypatch.setattr(prefetch, "_MAX_BYTES", 20 * PIXELS[0].nbytes)
     plan = pf.Progressive(lambda position: 2 * (position < 400))
     with pf.Loader(pf.open(PIXELS), 4, plan=plan, endless=True, transforms=[pf.Flip()]) as loader:
         list(itertools.islice(loader, 200))
@@ -135,7 +135,7 @@ def test_an_error_comes_at_its_own_batch(made, tmp_path):
         next(loop)
     assert loader.position == 80
     assert "loader.at(80)" in caught.value.__notes__[0]
-    assert any(len(steps) > 1 and steps[0].start < 80 < steps[-1].following for steps in made)
+    assert any(len(steps) > 1 and steps[0].start < 80 < steps[-1].next_start for steps in made)
 
 
 def test_a_new_position_drops_the_rest_of_a_bundle():

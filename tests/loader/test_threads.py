@@ -140,8 +140,13 @@ PROGRAM = """
 """
 
 
-def test_the_interpreter_exits_cleanly_while_threads_work():
-    code = textwrap.dedent(PROGRAM) + "running = iter(loader)\nnext(running)"
+# The interpreter clears the globals of modules that something still holds, as torch does.
+HOLD_MODULES = "sys.held = list(sys.modules.values())\n"
+
+
+@pytest.mark.parametrize("setup", ["", HOLD_MODULES], ids=["plain", "modules held"])
+def test_the_interpreter_exits_cleanly_while_threads_work(setup):
+    code = textwrap.dedent(PROGRAM) + setup + "sys.running = iter(loader)\nnext(sys.running)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
 

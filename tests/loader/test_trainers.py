@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pixfeed as pf
-from pixfeed._loader import cursor
+from pixfeed._loader import prefetch
 
 DATA = pf.open(np.zeros((10, 1, 1), np.uint8))
 
@@ -73,7 +73,7 @@ def test_waited_counts_the_time_within_the_loader_only(monkeypatch):
         now += 2
         return batch
 
-    monkeypatch.setattr(cursor, "time", types.SimpleNamespace(perf_counter=lambda: now))
+    monkeypatch.setattr(prefetch, "time", types.SimpleNamespace(perf_counter=lambda: now))
     loader = pf.Loader(DATA, 4, transforms=[slow], threads=0)
     for _ in loader:
         now += 100  # training

@@ -196,16 +196,20 @@ def test_buckets_are_mixed_evenly_through_the_epoch(data, endless):
     st.sampled_from(["keep", "drop", "endless"]),
     st.sampled_from([None, 1]),
 )
-def test_a_timetable_of_several_rounds_tiles_positions_and_lots(
+def test_a_schedule_of_several_rounds_tiles_positions_and_buckets(
     monkeypatch, lengths, size, ending, seed
 ):
     monkeypatch.setattr(bucketed, "_ROUND", 3)
-    table, position, taken = bucketed.Timetable(lengths, size, ending, seed), 0, [0] * len(lengths)
+    table, position, taken = (
+        bucketed.BucketSchedule(lengths, size, ending, seed),
+        0,
+        [0] * len(lengths),
+    )
     for epoch in range(1, 4):
         for _ in range(table.steps):
             step = table.step(position, 1, False)
-            assert (step.start, step.first) == (position, taken[step.lot])
-            position, taken[step.lot] = step.following, step.first + step.real
+            assert (step.start, step.bucket_offset) == (position, taken[step.bucket])
+            position, taken[step.bucket] = step.next_start, step.bucket_offset + step.unpadded
         if ending != "endless":
             kept = [n if ending == "keep" or n < size else n - n % size for n in lengths]
             assert taken == [(epoch - 1) * n + k for n, k in zip(lengths, kept, strict=True)]

@@ -10,12 +10,13 @@ from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader import state
 from pixfeed._loader.assembly import Assembler
-from pixfeed._loader.cursor import MAX_POSITION, Cursor, Pass
-from pixfeed._loader.plans.plan import Plan, plan_steps
+from pixfeed._loader.iteration import EpochIterator, Sampler
+from pixfeed._loader.partition import Partition
+from pixfeed._loader.plans.plan import Plan, make_batcher
 from pixfeed._loader.plans.progressive import Progressive
-from pixfeed._loader.plans.steps import Stepper
-from pixfeed._loader.sampler import Sampler
-from pixfeed._loader.share import Share
+from pixfeed._loader.plans.steps import Batcher
+from pixfeed._loader.position import MAX_POSITION, Position
+from pixfeed._loader.prefetch import BatchFetcher
 from pixfeed._loader.substitution import Substitutes
 from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
@@ -24,6 +25,7 @@ from pixfeed._transforms.spec import Kind
 from pixfeed._util import ranks
 from pixfeed._util.arguments import flag, one_of, seed_number, whole_number
 from pixfeed._util.cores import MOST_THREADS_BY_DEFAULT
+from pixfeed._util.errors import Message
 from pixfeed._util.extras import needs
 
 Names = str | Sequence[str] | Mapping[str, str]
@@ -94,20 +96,23 @@ class Loader:
             )
         if not len(data):
             raise ValueError("The dataset has no rows. Select at least one.")
-        self._data = data
+        self._dataset = data
+        self._table = table = table_of(data)
         self._seed = seed_number(seed)
         self._to, self._handoff = to, handoff_to(to, device)
-        self._share = share = Share(rank, world_size, self._handoff.shards)
+        self._partition = partition = Partition(rank, world_size, self._handoff.shards)
         if isinstance(plan, Progressive) and plan.batch_sizes:
             sizes = plan.batch_sizes.items()
-            per_shard = {key: share.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes}
+            per_shard = {
+                key: partition.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes
+            }
             plan = dataclasses.replace(plan, batch_sizes=per_shard)
-        self._steps = plan_steps(
-            data,
+        self._base_batcher = make_batcher(
+            table,
             plan,
             self._seed,
             flag("shuffle", shuffle),
-            share.per_shard("batch_size", batch_size),
+            partition.per_shard("batch_size", batch_size),
             one_of("last", last, ("keep", "drop", "pad")),
             flag("endless", endless),
         )
@@ -115,15 +120,19 @@ class Loader:
         self._substitutes = None
         if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
             self._substitutes = Substitutes(
-                len(data), self._seed, max_bad_rows, self._steps.stand_ins
+                len(table), self._seed, max_bad_rows, self._base_batcher.substitute_pools
             )
         elif max_bad_rows is not None:
-            raise ValueError('max_bad_rows needs on_error="substitute". Add that, or leave it out.')
+            raise ValueError(
+                Message(
+                    "",
+                    "max_bad_rows needs {on_error}. Add that, or leave it out.",
+                    on_error="substitute",
+                )
+            )
         planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
         latents = [
-            name
-            for name, column in table_of(data).columns.items()
-            if column.spec.kind == Kind.LATENT
+            name for name, column in table.columns.items() if column.spec.kind == Kind.LATENT
         ]
         self._chain = chain = Chain(transforms, self._seed, planar, latents)
         if chain.is_time_major and self._handoff.shards.total > 1:
@@ -131,13 +140,15 @@ class Loader:
                 "The sharding cuts the first axis, which with time_major counts the frames. Leave "
                 "time_major out, or put the mesh's axis second, as in PartitionSpec(None, 'data')."
             )
-        added = {"index", "padding", *(["lod"] if self._steps.levels else [])}
-        for name in table_of(data).columns.keys() & added:
+        added = {"index", "padding", *(["lod"] if self._base_batcher.levels else [])}
+        for name in table.columns.keys() & added:
             raise ValueError(
-                f"The dataset has a field {name!r}, but a batch needs that name. Leave the field "
-                "out with fields= in pf.open."
+                Message(
+                    f"The dataset has a field {name!r}, but a batch needs that name.",
+                    "Leave the field out with {fields} in pf.open.",
+                )
             )
-        self._assembler = Assembler(data, chain, self._handoff, self._substitutes)
+        self._assembler = Assembler(table, chain, self._handoff, self._substitutes)
 
         if threads is None:
             threads = min(ranks.cores_of_this_rank(), MOST_THREADS_BY_DEFAULT)
@@ -145,10 +156,9 @@ class Loader:
         stays_on_host = device is None and to != "jax"
         bundled = prefetch is None and stays_on_host and self._assembler.can_bundle
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
-        self._cursor = Cursor(self._assembler, self._handoff, threads, prefetch, bundled)
+        self._fetcher = BatchFetcher(self._assembler, self._handoff, threads, prefetch, bundled)
+        self._position = Position()
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
-        self._label_draws = 0, 0  # at which position `random_labels` was last called, and how often
-        self._loaded: Mapping[str, Any] | None = None  # the state that gave the position
 
     @property
     def dataset(self) -> Dataset:
@@ -157,17 +167,16 @@ class Loader:
         >>> pf.Loader(data, 8).dataset is data
         True
         """
-        return self._data
+        return self._dataset
 
     @property
     def position(self) -> int:
         """Where the next batch starts: epoch * its length + offset, over all ranks. Settable."""
-        return self._cursor.position
+        return self._position.value
 
     @position.setter
     def position(self, position: int) -> None:
-        self._cursor.place(whole_number("position", position, 0, MAX_POSITION))
-        self._label_draws, self._loaded = (0, 0), None
+        self._position.seek(whole_number("position", position, 0, MAX_POSITION))
 
     @property
     def epoch(self) -> int:
@@ -178,11 +187,11 @@ class Loader:
         >>> loader.position
         200
         """
-        return self.position // self._steps.order.length
+        return self.position // self._base_batcher.order.length
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        length = self._steps.order.length
+        length = self._base_batcher.order.length
         self.position = whole_number("epoch", epoch, 0, MAX_POSITION // length) * length
 
     @property
@@ -194,7 +203,8 @@ class Loader:
         >>> loader.bad_rows
         {}
         """
-        return dict(self._substitutes.reported) if self._substitutes else {}
+        reported = self._substitutes.reported if self._substitutes else {}
+        return {row: str(problem) for row, problem in reported.items()}
 
     @property
     def waited(self) -> float:
@@ -206,7 +216,7 @@ class Loader:
         >>> before, loader.waited > 0
         (0.0, True)
         """
-        return self._cursor.waited
+        return self._fetcher.waited
 
     @property
     def sampler(self) -> Sampler:
@@ -217,16 +227,16 @@ class Loader:
         >>> loader.position
         300
         """
-        return Sampler(self._cursor, self._any_stepper)
+        return Sampler(self._position, self._global_batcher)
 
     def __len__(self) -> int:
         """The batches of a whole epoch; of the current one, if the batch size changes."""
-        return self._any_stepper().steps_in(self.epoch)
+        return self._global_batcher().steps_in(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        if not self._share.rank_is_given:
+        if not self._partition.rank_is_given:
             ranks.refuse_repeating_workers()
-        return Pass(self._cursor, self._stepper)
+        return EpochIterator(self._position, self._fetcher, self._local_batcher)
 
     def at(self, position: int) -> Batch:
         """The batch that starts at `position`, made on this thread. The loader does not move.
@@ -235,15 +245,15 @@ class Loader:
         >>> loader.at(10)["index"]
         array([10, 11, 12, 13])
         """
-        stepper = self._stepper()
-        step = stepper.step(whole_number("position", position, 0, MAX_POSITION))
+        batcher = self._local_batcher()
+        step = batcher.step(whole_number("position", position, 0, MAX_POSITION))
         if step is None:
             raise ValueError(
                 f'No batch starts at position {position}: last="drop" leaves out the rest of that '
                 "epoch. Give an earlier position."
             )
-        [made] = self._assembler.make(stepper, np.empty, [step])
-        return self._received(self._assembler.release(made))
+        [assembled] = self._assembler.make(batcher, np.empty, [step])
+        return self._assembler.deliver(assembled)
 
     def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
         """The batch at `position`, at any size and level. It never runs out of epochs.
@@ -255,17 +265,19 @@ class Loader:
         ((64, 8, 8, 3), 64)
         """
         if batch_size is not None:
-            batch_size = self._share.per_shard("batch_size", batch_size)
+            batch_size = self._partition.per_shard("batch_size", batch_size)
         if lod is not None:
-            if self._steps.levels is None:
+            if self._base_batcher.levels is None:
                 raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
-            lod = self._steps.levels.checked(lod)
-        stepper = self._stepper(fixed_size=batch_size, fixed_lod=lod)
-        with self._cursor.lock:
-            step = stepper.step(self.position) or stepper.step(stepper.end_of_epoch(self.position))
+            lod = self._base_batcher.levels.check_lod(lod)
+        batcher = self._local_batcher(fixed_size=batch_size, fixed_lod=lod)
+        with self._position.lock:
+            step = batcher.step(self.position) or batcher.step(batcher.end_of_epoch(self.position))
             assert step is not None  # a whole epoch always has a step
             repeated, self._last_asked = self._last_asked == (batch_size, lod), (batch_size, lod)
-            return self._cursor.deliver(stepper, step, foreseeable=repeated)
+            batch = self._fetcher.fetch(batcher, step, prefetch=repeated)
+            self._position.advance(step)
+            return batch
 
     def random_labels(self, count: int) -> Any:
         """The labels of `count` rows drawn at random, for generated images. The loader stays put.
@@ -277,16 +289,18 @@ class Loader:
         >>> pf.Loader(labelled, 8).random_labels(5).shape
         (5,)
         """
-        if "label" not in table_of(self._data).columns:
+        if "label" not in self._table.columns:
             raise ValueError("The dataset has no field 'label' to draw from.")
-        count = self._share.per_shard("count", count)
-        calls = self._label_calls()
-        self._label_draws = self.position, calls + 1
+        count = self._partition.per_shard("count", count)
+        calls = self._position.count_label_call()
         key = derive_key(self._seed, f"labels at {self.position}", calls)
-        numbers = np.add.outer(np.array(self._share.own(), np.int64) * count, np.arange(count))
-        rows = self._steps.order.draw(Rng(key, numbers.ravel(), {}))
+        numbers = np.add.outer(
+            np.array(self._partition.local_ranks(), np.int64) * count, np.arange(count)
+        )
+        rows = self._base_batcher.order.draw(Rng(key, numbers.ravel(), {}))
         self._handoff.attach()
-        return self._received(self._handoff(table_of(self._data).read(rows, ["label"])))["label"]
+        labels = self._handoff(self._table.read(rows, ["label"]))
+        return self._assembler.deliver((labels, {}))["label"]
 
     def tf_dataset(
         self, inputs: Names | None = None, target: Names | None = None, weight: Names | None = None
@@ -306,7 +320,11 @@ class Loader:
             raise ValueError(f'tf_dataset needs to="tensorflow", not to="{self._to}".')
         with needs("tensorflow", "tf_dataset"):
             from pixfeed._loader.tf_data import tf_dataset
-        return tf_dataset(self, self._stepper, self._chain, inputs, target, weight)
+        example, parts = (
+            self.at(self.epoch * self._base_batcher.order.length),
+            (inputs, target, weight),
+        )
+        return tf_dataset(self, example, self.epoch, self._local_batcher, self._chain, parts)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the delivered samples. It is the same on every rank.
@@ -317,17 +335,18 @@ class Loader:
         >>> resumed.position
         8
         """
-        return state.save(self._run(), self._saved_steps(), self.position, self._label_calls())
+        return state.save(
+            self._run(), self._state_batcher(), self.position, self._position.label_calls
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Goes on from a saved state, with any batch size, thread count and world size.
 
         Within an epoch, rows in buckets need the same global batch size.
         """
-        position, label_calls = state.restore(self._run(), state_dict)
-        state.check_batching(state_dict, self._saved_steps())
-        self.position = position
-        self._label_draws, self._loaded = (position, label_calls), dict(state_dict)
+        position, label_calls = state.load(self._run(), state_dict)
+        state.check_batching(state_dict, self._state_batcher())
+        self._position.restore(position, label_calls, state_dict)
 
     def close(self) -> None:
         """Ends the current iterator and stops the threads. A new loop would start them again.
@@ -336,8 +355,8 @@ class Loader:
         >>> batch = next(iter(loader))
         >>> loader.close()  # as at the end of `with loader:`
         """
-        self._cursor.passes += 1
-        self._cursor.rest(wait=True)
+        self._position.end_loop()
+        self._fetcher.stop_prefetch(wait=True)
 
     def __enter__(self) -> Self:
         return self
@@ -346,36 +365,27 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        batch_size = self._steps.batch_size * self._handoff.shards.total
+        batch_size = self._base_batcher.batch_size * self._handoff.shards.total
         return (
-            f"Loader of {len(self._data):,} {self._steps.order.name} rows in batches of "
+            f"Loader of {len(self._table):,} {self._base_batcher.order.name} rows in batches of "
             f"{batch_size}, at position {self.position:,} (epoch {self.epoch})"
         )
 
-    def _label_calls(self) -> int:
-        position, calls = self._label_draws
-        return calls if position == self.position else 0
-
     def _run(self) -> state.Run:
-        data = self._data
-        return state.Run(data.fingerprint, len(data), self._seed, self._steps.order.name)
+        table, order = self._table, self._base_batcher.order
+        return state.Run(table.fingerprint, len(table), self._seed, order.name)
 
-    def _stepper(self, **fixed: Any) -> Stepper:
-        """The steps of this process, for the thread that is about to take them."""
+    def _local_batcher(self, **fixed: Any) -> Batcher:
+        """This process's batcher. Call it on the thread that will consume the batches."""
         self._handoff.attach()
-        stepper = self._share.stepper(self._steps, **fixed)
-        if self._loaded and self._loaded["position"] == self.position:
-            state.check_batching(self._loaded, stepper)  # the world may have grown since
-        return stepper
+        batcher = self._partition.local_batcher(self._base_batcher, **fixed)
+        if loaded := self._position.loaded_state:
+            state.check_batching(loaded, batcher)  # the world size may have changed since
+        return batcher
 
-    def _saved_steps(self) -> Stepper:
+    def _global_batcher(self) -> Batcher:
+        return self._partition.global_batcher(self._base_batcher)
+
+    def _state_batcher(self) -> Batcher:
         """Only with buckets does a state depend on the world size."""
-        return self._any_stepper() if self._steps.lots else self._steps
-
-    def _any_stepper(self) -> Stepper:
-        return self._share.any_stepper(self._steps)
-
-    def _received(self, batch: Batch) -> Batch:
-        if self._handoff.receive:
-            self._handoff.receive(batch)
-        return batch
+        return self._global_batcher() if self._base_batcher.buckets else self._base_batcher

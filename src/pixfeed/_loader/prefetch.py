@@ -1,143 +1,173 @@
-"""Computes results ahead on threads, and hands them over in order."""
+"""Makes batches ahead of the consumer, on threads.
 
-import atexit
-import contextlib
-import os
-import queue
-import threading
+A batch's Python holds the GIL and runs from cold CPU caches, so it can cost as much as its pixels.
+Quick batches are therefore made in bundles: one large batch that is then cut up. A sample is the
+same in any batch, so that changes no byte.
+"""
+
+import functools
+import itertools
 import time
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from pixfeed._util.threads import Stop, StoppedError, work_until
+import numpy as np
+from numpy.typing import NDArray
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+from pixfeed._loader.assembly import Assembled, Assembler
+from pixfeed._loader.plans.steps import Batcher, Step
+from pixfeed._transforms.base import Batch
+from pixfeed._transforms.frameworks.handoff import Handoff
+from pixfeed._util.buffers import Allocate, BufferPool
+from pixfeed._util.threads import OrderedMap
 
-_PATIENCE = 0.5  # seconds to wait for a busy thread where Ctrl-C may be the cause
-_PATIENCE_AT_EXIT = 5.0  # longer, since a thread in native code can crash an exiting interpreter
+_BUFFERS_PER_BATCH = 8
 
-_prefetchers: "weakref.WeakSet[Prefetcher[object, object]]" = weakref.WeakSet()
-_threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
-
-
-class _Job(Generic[Task, Result]):
-    __slots__ = ("_compute", "_done", "_error", "_result", "task")
-
-    def __init__(self, compute: Callable[[Task], Result], task: Task) -> None:
-        self.task = task
-        self._compute = compute
-        self._error: BaseException | None = None
-        self._done = threading.Lock()  # several times cheaper than a Future
-        self._done.acquire()
-
-    def run(self) -> None:
-        try:
-            self._result = self._compute(self.task)
-        except BaseException as error:
-            self._error = error
-        self._done.release()
-
-    def cancel(self) -> None:
-        self._error = StoppedError()
-        self._done.release()
-
-    def is_done(self) -> bool:
-        return not self._done.locked()
-
-    def result(self) -> Result:
-        # Not every system lets Ctrl-C interrupt an endless wait.
-        while not self._done.acquire(timeout=0.2):
-            pass
-        if self._error is not None:
-            raise self._error
-        return self._result
+# A bundle stays within all three.
+_MAX_BATCHES = 64
+_MAX_BYTES = 32 << 20
+_MAX_SECONDS = 0.03
 
 
-class Prefetcher(Generic[Task, Result]):
-    """Keeps `depth` of a series of tasks under way. Dropping it stops its threads."""
+class BatchFetcher:
+    """Gives the batch of any step, and prefetches those that follow it. It has no position."""
 
     def __init__(
-        self, compute: Callable[[Task], Result], tasks: Iterator[Task], threads: int, depth: int
+        self, assembler: Assembler, handoff: Handoff, threads: int, depth: int, bundled: bool
     ) -> None:
-        self._compute = compute
-        self._tasks = tasks
-        self._process = os.getpid()
-        self._ahead: deque[_Job[Task, Result]] = deque()
-        self._waiting: queue.SimpleQueue[_Job[Task, Result] | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._stop = Stop()
-        _prefetchers.add(self)  # type: ignore[arg-type]
-        for _ in range(depth):
-            self._submit()
-        for _ in range(min(threads, depth)):
-            # The threads see only the queue, so that they keep nothing else alive.
-            thread = threading.Thread(
-                target=_work, args=[self._waiting, self._stop], name="pixfeed", daemon=True
-            )
-            thread.start()
-            self._threads.append(thread)
-            _threads.add(thread)
+        self.waited = 0.0  # seconds spent in `fetch`
+        self._assembler = assembler
+        self._handoff = handoff
+        self._threads = threads
+        self._depth = depth
+        self._bundled = bundled
+        self._queue: _PrefetchQueue | None = None
 
-    def next_task(self) -> Task | None:
-        """The one that `take` would give, if any. Threads do not survive a fork."""
-        running = not self._stop.is_set and self._process == os.getpid()
-        return self._ahead[0].task if running and self._ahead else None
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_queue": None}
 
-    def is_done(self) -> bool:
-        """Whether `take` would not wait."""
-        return self._ahead[0].is_done()
+    def fetch(self, batcher: Batcher, step: Step, *, prefetch: bool = True) -> Batch:
+        started = time.perf_counter()
+        try:
+            assembled = None
+            if prefetch and self._threads and self._depth:
+                assembled = self._queue_at(batcher, step).take()
+            if assembled is None:
+                self.stop_prefetch()
+                [assembled] = self._assembler.make(batcher, np.empty, [step])
+            batch = self._assembler.deliver(assembled)
+        except BaseException:  # asking for this step again then makes it anew
+            self.stop_prefetch()
+            raise
+        self.waited += time.perf_counter() - started
+        return batch
 
-    def take(self) -> tuple[Task, Result]:
-        """The next task and its result, or else its error."""
-        result = self._ahead[0].result()
-        self._submit()
-        return self._ahead.popleft().task, result
+    def stop_prefetch(self, *, wait: bool = False) -> None:
+        """Stops the threads and frees the buffers."""
+        queue, self._queue = self._queue, None
+        if queue is not None:
+            queue.stop(wait=wait)
 
-    def stop(self, *, wait: bool = False) -> None:
-        """Drops what has not begun. For the rest it waits briefly or, with `wait`, to the end."""
-        self._cancel()
-        threads, self._threads = self._threads, []
-        _join(threads, None if wait else _PATIENCE)
-
-    def __del__(self) -> None:
-        self.stop()
-
-    def _cancel(self) -> None:
-        if self._process == os.getpid():
-            self._stop.is_set = True
-            with contextlib.suppress(queue.Empty):
-                while True:
-                    if job := self._waiting.get_nowait():
-                        job.cancel()
-            self._waiting.put(None)
-
-    def _submit(self) -> None:
-        if (task := next(self._tasks, None)) is not None:
-            job = _Job(self._compute, task)
-            self._ahead.append(job)
-            self._waiting.put(job)
+    def _queue_at(self, batcher: Batcher, step: Step) -> "_PrefetchQueue":
+        queue = self._queue
+        if queue is None or not queue.is_at(batcher, step):
+            self.stop_prefetch()
+            pool = BufferPool(_BUFFERS_PER_BATCH * (self._depth + 2), self._handoff.memory)
+            make = functools.partial(_make_bundle, self._assembler, batcher, pool.empty)
+            tasks = _tasks(itertools.chain([step], batcher.steps(step.next_start)))
+            bundles = OrderedMap(make, tasks, self._threads, self._depth)
+            queue = self._queue = _PrefetchQueue(batcher, bundles, self._bundled)
+        return queue
 
 
-def _work(waiting: "queue.SimpleQueue[_Job[Task, Result] | None]", stop: Stop) -> None:
-    work_until(stop)
-    while (job := waiting.get()) is not None:
-        job.run()
-        del job
-    waiting.put(None)  # for the next thread
+class _BundleLimit:
+    """How many rows a bundle may have, at one size of image. With 0 it has one batch."""
+
+    rows = 0
 
 
-def _join(threads: list[threading.Thread], patience: float | None) -> None:
-    deadline = time.monotonic() + (patience or 0)
-    for thread in threads:
-        if thread is not threading.current_thread():
-            thread.join(None if patience is None else max(deadline - time.monotonic(), 0))
+class _Task(NamedTuple):
+    steps: list[Step]
+    limit: _BundleLimit
 
 
-@atexit.register
-def _stop_all() -> None:
-    for prefetcher in list(_prefetchers):
-        prefetcher._cancel()
-    _join(list(_threads), _PATIENCE_AT_EXIT)
+class _Bundle(NamedTuple):
+    task: _Task
+    batches: list[Assembled]  # empty if several steps failed together
+    rows_that_fit: int  # within the limits of bytes and seconds, judging by this bundle
+
+
+class _PrefetchQueue:
+    """The batches from one step on. Dropping it stops its threads.
+
+    Bundles grow beyond one batch only if `bundled`, and only once the consumer has had to wait.
+    """
+
+    def __init__(
+        self, batcher: Batcher, bundles: OrderedMap[_Task, _Bundle], bundled: bool
+    ) -> None:
+        self._batcher = batcher
+        self._bundles = bundles
+        self._bundled = bundled
+        self._is_first = True  # every consumer waits for the first batch
+        self._ready: deque[tuple[Step, Assembled]] = deque()
+
+    def is_at(self, batcher: Batcher, step: Step) -> bool:
+        """Whether `take` would give the batch of this step."""
+        if batcher is not self._batcher and batcher != self._batcher:
+            return False
+        if self._ready:
+            return self._ready[0][0] == step
+        task = self._bundles.next_item()
+        return task is not None and task.steps[0] == step
+
+    def take(self) -> Assembled | None:
+        """The next batch, or its error. None if it is in a bundle of which some batch failed."""
+        if not self._ready:
+            waits, self._is_first = not (self._is_first or self._bundles.is_ready()), False
+            (steps, limit), batches, fit = self._bundles.take()
+            if not batches:
+                return None
+            if self._bundled and (waits or fit < limit.rows):
+                limit.rows = 1 << fit.bit_length() >> 1  # a power of two, so buffers are reused
+            self._ready.extend(zip(steps, batches, strict=True))
+        return self._ready.popleft()[1]
+
+    def stop(self, *, wait: bool) -> None:
+        self._bundles.stop(wait=wait)
+
+
+def _make_bundle(
+    assembler: Assembler, batcher: Batcher, allocate: Allocate, task: _Task
+) -> _Bundle:
+    steps, started, sizes = task.steps, time.perf_counter(), [1]
+
+    def allocate_and_count(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        array = allocate(shape, dtype)
+        sizes.append(array.nbytes)
+        return array
+
+    try:
+        batches = assembler.make(batcher, allocate_and_count, steps)
+    except Exception:
+        if len(steps) == 1:
+            raise
+        return _Bundle(task, [], 0)  # made again singly, so the error comes at its own batch
+    used = max(sum(sizes) / _MAX_BYTES, (time.perf_counter() - started) / _MAX_SECONDS)
+    return _Bundle(task, batches, int(sum(step.size for step in steps) / used))
+
+
+def _tasks(steps: Iterator[Step]) -> Iterator[_Task]:
+    """Groups consecutive steps of one level and bucket, up to the current limit for those."""
+    limits: defaultdict[tuple[int, int], _BundleLimit] = defaultdict(_BundleLimit)
+    for (lod, bucket), alike in itertools.groupby(steps, lambda step: (step.lod, step.bucket)):
+        task, rows = _Task([], limits[int(lod or 0), bucket]), 0
+        for step in alike:
+            task.steps.append(step)
+            rows += step.size
+            if rows + step.size > task.limit.rows or len(task.steps) == _MAX_BATCHES:
+                yield task
+                task, rows = _Task([], task.limit), 0
+        if task.steps:
+            yield task

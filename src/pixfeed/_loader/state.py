@@ -5,8 +5,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pixfeed._loader.cursor import MAX_POSITION
-from pixfeed._loader.plans.steps import Stepper
+from pixfeed._loader.plans.steps import Batcher
+from pixfeed._loader.position import MAX_POSITION
 from pixfeed._util.errors import DataError
 
 _VERSION = 1
@@ -14,7 +14,7 @@ _RANGES = {"version": (1, _VERSION), "position": (0, MAX_POSITION)}
 
 
 class Run(NamedTuple):
-    """All that decides what stands at a position."""
+    """Everything that decides which row is at a position."""
 
     dataset: str  # its fingerprint
     rows: int
@@ -22,20 +22,20 @@ class Run(NamedTuple):
     order: str
 
 
-def save(run: Run, steps: Stepper, position: int, label_calls: int) -> dict[str, Any]:
+def save(run: Run, batcher: Batcher, position: int, label_calls: int) -> dict[str, Any]:
     state = _common(run, position, label_calls)
-    if batching := steps.batching():
+    if batching := batcher.batching():
         state["global_batch"], state["last"] = batching
     return state
 
 
-def check_batching(state: Mapping[str, Any], steps: Stepper) -> None:
-    """With buckets, a position means other rows for another global batch, but between epochs."""
-    if not (batching := steps.batching()) or not state["position"]:
+def check_batching(state: Mapping[str, Any], batcher: Batcher) -> None:
+    """With buckets, the global batch size and `last` may change only between epochs."""
+    if not (batching := batcher.batching()) or not state["position"]:
         return
     saved = state.get("global_batch"), state.get("last")
-    carries = "endless" in (saved[1], batching[1])
-    if saved != batching and (carries or state["position"] % steps.order.length):
+    is_endless = "endless" in (saved[1], batching[1])
+    if saved != batching and (is_endless or state["position"] % batcher.order.length):
         there, here = (
             f"global batch {size} and "
             + ("endless=True" if last == "endless" else f"last={last!r}")
@@ -43,12 +43,12 @@ def check_batching(state: Mapping[str, Any], steps: Stepper) -> None:
         )
         raise DataError(
             f"This state is from a run that batched its buckets otherwise: {there} there, {here} "
-            f"here (batch_size {steps.batch_size} x world_size {steps.world_size}). Keep those "
+            f"here (batch_size {batcher.batch_size} x world_size {batcher.world_size}). Keep those "
             "as they were, and load once the job has its ranks; or set loader.epoch instead."
         )
 
 
-def restore(run: Run, state: object) -> tuple[int, int]:
+def load(run: Run, state: object) -> tuple[int, int]:
     """The position and label calls in `state`, provided that it was saved from the same run."""
     if not isinstance(state, Mapping):
         raise TypeError(f"A state is the dict from state_dict(), not {type(state).__name__}.")

@@ -4,74 +4,82 @@ import atexit
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import tensorflow as tf
 
-from pixfeed._loader.plans.steps import Stepper
+from pixfeed._loader.plans.steps import Batcher
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.frameworks.handoff import PIXEL_AXES
 from pixfeed._transforms.frameworks.tensorflow import to_tensor
 
-if TYPE_CHECKING:
-    from pixfeed._loader.loader import Loader
-
-_PATIENCE_AT_EXIT = 5.0  # seconds for a batch that is being fetched
-_WINDING_DOWN = 0.5  # and for tf.data to take note of the end
+_EXIT_TIMEOUT = 5.0  # seconds for a batch that is being fetched
+_EXIT_GRACE = 0.5  # and for tf.data to notice the end
 
 _exiting = threading.Event()
-_open_passes: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_open_loops: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def tf_dataset(
-    loader: "Loader", find_stepper: Callable[[], Stepper], chain: Chain, *parts: Any
+    loader: Iterable[Batch],
+    example: Batch,
+    epoch: int,
+    find_batcher: Callable[[], Batcher],
+    chain: Chain,
+    parts: tuple[Any, Any, Any],
 ) -> Any:
-    """`parts` are the inputs, target and weight: each None, a field's name or a nest of names."""
-    stepper = find_stepper()
-    example = loader.at(loader.epoch * stepper.order.length)
-    names = _structure(example, *parts)
-    spec = tf.nest.map_structure(lambda name: _spec(_tensor(example, name), stepper, chain), names)
-    steps = None if stepper.endless or _has_batch_sizes(stepper) else len(loader)
+    """`example` is the first batch of the loader's current `epoch`.
 
-    elements = _Elements(loader, names, steps, find_stepper)
+    `parts` are the inputs, target and weight: each None, a field's name or a nest of names.
+    """
+    batcher = find_batcher()
+    names = _structure(example, *parts)
+    spec = tf.nest.map_structure(lambda name: _spec(_tensor(example, name), batcher, chain), names)
+    steps = None if batcher.endless or batcher.batch_size_varies else batcher.steps_in(epoch)
+
+    elements = _Elements(loader, names, steps, find_batcher)
     dataset = tf.data.Dataset.from_generator(elements.start, output_signature=spec)
-    if stepper.endless:
+    if batcher.endless:
         dataset = dataset.repeat()  # which says that it is infinite
     elif steps is not None:
         # Unless Keras is told the length, it cuts every epoch to that of the first. A resumed epoch
-        # is short, which `assert_cardinality` would refuse. `repeat` can end, at an empty pass.
+        # is short, which `assert_cardinality` would refuse. `repeat` can end, at an empty loop.
         dataset = dataset.repeat().take(steps)
 
     options = tf.data.Options()
     # With either of these, the position would run ahead of training.
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
-    if stepper.world_size > 1:
+    if batcher.world_size > 1:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)
 
 
 class _Elements:
-    """Under `repeat`, a pass that has run out is followed by an empty one."""
+    """Under `repeat`, a finished loop is followed by an empty one, which ends the repeat."""
 
     def __init__(
-        self, loader: "Loader", names: Any, steps: int | None, find_stepper: Callable[[], Stepper]
+        self,
+        loader: Iterable[Batch],
+        names: Any,
+        steps: int | None,
+        find_batcher: Callable[[], Batcher],
     ) -> None:
         self._loader = loader
         self._names = names
-        self._find_stepper = find_stepper
-        self._stepper = find_stepper()
-        self._repeated = self._stepper.endless or steps is not None
+        self._find_batcher = find_batcher
+        self._batcher = find_batcher()
+        self._repeated = self._batcher.endless or steps is not None
         self._ran_out = False
 
     def start(self) -> Iterator[Any]:
-        _open_passes.add(elements := self._generate())
+        _open_loops.add(elements := self._generate())
         return elements
 
     def _generate(self) -> Iterator[Any]:
-        if self._find_stepper().world_size != self._stepper.world_size:
+        if self._find_batcher().world_size != self._batcher.world_size:
             raise ValueError(
                 "The world size has changed. Call tf_dataset once the job has started."
             )
@@ -88,14 +96,14 @@ class _Elements:
 
 
 @atexit.register
-def _end_passes() -> None:
+def _end_loops() -> None:
     """A thread of a user's `prefetch` that calls into an exiting interpreter hangs the process."""
     _exiting.set()
-    if passes := list(_open_passes):
-        deadline = time.monotonic() + _PATIENCE_AT_EXIT
-        while any(each.gi_running for each in passes) and time.monotonic() < deadline:
+    if loops := list(_open_loops):
+        deadline = time.monotonic() + _EXIT_TIMEOUT
+        while any(each.gi_running for each in loops) and time.monotonic() < deadline:
             time.sleep(0.01)
-        time.sleep(_WINDING_DOWN)
+        time.sleep(_EXIT_GRACE)
 
 
 def _structure(example: Batch, inputs: Any, target: Any, weight: Any) -> Any:
@@ -129,28 +137,22 @@ def _tensor(batch: Batch, name: str) -> Any:
         ) from error
 
 
-def _spec(example: Any, stepper: Stepper, chain: Chain) -> Any:
+def _spec(example: Any, batcher: Batcher, chain: Chain) -> Any:
     shape = example.shape.as_list()
-    if shape and _rows_vary(stepper):
+    if shape and _rows_vary(batcher):
         shape[0] = None
         if chain.is_time_major and shape[2:3] == [1]:  # (T, B, 1, ...), or a field that looks so
             shape[1] = None
-    if len(shape) >= PIXEL_AXES and _sizes_vary(stepper):
+    if len(shape) >= PIXEL_AXES and _sizes_vary(batcher):
         for axis in (-2, -1) if chain.channels_first else (-3, -2):
             shape[axis] = None
     return tf.TensorSpec(shape, example.dtype)
 
 
-def _has_batch_sizes(stepper: Stepper) -> bool:
-    return bool(stepper.levels and stepper.levels.batch_sizes)
+def _rows_vary(batcher: Batcher) -> bool:
+    """After a resume with another size, even a size that divides the epoch can end short."""
+    return (batcher.last == "keep" and not batcher.endless) or batcher.batch_size_varies
 
 
-def _rows_vary(stepper: Stepper) -> bool:
-    """Even a batch size that divides the epoch ends it short, after a resume with another size."""
-    return (stepper.last == "keep" and not stepper.endless) or _has_batch_sizes(stepper)
-
-
-def _sizes_vary(stepper: Stepper) -> bool:
-    plan = stepper.levels.plan if stepper.levels else None
-    grows = plan is not None and not plan.full_size and (callable(plan.lod) or plan._has_schedule)
-    return grows or stepper.lots is not None
+def _sizes_vary(batcher: Batcher) -> bool:
+    return bool(batcher.buckets or (batcher.levels and batcher.levels.size_varies))

@@ -1,1 +1,1 @@
-"""What stands at a position: which rows, in a batch of what size."""
+"""From a position to the rows, the size and the level of detail of its batch."""

@@ -11,31 +11,31 @@ from pixfeed._kernels.rng import Rng
 
 
 class Round(NamedTuple):
-    """A stretch of the merged stream."""
+    """A stretch of the merged stream that is computed at once."""
 
-    firsts: NDArray[np.int64]  # by stream: how many of its items came before
+    offsets: NDArray[np.int64]  # by stream: how many of its items came before
     counts: NDArray[np.int64]  # by stream: how many come now
-    turns: NDArray[np.int64]  # sorts those items, listed stream by stream, into the merged order
+    merge: NDArray[np.int64]  # sorts those items, listed stream by stream, into the merged order
 
 
 class Interleaving:
-    """Stream i gives `rates[i] / per` items a round, with `leads[i] / per` of one in advance.
+    """Stream i gives `rates[i] / per` items a round, and starts `head_starts[i] / per` ahead.
 
     Fractions carry over exactly. A stream with n items in a round has one in each n-th of it: at a
     random place or, without a key, in the middle. Saved runs depend on all of this.
     """
 
     def __init__(
-        self, rates: Iterable[int], per: int, leads: Iterable[int], key: int | None
+        self, rates: Iterable[int], per: int, head_starts: Iterable[int], key: int | None
     ) -> None:
         self._rates = np.array(list(rates), object)  # the products outgrow 64 bits
-        self._leads = np.array(list(leads), object)
+        self._head_starts = np.array(list(head_starts), object)
         self._per = per
         self._key = key
 
     def taken(self, number: int) -> NDArray[np.int64]:
         """How many items each stream gives before this round."""
-        return np.array((self._rates * number + self._leads) // self._per, np.int64)
+        return np.array((self._rates * number + self._head_starts) // self._per, np.int64)
 
     def round_of(self, item: int) -> int:
         """The round that holds this item of the merged stream."""
@@ -44,23 +44,23 @@ class Interleaving:
         return last_not_after(item, range(low, high + 1), lambda n: int(self.taken(n).sum()))
 
     def round(self, number: int) -> Round:
-        firsts = self.taken(number)
-        counts = self.taken(number + 1) - firsts
-        times = places_within(counts).astype(np.float64)
+        offsets = self.taken(number)
+        counts = self.taken(number + 1) - offsets
+        times = concatenated_ranges(counts).astype(np.float64)
         if self._key is None:
             times += 0.5
         else:
             times += Rng(self._key, np.array([number], np.int64), {}).uniform(len(times))[0]
         times /= counts.repeat(counts)
-        return Round(firsts, counts, times.argsort(kind="stable"))
+        return Round(offsets, counts, times.argsort(kind="stable"))
 
 
 def last_not_after(place: int, rounds: range, start: Callable[[int], int]) -> int:
-    """The last of these rounds that starts at or before `place`, as the first one must."""
+    """The last of these rounds that starts at or before `place`. The first one must do so."""
     return rounds[bisect.bisect_right(rounds, place, lo=1, key=start) - 1]
 
 
-def places_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+def concatenated_ranges(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     """range(count) for each count, end to end."""
     starts: NDArray[np.int64] = (counts.cumsum() - counts).repeat(counts)
     return np.arange(len(starts), dtype=np.int64) - starts

@@ -11,14 +11,14 @@ from pixfeed._transforms.spec import Rows
 
 
 class Order:
-    """Every row once an epoch: in a fresh permutation, or as they lie."""
+    """Every row once an epoch: in a new permutation, or in the stored order."""
 
     def __init__(self, length: int, seed: int, shuffle: bool, purpose: str = "order") -> None:
         self.length = length
         self.seed = seed
         self.shuffled = shuffle
-        self.name = "shuffled" if shuffle else "unshuffled"  # as a saved state has it
-        self._purpose = purpose
+        self.name = "shuffled" if shuffle else "unshuffled"  # saved states contain it
+        self._purpose = purpose  # part of the random key, so saved runs depend on its text
         self._permutation = Permutation(derive_key(seed, purpose), length) if shuffle else None
 
     def rows(self, start: int, count: int) -> Rows:
@@ -26,25 +26,28 @@ class Order:
         epoch, offset = divmod(start, self.length)
         parts = []
         while count:
-            places = np.arange(offset, min(offset + count, self.length), dtype=np.int64)
-            parts.append(self._permutation(places, epoch) if self._permutation else places)
-            epoch, offset, count = epoch + 1, 0, count - len(places)
+            offsets = np.arange(offset, min(offset + count, self.length), dtype=np.int64)
+            parts.append(self._permutation(offsets, epoch) if self._permutation else offsets)
+            epoch, offset, count = epoch + 1, 0, count - len(offsets)
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int64), *parts])
 
     def draw(self, rng: Rng) -> Rows:
-        """A row for each sample, drawn independently, and as likely as it is frequent."""
+        """An independent row for each sample, weighted by how often it occurs in an epoch."""
         return rng.integers(self.length)
 
-    def divide(self, lots: list[Rows]) -> list["Order"]:
-        """An order for each of these sets of rows that is served. Together they make an epoch."""
-        return [OrderOf(rows, self.seed, self.shuffled, f"lot {i}") for i, rows in enumerate(lots)]
+    def per_bucket(self, buckets: list[Rows]) -> list["Order"]:
+        """An order for each bucket that has rows to serve. Together they make an epoch."""
+        return [
+            SubsetOrder(rows, self.seed, self.shuffled, f"lot {i}")
+            for i, rows in enumerate(buckets)
+        ]
 
-    def stand_ins(self, row: int, among: Rows | None = None) -> Iterator[Rows | None]:
-        """The sets in which to seek a substitute for `row`, best first. None means all rows."""
+    def substitute_pools(self, row: int, among: Rows | None = None) -> Iterator[Rows | None]:
+        """The sets of rows that may replace `row`, best first. None means all rows."""
         yield among
 
 
-class OrderOf(Order):
+class SubsetOrder(Order):
     """An order of only these rows."""
 
     def __init__(self, members: Rows, seed: int, shuffle: bool, purpose: str) -> None:
@@ -55,8 +58,8 @@ class OrderOf(Order):
         return self.members[super().rows(start, count)]
 
 
-def rows_by_number(numbers: NDArray[np.integer]) -> tuple[Rows, list[Rows]]:
-    """The distinct numbers, which are small and not negative, and the rows that have each."""
+def group_rows(numbers: NDArray[np.integer]) -> tuple[Rows, list[Rows]]:
+    """The distinct values of small, non-negative `numbers`, and the rows that have each."""
     counts = np.bincount(numbers)
     present = np.flatnonzero(counts)
     narrow = numbers.astype(np.min_scalar_type(len(counts)), copy=False)  # for a radix sort

@@ -8,10 +8,11 @@ from pixfeed._dataset.columns.cached import bytes_to_fill
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.latent import refuse_latents
 from pixfeed._dataset.columns.levels import at_level
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._io.cache_folder import check_room
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import flag, real_number, whole_number
+from pixfeed._util.errors import Message
 
 _PROGAN_PHASE = 600_000  # images
 
@@ -50,7 +51,11 @@ class Progressive:
 
     def __post_init__(self) -> None:
         if self.lod is not None and self._has_schedule:
-            raise ValueError("Give Progressive either lod= or a schedule (start=, hold=, fade=).")
+            raise ValueError(
+                Message(
+                    "", "Give Progressive either {lod} or a schedule ({start}, {hold}, {fade})."
+                )
+            )
         if self.lod is not None and not callable(self.lod):
             real_number("lod", self.lod, 0)
         for name in "start", "resolution":
@@ -74,17 +79,15 @@ class Progressive:
 
 
 class Levels:
-    """A Progressive plan applied to one dataset."""
+    """A Progressive plan applied to one table."""
 
-    def __init__(self, plan: Progressive, data: Dataset) -> None:
+    def __init__(self, plan: Progressive, table: Table) -> None:
         self.plan = plan
-        self._data = data
+        self._table = table
         self._columns: dict[int, dict[str, Column]] = {}
-        refuse_latents(table_of(data).columns, "Progressive", "Encode each resolution by itself")
+        refuse_latents(table.columns, "Progressive", "Encode each resolution by itself")
         sizes = [
-            c.spec.shape[-3:-1]
-            for c in table_of(data).uniform_columns.values()
-            if c.spec.kind != Kind.PLAIN
+            c.spec.shape[-3:-1] for c in table.uniform_columns.values() if c.spec.kind != Kind.PLAIN
         ]
         if not sizes:
             raise ValueError("Progressive needs images, but the dataset has none.")
@@ -99,22 +102,25 @@ class Levels:
             if resolution <= min(height, width) >> self._skipped  # a table may cover larger sets
         }
         if not callable(plan.lod):
-            # A cache that cannot be had is better reported now than in the middle of a run.
+            # Report an unusable cache now, not in the middle of a run.
             columns = self.columns(self.lod(0)).values()
-            if table_of(data).cached:
-                check_room(
-                    sum(bytes_to_fill(c, len(data)) for c in columns), table_of(data).origin.source
-                )
+            if table.cached:
+                check_room(sum(bytes_to_fill(c, len(table)) for c in columns), table.origin.source)
+
+    @property
+    def size_varies(self) -> bool:
+        """Whether batches may differ in height and width along the run."""
+        return not self.plan.full_size and (callable(self.plan.lod) or self.plan._has_schedule)
 
     def lod(self, position: int) -> float:
         plan = self.plan
         if plan.lod is not None:
-            return self.checked(plan.lod(position) if callable(plan.lod) else plan.lod)
+            return self.check_lod(plan.lod(position) if callable(plan.lod) else plan.lod)
         hold, fade = (_PROGAN_PHASE if n is None else n for n in (plan.hold, plan.fade))
         phase, within = divmod(position, hold + fade) if hold + fade else (0, 0)
         return max(self._first - phase - (max(within - hold, 0) / fade if fade else 0.0), 0.0)
 
-    def checked(self, lod: object) -> float:
+    def check_lod(self, lod: object) -> float:
         level, most = real_number("lod", lod), self._halvings - self._skipped
         if not 0 <= level <= most:
             height, width = (side >> self._skipped for side in self._size)
@@ -126,10 +132,10 @@ class Levels:
         return level
 
     def columns(self, lod: float) -> dict[str, Column]:
-        """The dataset's columns at the working size."""
+        """The table's columns at the size of this level, before any fade."""
         level = math.floor(lod) + self._skipped
         if level not in self._columns:
-            columns, cache = table_of(self._data).uniform_columns, table_of(self._data).cached
+            columns, cache = self._table.uniform_columns, self._table.cached
             made = {name: at_level(column, level, cache) for name, column in columns.items()}
             self._columns.setdefault(level, made)
         return self._columns[level]

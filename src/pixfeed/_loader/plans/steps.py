@@ -10,39 +10,42 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._loader.plans.lots import Lots
+from pixfeed._loader.plans.bucket_groups import BucketGroups
 from pixfeed._loader.plans.order import Order
 from pixfeed._loader.plans.progressive import Levels
+from pixfeed._util.errors import Message, Option
 
 
 class Step(NamedTuple):
     """One global batch."""
 
     start: int  # the position of its first sample
-    real: int  # its samples on all ranks, without padding
+    unpadded: int  # its samples on all ranks, without padding
     size: int  # its samples on each rank, with padding
-    following: int  # where the next step starts
+    next_start: int
     lod: float | None
-    lot: int = 0  # with buckets: which one it is from
-    first: int = 0  # and where it starts in that one's order
+    bucket: int = 0  # with buckets: which one its rows are from
+    bucket_offset: int = 0  # and where they start in that bucket's order
 
 
 class Samples(NamedTuple):
     """One rank's slice of a step."""
 
     rows: NDArray[np.int64]
-    positions: NDArray[np.int64]  # what their draws are keyed by
+    positions: NDArray[np.int64]  # these key their random draws
     padding: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Stepper:
+class Batcher:
+    """Gives the step at any position, and the samples of a step, as pure functions."""
+
     order: Order
     batch_size: int
     last: str
     endless: bool
     levels: Levels | None
-    lots: Lots | None = None
+    buckets: BucketGroups | None = None
     ranks: tuple[int, ...] = (0,)  # whose slices this process reads
     world_size: int = 1
     fixed_size: int | None = None  # these two override the plan
@@ -52,21 +55,34 @@ class Stepper:
         """The global batch size and how epochs end, if the rows at a position depend on them."""
         return None
 
-    def stand_ins(self, row: int) -> Iterator[NDArray[np.int64] | None]:
-        return self.order.stand_ins(row)
+    def substitute_pools(self, row: int) -> Iterator[NDArray[np.int64] | None]:
+        return self.order.substitute_pools(row)
+
+    @property
+    def batch_size_varies(self) -> bool:
+        """Whether the plan gives levels of detail their own batch sizes."""
+        return bool(self.levels and self.levels.batch_sizes)
 
     def check(self) -> None:
         planned = self.levels.batch_sizes.values() if self.levels else ()
         largest = (self.fixed_size or max([self.batch_size, *planned])) * self.world_size
         if self.last == "drop" and not self.endless and largest > self.order.length:
             raise ValueError(
-                f'last="drop" leaves no batch: there are {self.order.length:,} rows, and a batch '
-                f'on {self.world_size} rank(s) takes {largest:,}. Use last="pad" or a smaller one.'
+                Message(
+                    "",
+                    "{} leaves no batch: there are {} rows, and a batch on {} rank(s) takes {}. "
+                    "Use {last} or a smaller one.",
+                    Option("last", "drop"),
+                    f"{self.order.length:,}",
+                    self.world_size,
+                    f"{largest:,}",
+                    last="pad",
+                )
             )
 
     def steps_in(self, epoch: int) -> int:
         length = self.order.length
-        if self.levels and self.levels.batch_sizes:
+        if self.batch_size_varies:
             steps = self.steps(epoch * length)
             return sum(1 for _ in itertools.takewhile(lambda s: s.start // length == epoch, steps))
         full, rest = divmod(length, self.batch_size * self.world_size)
@@ -89,22 +105,22 @@ class Stepper:
                 left > full and left - full >= self._size_and_lod(start + full)[0] * self.world_size
             )
             return Step(start, full, size, start + (full if more else left), lod)
-        real = min(full, left)
-        size = size if self.last == "pad" else -(-real // self.world_size)
-        return Step(start, real, size, start + real, lod)
+        unpadded = min(full, left)
+        size = size if self.last == "pad" else -(-unpadded // self.world_size)
+        return Step(start, unpadded, size, start + unpadded, lod)
 
     def steps(self, start: int) -> Iterator[Step]:
-        """The steps from there on, through every epoch, as far as they can be foreseen."""
-        with contextlib.suppress(Exception):  # a user's `lod` raises again when its turn comes
+        """The steps from there on, through every epoch, until one cannot be computed."""
+        with contextlib.suppress(Exception):  # a user's `lod` raises again at that batch
             while step := self.step(start):
                 yield step
-                start = step.following
+                start = step.next_start
 
     def samples(self, *steps: Step) -> Samples:
         """This process's samples of these steps, end to end."""
-        if len(steps) > 1 and self._are_one_run(steps):
+        if len(steps) > 1 and self._are_contiguous(steps):
             count = sum(step.size for step in steps)
-            steps = (steps[0]._replace(real=count, size=count),)
+            steps = (steps[0]._replace(unpadded=count, size=count),)
         slices = [self._slice(step, rank) for step in steps for rank in self.ranks]
         if len(slices) == 1:
             return slices[0]
@@ -112,30 +128,32 @@ class Stepper:
         samples.positions.flags.writeable = False
         return samples
 
-    def _are_one_run(self, steps: tuple[Step, ...]) -> bool:
+    def _are_contiguous(self, steps: tuple[Step, ...]) -> bool:
         """Whether this process takes them whole, and they lie in one epoch with no gap."""
-        start, end = steps[0].start, steps[-1].start + steps[-1].real
-        if self.world_size > 1 or self.lots or end > self.end_of_epoch(start):
+        start, end = steps[0].start, steps[-1].start + steps[-1].unpadded
+        if self.world_size > 1 or self.buckets or end > self.end_of_epoch(start):
             return False
-        return end - start == sum(step.real for step in steps) == sum(step.size for step in steps)
+        return (
+            end - start == sum(step.unpadded for step in steps) == sum(step.size for step in steps)
+        )
 
     def _slice(self, step: Step, rank: int) -> Samples:
         first = rank * step.size
-        real = min(max(step.real - first, 0), step.size)
+        unpadded = min(max(step.unpadded - first, 0), step.size)
         repeats_draws = not (self.order.shuffled or self.endless)
         drawn_from = step.start % self.order.length if repeats_draws else step.start
-        rows = self.order.rows(drawn_from + first, real)
+        rows = self.order.rows(drawn_from + first, unpadded)
         positions = np.arange(drawn_from + first, drawn_from + first + step.size, dtype=np.int64)
         padding = np.zeros(step.size, bool)
-        if real < step.size:
+        if unpadded < step.size:
             # Padding repeats the epoch's first rows, with draws that no other sample has.
-            numbers = np.arange(first + real, first + step.size) - step.real
+            numbers = np.arange(first + unpadded, first + step.size) - step.unpadded
             epoch_start = drawn_from - drawn_from % self.order.length
             repeated = self.order.rows(epoch_start, min(int(numbers[-1]) + 1, self.order.length))
             rows = np.concatenate([rows, repeated[numbers % len(repeated)]])
             epoch = drawn_from // self.order.length
-            positions[real:] = -1 - numbers - epoch * step.size * self.world_size
-            padding[real:] = True
+            positions[unpadded:] = -1 - numbers - epoch * step.size * self.world_size
+            padding[unpadded:] = True
         positions.flags.writeable = False
         return Samples(rows, positions, padding)
 

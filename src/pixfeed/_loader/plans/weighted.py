@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._loader.plans.mixture import Mixture, rows_in_epoch
 from pixfeed._util.arguments import real_number
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 Numbers = Sequence[float] | Mapping[Any, float] | NDArray[Any]
 
@@ -67,8 +67,8 @@ class Weighted:
         return "weights", {} if self.weights is None else self.weights
 
 
-def weighted_order(plan: Weighted, data: Dataset, seed: int, shuffle: bool) -> Mixture:
-    groups, values, names = _groups(plan.by, data)
+def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: bool) -> Mixture:
+    groups, values, names = _groups(plan.by, table)
     sizes = np.bincount(groups, minlength=len(values))
     argument, given = plan._given
     numbers = _for_each_group(argument, given, values, names)
@@ -81,7 +81,7 @@ def weighted_order(plan: Weighted, data: Dataset, seed: int, shuffle: bool) -> M
     repeats = numbers
     if argument == "weights":
         numbers /= numbers.max()  # so that the sum cannot overflow
-        repeats = numbers * len(data) / math.fsum(numbers) / np.maximum(sizes, 1)
+        repeats = numbers * len(table) / math.fsum(numbers) / np.maximum(sizes, 1)
     rows = rows_in_epoch(groups, np.minimum(repeats, 2 * _LONGEST_EPOCH))
     if not 0.5 < rows <= _LONGEST_EPOCH:
         raise ValueError(f"These repeats make an epoch of {rows:g} rows. Give 1 to 2**40.")
@@ -92,62 +92,61 @@ def weighted_order(plan: Weighted, data: Dataset, seed: int, shuffle: bool) -> M
 
 
 def _groups(
-    by: str | ArrayLike | None, data: Dataset
+    by: str | ArrayLike | None, table: Table
 ) -> tuple[NDArray[np.unsignedinteger], list[Any], list[str] | None]:
     """The number of each row's group, the value of each group, and its name if it has one."""
     names = None
     if by is None:
-        if table_of(data).origin.parts is None:
+        if table.origin.parts is None:
             raise ValueError(
-                f"Weighted needs groups, but {table_of(data).origin.source} is not a pf.concat of parts. "
-                'Make it one, or say what groups the rows, as in by="label".'
+                Message(
+                    f"Weighted needs groups, but {table.origin.source} is not a pf.concat.",
+                    "Make it one, or say what groups the rows, as in {by}.",
+                    by="label",
+                )
             )
-        numbers = table_of(data).origin.parts.searchsorted(
-            table_of(data).selection.all_rows(), "right"
-        )
-        values = list(range(len(table_of(data).origin.parts)))
+        numbers = table.origin.parts.searchsorted(table.selection.all_rows(), "right")
+        values = list(range(len(table.origin.parts)))
     else:
-        cells = _cells(by, data)
-        names = data.classes if isinstance(by, str) and by == "label" else None
-        if names is not None and cells.dtype.kind in "iu":
-            for row in np.flatnonzero(cells < 0)[:1]:
+        per_row = _group_values(by, table)
+        names = table.classes if isinstance(by, str) and by == "label" else None
+        if names is not None and per_row.dtype.kind in "iu":
+            for row in np.flatnonzero(per_row < 0)[:1]:
                 raise DataError(f"Row {row} has no class to weigh. Select the labelled rows.")
-            numbers, values = cells, list(range(len(names)))
+            numbers, values = per_row, list(range(len(names)))
         else:
-            distinct, numbers = np.unique(cells, return_inverse=True)
+            distinct, numbers = np.unique(per_row, return_inverse=True)
             values, names = distinct.tolist(), None
     return numbers.astype(np.min_scalar_type(len(values))), values, names
 
 
-def _cells(by: str | ArrayLike, data: Dataset) -> NDArray[Any]:
+def _group_values(by: str | ArrayLike, table: Table) -> NDArray[Any]:
     if not isinstance(by, str):
-        cells = np.asarray(by)
-        shape, dtype = cells.shape, cells.dtype
-    elif by in table_of(data).columns:
-        row_shape, dtype = table_of(data).columns[by].field
-        shape = (len(data), *row_shape)
+        per_row = np.asarray(by)
+        shape, dtype = per_row.shape, per_row.dtype
+    elif by in table.columns:
+        spec = table.columns[by].spec
+        shape, dtype = (len(table), *spec.shape), spec.dtype
     else:
         raise ValueError(
-            f"by={by!r} is not a field. The dataset has {', '.join(table_of(data).columns)}."
+            Message(f"by={by!r} is not a field. The dataset has {', '.join(table.columns)}.")
         )
-    if shape not in ((len(data),), (len(data), 1)) or dtype.kind not in "biuOU":
+    if shape not in ((len(table),), (len(table), 1)) or dtype.kind not in "biuOU":
         raise ValueError(
-            f"by= needs one whole number or text for each of {len(data):,} rows, but it is "
+            f"by= needs one whole number or text for each of {len(table):,} rows, but it is "
             f"{dtype} of shape {shape}. Give it an array of such, as labels.argmax(1) is."
         )
     if isinstance(by, str):
-        cells = np.asarray(
-            table_of(data).read(np.arange(len(data), dtype=np.int64), [by])[by], dtype
-        )
-    cells = cells.ravel()
+        per_row = np.asarray(table.read(np.arange(len(table), dtype=np.int64), [by])[by], dtype)
+    per_row = per_row.ravel()
     if dtype.kind == "O":  # such as a table's column, with None or NaN where a value is missing
-        kind = str if isinstance(cells[0], str) else Integral
-        for row in (row for row, cell in enumerate(cells) if not isinstance(cell, kind)):
+        kind = str if isinstance(per_row[0], str) else Integral
+        for row in (row for row, value in enumerate(per_row) if not isinstance(value, kind)):
             raise ValueError(
                 f"by= needs text for all rows, or whole numbers for all, but row {row} has "
-                f"{cells[row]!r}. Give the rows without a group a value of their own."
+                f"{per_row[row]!r}. Give the rows without a group a value of their own."
             )
-    return cells
+    return per_row
 
 
 def _for_each_group(
@@ -161,14 +160,14 @@ def _for_each_group(
                 f"({shown}). Give one for each group, or a dict; by= chooses the groups."
             )
         return np.array(given, np.float64)
-    places: dict[Any, list[int]] = {value: [place] for place, value in enumerate(values)}
-    for place, name in enumerate(names or ()):
-        places.setdefault(name, []).append(place)  # two classes may share a name
+    indices: dict[Any, list[int]] = {value: [i] for i, value in enumerate(values)}
+    for i, name in enumerate(names or ()):
+        indices.setdefault(name, []).append(i)  # two classes may share a name
     numbers = np.ones(len(values))
     for key, number in given.items():
-        if key not in places:
+        if key not in indices:
             raise ValueError(f"{argument} names {key!r}, which is not a group. They are {shown}.")
-        numbers[places[key]] = number
+        numbers[indices[key]] = number
     return numbers
 
 

@@ -1,9 +1,9 @@
-"""Which part of each global batch is this process's."""
+"""Which slices of each global batch this process reads."""
 
 import dataclasses
 from typing import Any
 
-from pixfeed._loader.plans.steps import Stepper
+from pixfeed._loader.plans.steps import Batcher
 from pixfeed._transforms.frameworks.handoff import Shards
 from pixfeed._util import ranks
 from pixfeed._util.arguments import whole_number
@@ -11,8 +11,8 @@ from pixfeed._util.arguments import whole_number
 _MAX_BATCH_SIZE = 2**31
 
 
-class Share:
-    """A Stepper knows only ranks, so each shard of a sharded batch counts as a rank of its own."""
+class Partition:
+    """A Batcher knows only ranks, so each shard of a JAX sharding counts as one."""
 
     def __init__(self, rank: int | None, world_size: int | None, shards: Shards) -> None:
         self._rank = None if rank is None else whole_number("rank", rank)
@@ -33,7 +33,7 @@ class Share:
         return self._rank is not None
 
     def per_shard(self, name: str, size: object) -> int:
-        """The size of a delivered batch, as the Stepper counts it."""
+        """One shard's part of a delivered batch of this size."""
         each, rest = divmod(whole_number(name, size, 1, _MAX_BATCH_SIZE), self._shards.total)
         if rest:
             raise ValueError(
@@ -42,17 +42,18 @@ class Share:
             )
         return each
 
-    def own(self) -> list[int]:
-        """The Stepper's ranks that this process reads. Looked up anew: a job may start late."""
+    def local_ranks(self) -> list[int]:
+        """The Batcher's ranks that this process reads. Looked up anew: a job may start late."""
         rank = ranks.find_rank(self._rank, ranks.find_world_size(self._world_size))
         return [rank * self._shards.total + shard for shard in self._shards.own]
 
-    def any_stepper(self, steps: Stepper, **fixed: Any) -> Stepper:
-        """For counting steps, which needs no rank."""
+    def global_batcher(self, base: Batcher, **fixed: Any) -> Batcher:
+        """`base` for the current world size. It can count steps before the rank is known."""
         world_size = ranks.find_world_size(self._world_size) * self._shards.total
-        stepper = dataclasses.replace(steps, world_size=world_size, **fixed)
-        stepper.check()
-        return stepper
+        batcher = dataclasses.replace(base, world_size=world_size, **fixed)
+        batcher.check()
+        return batcher
 
-    def stepper(self, steps: Stepper, **fixed: Any) -> Stepper:
-        return self.any_stepper(steps, ranks=tuple(self.own()), **fixed)
+    def local_batcher(self, base: Batcher, **fixed: Any) -> Batcher:
+        """`base` for the current world size and this process's ranks."""
+        return self.global_batcher(base, ranks=tuple(self.local_ranks()), **fixed)

@@ -1,0 +1,53 @@
+"""Which rows of a bucketed dataset can share a batch."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.table import Table
+from pixfeed._loader.plans.order import group_rows
+
+
+class BucketGroups:
+    """A table's rows, grouped so that the rows of a group have one shape in every field.
+
+    With one bucketed field the groups are its buckets, and the rest of the loader calls them so.
+    """
+
+    def __init__(self, table: Table, numbers: NDArray[np.integer]) -> None:
+        self._table = table
+        self._numbers = numbers  # of each row's group, with gaps where a group is empty
+        self._present, self.members = group_rows(numbers)
+        self._columns: dict[int, dict[str, Column]] = {}
+
+    @classmethod
+    def of(cls, table: Table) -> "BucketGroups | None":
+        """None if no field is in buckets."""
+        found = [each for column in table.columns.values() if (each := column.buckets)]
+        if not found:
+            return None
+        numbers = found[0].of_row
+        for other in found[1:]:
+            if not np.array_equal(other.of_row, found[0].of_row):
+                pairs = numbers.astype(np.int64) * len(other.sizes) + other.of_row
+                numbers = np.unique(pairs, return_inverse=True)[1]
+        if table.selection.steps:
+            numbers = numbers[table.selection.all_rows()]
+        return cls(table, numbers)
+
+    def number_of(self, row: int) -> int:
+        """The index in `members` of this row's group."""
+        return int(self._present.searchsorted(self._numbers[row]))
+
+    def columns_like(self, row: int) -> dict[str, Column]:
+        """The table's columns, with the shapes of this row's group."""
+        number = self.number_of(row)
+        if number not in self._columns:
+            table = self._table
+            model = table.selection.row(self.members[number][0])
+            made = {
+                name: column.sized_like(model) if column.buckets else table.uniform_columns[name]
+                for name, column in table.columns.items()
+            }
+            self._columns.setdefault(number, made)
+        return self._columns[number]

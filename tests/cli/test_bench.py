@@ -7,7 +7,7 @@ import pytest
 from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._cli.advice import advice
+from pixfeed._cli.bench import advice
 from pixfeed._io.files import FileSet
 from pixfeed._tools.inspect.timing import measure_rate, measure_stages
 

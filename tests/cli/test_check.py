@@ -4,9 +4,7 @@ import pytest
 from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._tools.inspect import reading
-from pixfeed._tools.inspect.scan import scan
+from pixfeed._tools.inspect import check, reading
 
 
 @pytest.fixture(autouse=True)
@@ -119,14 +117,15 @@ def test_lower_levels_are_read_too(cli):
     assert [(it["row"], it["field"]) for it in split["unreadable"]] == [(4, "image at level 1")]
 
 
-def test_it_gives_up_when_the_storage_is_gone(monkeypatch):
+def test_it_gives_up_when_the_storage_is_gone(cli, monkeypatch):
     def fail(*_):
         raise pf.DataError("The server does not answer.")
 
-    data = pf.open(random_pixels(5000, 8, 8, 1))
-    monkeypatch.setattr(ArrayColumn, "read_into", fail)
-    with pytest.raises(pf.DataError, match="Stopped after 100 errors .* does not answer"):
-        scan(data, 2)
+    np.save("d", random_pixels(5000, 8, 8, 1))
+    monkeypatch.setattr(check, "read_stacks", fail)
+    done = cli("check", "d.npy", "--threads", 2)
+    assert (done.code, done.out) == (1, "")
+    assert "Stopped after 100 errors of this kind: The server does not answer." in done.err
 
 
 def test_exactly_the_corrupt_files_of_pngsuite_are_listed(cli, real):

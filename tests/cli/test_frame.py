@@ -11,10 +11,11 @@ import typer
 from support import random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._cli.flags import with_flags
 from pixfeed._cli.main import app
 from pixfeed._cli.python_line import Call, python_line
-from pixfeed._cli.remedies import with_flags
 from pixfeed._cli.source import Source
+from pixfeed._util.errors import Message, Option
 
 PIXFEED = sys.executable, "-m", "pixfeed"
 
@@ -154,9 +155,28 @@ def test_the_printed_python_has_no_credentials(url, shown):
     assert line == f'data = pf.open("{shown}", storage_options=...)'
 
 
-def test_paths_in_messages_are_not_taken_for_arguments():
-    message = "data/split=1/a.png and my x=3.png are missing."
-    assert with_flags(message) == message
+def test_paths_in_messages_are_not_taken_for_arguments(cli):
+    assert "my split= x=True.png does not exist" in cli("info", "my split= x=True.png").err
+
+
+@pytest.mark.parametrize(
+    ("option", "typed"),
+    [
+        (Option("split"), "--split"),
+        (Option("axes", "NCHW"), '--axes "NCHW"'),
+        (Option("label_offset", -1), "--label-offset -1"),
+        (Option("plain_convert", True), "--plain-convert"),
+        (Option("fields", ["image", "label"]), "--fields image,label"),
+        (Option("resize", 64, "data.resize(64)"), "--resize 64"),
+        (Option("storage_options", {"anon": True}), "--storage anon=True"),
+        (Option("label", None), "--set label=None"),
+        (Option("rows", 5), "--set rows=5"),
+        (Option("size", (4, 8)), "--set 'size=(4, 8)'"),
+        (Option("frames"), "--set frames="),
+    ],
+)
+def test_a_remedys_option_is_spelled_as_one_types_it(option, typed):
+    assert with_flags(ValueError(Message("No.", "Give {}.", option))) == f"No. Give {typed}."
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such names")

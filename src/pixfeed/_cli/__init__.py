@@ -1,1 +1,1 @@
-"""The command line, one file a command."""
+"""The command line. Modules import NumPy only when a command runs, so `--help` is quick."""

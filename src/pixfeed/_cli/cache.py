@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pixfeed._cli.flags import AsJson
 from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
-from pixfeed._dataset.dataset import table_of
+from pixfeed._cli.terminal import Report, aligned, complain, counted, say, say_json
 from pixfeed._util.arguments import real_number
 from pixfeed._util.errors import in_units
 
@@ -49,14 +49,13 @@ def build(
     import numpy as np
 
     from pixfeed._dataset.columns.cached import caches_of
+    from pixfeed._dataset.dataset import table_of
 
     started = time.perf_counter()
     data, loader, python = source.open()
-    data = data.cache(fill="ray" if ray else "threads")
-    rows = np.unique(table_of(data).selection.all_rows())
-    caches = [
-        each for column in table_of(data).columns.values() for each in caches_of(column, rows)
-    ]
+    table = table_of(data.cache(fill="ray" if ray else "threads"))
+    rows = np.unique(table.selection.all_rows())
+    caches = [each for column in table.columns.values() for each in caches_of(column, rows)]
     report: Report = {
         "rows": len(data),
         "bytes": sum(int((~it.store.absent(some)).sum()) * it.row_size for it, some in caches),
@@ -128,7 +127,7 @@ def prune(
     from pixfeed._io.cache_entries import COSTLY, beyond, list_entries, remove
 
     if not (names or everything or source) and older_than is None and max_size is None:
-        raise ValueError("Say what is to go: ENTRY, --older-than, --source, --max-size or --all.")
+        raise ValueError("Say what to remove: ENTRY, --older-than, --source, --max-size or --all.")
     if source == "":
         raise ValueError("--source is empty, and so would match every entry.")
     chosen = _named(list_entries(), names) if names else list_entries()
@@ -190,7 +189,7 @@ def _lines(entries: list["Entry"]) -> list[str]:
         )
         for entry in entries
     ]
-    return table([("entry", "size", "last use", "source"), *rows], " >") if rows else []
+    return aligned([("entry", "size", "last use", "source"), *rows], " >") if rows else []
 
 
 def _moment(entry: "Entry") -> datetime.datetime:

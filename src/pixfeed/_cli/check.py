@@ -7,18 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pixfeed._cli.remedies import with_flags
-from pixfeed._cli.sizes import size_lines, size_report, size_text
-from pixfeed._cli.source import Opened, Source, takes_source
-from pixfeed._cli.splits import Unopened, open_splits
-from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json
-from pixfeed._cli.threads import Threads, thread_count
+from pixfeed._cli.flags import AsJson, Threads, thread_count, with_flags
+from pixfeed._cli.source import Opened, Source, Unopened, open_splits, takes_source
+from pixfeed._cli.terminal import Report, counted, say, say_json, size_lines, size_report, size_text
 from pixfeed._util.errors import DataError
 
 if TYPE_CHECKING:
-    from pixfeed._dataset.dataset import Dataset
-    from pixfeed._tools.inspect.findings import Flaw
-    from pixfeed._tools.inspect.scan import Scan
+    from pixfeed._dataset.table import Table
+    from pixfeed._tools.inspect.check import Flaw, Scan
 
 _EXAMPLES = 10
 _NAMED_ROWS = 4  # on one line
@@ -36,16 +32,15 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
       pixfeed check ~/data/imagenet
       pixfeed check faces.zip --json > faults.json
     """
-    from pixfeed._tools.inspect.findings import shared_rows
-    from pixfeed._tools.inspect.scan import scan
+    from pixfeed._tools.inspect.check import scan, shared_rows
 
     splits = open_splits(source)
     errors = {name: its.error for name, its in splits.items() if isinstance(its, Unopened)}
     found = {name: _images(its) for name, its in splits.items()}
     scans = {
-        name: scan(data, thread_count(threads), f"Reading {name or 'all rows'}")
-        for name, data in found.items()
-        if data is not None
+        name: scan(table, thread_count(threads), f"Reading {name or 'all rows'}")
+        for name, table in found.items()
+        if table is not None
     }
     if not scans:
         raise next(iter(errors.values()))
@@ -53,9 +48,9 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
     shared = shared_rows(named) if len(named) > 1 else []
     report = {
         "readable": not errors and not any(its.faults for its in scans.values()),
-        "errors": [{"split": name, "error": with_flags(str(its))} for name, its in errors.items()],
+        "errors": [{"split": name, "error": with_flags(its)} for name, its in errors.items()],
         "splits": [_report(name, its) for name, its in scans.items()],
-        "shared": [{n: _rows(named[n].data, rows) for n, rows in it.items()} for it in shared],
+        "shared": [{n: _rows(named[n].table, rows) for n, rows in it.items()} for it in shared],
     }
     if as_json:
         say_json(report)
@@ -65,51 +60,53 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
     raise typer.Exit(0 if report["readable"] else 1)
 
 
-def _images(split: Opened | Unopened) -> "Dataset | None":
+def _images(split: Opened | Unopened) -> "Table | None":
     """Faulty labels keep a source from opening, but its images can still be checked."""
     if isinstance(split, Opened):
-        return split.data
+        return split.table
     if split.source.function != "open":
         return None
     try:
-        return dataclasses.replace(split.source, fields="image", label_offset=None).open().data
+        return dataclasses.replace(split.source, fields="image", label_offset=None).open().table
     except DataError:
         return None
 
 
 def _report(split: str | None, scan: "Scan") -> Report:
-    from pixfeed._tools.inspect import findings
+    from pixfeed._tools.inspect.check import duplicates, label_flaws, odd_sizes, value_flaws
     from pixfeed._tools.inspect.summary import size_counts
 
     def flaws(found: Iterable["Flaw"]) -> list[Report]:
         return [
-            {"field": field, "problem": with_flags(problem), "rows": _rows(scan.data, rows)}
+            {"field": field, "problem": with_flags(problem), "rows": _rows(scan.table, rows)}
             for field, problem, rows in found
         ]
 
-    duplicates, odd, sizes = findings.duplicates(scan), findings.odd_sizes(scan), scan.main.sizes
+    repeated, odd, sizes = duplicates(scan), odd_sizes(scan), scan.main.sizes
     return {
         "split": split,
-        "rows": len(scan.data),
+        "rows": len(scan.table),
         "unreadable": [
-            _rows(scan.data, [row])[0] | {"field": field, "error": with_flags(error)}
+            _rows(scan.table, [row])[0] | {"field": field, "error": with_flags(error)}
             for row, field, error in scan.faults
         ],
-        "label_faults": flaws(findings.label_flaws(scan, duplicates)),
-        "value_faults": flaws(findings.value_flaws(scan)),
+        "label_faults": flaws(label_flaws(scan, repeated)),
+        "value_faults": flaws(value_flaws(scan)),
         "sizes": size_report(size_counts(sizes)) if sizes.size else [],
         "odd_sizes": [
             row | {"height": height, "width": width}
-            for row, (height, width) in zip(_rows(scan.data, odd), sizes[odd].tolist(), strict=True)
+            for row, (height, width) in zip(
+                _rows(scan.table, odd), sizes[odd].tolist(), strict=True
+            )
         ],
-        "duplicates": [_rows(scan.data, group) for group in duplicates],
+        "duplicates": [_rows(scan.table, group) for group in repeated],
     }
 
 
-def _rows(data: "Dataset", rows: Iterable[Any]) -> list[Report]:
+def _rows(table: "Table", rows: Iterable[Any]) -> list[Report]:
     from pixfeed._tools.inspect.reading import row_name
 
-    return [{"row": int(row), "name": row_name(data, row)} for row in rows]
+    return [{"row": int(row), "name": row_name(table, row)} for row in rows]
 
 
 def _lines(report: Report) -> Iterator[str]:

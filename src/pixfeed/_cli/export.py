@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pixfeed._cli.flags import AsJson, Threads, thread_count
 from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.python_line import Call, python_line
-from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.splits import Unopened, open_splits
-from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
-from pixfeed._cli.threads import Threads, thread_count
+from pixfeed._cli.source import Source, Unopened, open_splits, takes_source
+from pixfeed._cli.terminal import complain, counted, say, say_json
 from pixfeed._util.errors import SplitNeededError
 
 if TYPE_CHECKING:
-    from pixfeed._dataset.dataset import Dataset
+    from pixfeed._dataset.table import Table
     from pixfeed._tools.export.writer import Writer
 
 
@@ -82,17 +81,17 @@ def export(
     )
 
 
-def _open(source: Source, formats: list[str]) -> tuple[str, dict[str, "Dataset"]]:
+def _open(source: Source, formats: list[str]) -> tuple[str, dict[str, "Table"]]:
     """The format, and the rows by split. Only Neural EM's file holds several."""
     from pixfeed._formats.splits import standard_split
     from pixfeed._tools.export.export import format_for
     from pixfeed._tools.export.nem import GROUPS
 
     try:
-        data, split = source.open().data, standard_split(source.split or "train")
-        format = format_for(data, formats)
+        table, split = source.open().table, standard_split(source.split or "train")
+        format = format_for(table, formats)
         if format != "nem" or source.split is not None or source.function != "load":
-            return format, {split if split in GROUPS else "train": data}
+            return format, {split if split in GROUPS else "train": table}
     except SplitNeededError:
         if "nem" not in formats or not (splits := _usual_splits(source)):
             raise
@@ -102,7 +101,7 @@ def _open(source: Source, formats: list[str]) -> tuple[str, dict[str, "Dataset"]
     return "nem", _usual_splits(source)
 
 
-def _usual_splits(source: Source) -> dict[str, "Dataset"]:
+def _usual_splits(source: Source) -> dict[str, "Table"]:
     from pixfeed._tools.export.nem import GROUPS
 
     splits = {}
@@ -112,7 +111,7 @@ def _usual_splits(source: Source) -> dict[str, "Dataset"]:
         elif isinstance(opened, Unopened):
             raise opened.error
         else:
-            splits[str(split)] = opened.data
+            splits[str(split)] = opened.table
     return splits
 
 
@@ -123,5 +122,5 @@ def _reading_line(writer: "Writer", destination: Path) -> str:
         return python_line("data", [whole])
     sources: dict[str, object] = {f: str(destination.with_name(name)) for f, name in files.items()}
     if "image" in files and files.get("label", "").endswith("-labels.npy"):
-        sources["label"] = whole  # only so are the names of the classes found
+        sources["label"] = whole  # this also finds the names of the classes
     return python_line("data", [Call("open", [sources], writer.options)])

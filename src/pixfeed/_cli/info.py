@@ -5,16 +5,22 @@ from typing import Any
 
 import typer
 
-from pixfeed._cli.remedies import with_flags
-from pixfeed._cli.sizes import size_lines, size_report
-from pixfeed._cli.source import Opened, Source, takes_source
-from pixfeed._cli.splits import Unopened, open_splits
-from pixfeed._cli.terminal import AsJson, Report, complain, counted, say, say_json, table
-from pixfeed._dataset.dataset import table_of
+from pixfeed._cli.flags import AsJson, with_flags
+from pixfeed._cli.source import Opened, Source, Unopened, open_splits, takes_source
+from pixfeed._cli.terminal import (
+    Report,
+    aligned,
+    complain,
+    counted,
+    say,
+    say_json,
+    size_lines,
+    size_report,
+)
 
 _LISTED_CLASSES = 20
-_UNMARKED = "picture", "plain"
-_SHOWN_TEXT = 60  # letters
+_UNMARKED = "picture", "plain"  # the kinds that the text does not name
+_SHOWN_TEXT = 60  # characters
 
 
 @takes_source
@@ -41,7 +47,7 @@ def info(source: Source, as_json: AsJson = False) -> None:
         for number, report in enumerate(reports):
             say(*[""] * (number > 0), *_lines(report))
     for name, error in failed.items():
-        complain(f"Error in {name}", with_flags(str(error)))
+        complain(f"Error in {name}", with_flags(error))
     raise typer.Exit(1 if failed else 0)
 
 
@@ -49,36 +55,33 @@ def _report(split: str | None, opened: Opened) -> Report:
     from pixfeed._tools.inspect import summary
     from pixfeed._tools.inspect.reading import as_rows
 
-    data, fields, classes = opened.data, {}, None
-    for name, (shape, dtype) in data.fields.items():
-        column = table_of(data).columns[name]
+    table, fields, classes = opened.table, {}, None
+    for name, (shape, dtype) in table.fields.items():
+        column = table.columns[name]
         field: Report = {"kind": column.spec.kind, "dtype": str(dtype), "shape": list(shape)}
         if dtype.hasobject:
-            field |= {
-                "dtype": "str",
-                "first": table_of(data).read(as_rows(range(1)), [name])[name][0],
-            }
+            field |= {"dtype": "str", "first": table.read(as_rows(range(1)), [name])[name][0]}
         if levels := column.lower_levels():
             field["lower_levels"] = len(levels)
-        if None in column.spec.shape:
-            field["sizes"] = size_report(summary.sampled_sizes(data, name))
+        if column.spec.varies:
+            field["sizes"] = size_report(summary.sampled_sizes(table, name))
         fields[name] = field
-    if summary.has_classes(data):
-        names = dict(enumerate(data.classes or ())) | {summary.UNLABELLED: "(unlabelled)"}
-        counts = summary.class_counts(data).items()
+    if summary.has_classes(table):
+        names = dict(enumerate(table.classes or ())) | {summary.UNLABELLED: "(unlabelled)"}
+        counts = summary.class_counts(table).items()
         classes = [{"label": n, "name": names.get(n), "rows": rows} for n, rows in counts]
     return {
-        "source": table_of(data).origin.source,
-        "format": table_of(data).origin.format,
+        "source": table.origin.source,
+        "format": table.origin.format,
         "split": split,
-        "rows": len(data),
+        "rows": len(table),
         "fields": fields,
         "classes": classes,
-        "class_names": data.classes,
-        "ignored_files": table_of(data).origin.ignored,
-        "fingerprint": data.fingerprint,
-        "license": data.license,
-        "citation": data.citation,
+        "class_names": table.classes,
+        "ignored_files": table.origin.ignored,
+        "fingerprint": table.fingerprint,
+        "license": table.origin.license,
+        "citation": table.origin.citation,
         "python": opened.python,
     }
 
@@ -90,13 +93,13 @@ def _lines(report: Report) -> list[str]:
         "format": [report["format"]],
         "split": [report["split"]],
         "rows": [f"{report['rows']:,}"],
-        "fields": table(_field_cells(*each) for each in report["fields"].items()),
+        "fields": aligned(_field_cells(*each) for each in report["fields"].items()),
         "sizes": list(_size_lines(report)),
         "classes": list(_class_lines(report)),
         "ignored": [ignored and counted(ignored, "other file")],
         **{key: [report[key]] for key in ("fingerprint", "license", "citation", "python")},
     }
-    return table(
+    return aligned(
         (key * (number == 0), line)
         for key, lines in entries.items()
         for number, line in enumerate(filter(None, lines))
@@ -134,7 +137,7 @@ def _class_lines(report: Report) -> Iterator[str]:
     shown = classes if len(classes) <= _LISTED_CLASSES else classes[: _LISTED_CLASSES // 2]
     named = any(each["name"] not in (None, str(each["label"])) for each in shown)
     cells = [(it["label"], *[it["name"] or ""] * named, f"{it['rows']:,}") for it in shown]
-    yield from table(cells, "> >" if named else ">>")
+    yield from aligned(cells, "> >" if named else ">>")
     if len(shown) < len(classes):
         yield f"and {len(classes) - len(shown):,} more; --json has all"
 

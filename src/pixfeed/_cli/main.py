@@ -1,4 +1,4 @@
-"""The `pixfeed` command. Commands import NumPy only when they run, so that `--help` is quick."""
+"""The `pixfeed` command, and its exit codes."""
 
 import io
 import os
@@ -11,14 +11,13 @@ import typer
 
 from pixfeed._cli import cache
 from pixfeed._cli.bench import bench
+from pixfeed._cli.catalog import download, list_names
 from pixfeed._cli.check import check
 from pixfeed._cli.demo import demo
-from pixfeed._cli.download import download
 from pixfeed._cli.export import export
+from pixfeed._cli.flags import with_flags
 from pixfeed._cli.info import info
-from pixfeed._cli.list import list_names
 from pixfeed._cli.preview import preview
-from pixfeed._cli.remedies import with_flags
 from pixfeed._cli.stats import stats
 from pixfeed._cli.terminal import complain
 from pixfeed._util.errors import DataError
@@ -54,7 +53,7 @@ def _options(
 def run(arguments: Sequence[str]) -> int:
     """Runs a command line, and gives its exit code."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda text, *_, **__: complain("Warning", with_flags(str(text)))
+        warnings.showwarning = lambda text, *_, **__: complain("Warning", with_flags(text))
         try:
             app(list(arguments), prog_name="pixfeed")
         except SystemExit as end:
@@ -62,7 +61,7 @@ def run(arguments: Sequence[str]) -> int:
         except (*_DATA_ERRORS, *_USAGE_ERRORS) as error:
             if sys.flags.dev_mode:
                 raise
-            complain("Error", with_flags(str(error) or type(error).__name__))
+            complain("Error", with_flags(error) or type(error).__name__)
             return _BAD_DATA if isinstance(error, _DATA_ERRORS) else _BAD_USAGE
     return 0
 

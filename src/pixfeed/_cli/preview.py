@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pixfeed._cli.flags import AsJson, with_flags
 from pixfeed._cli.protection import check_apart, expanded_path
 from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.terminal import AsJson, complain, counted, say, say_json
+from pixfeed._cli.terminal import complain, counted, say, say_json
 from pixfeed._io.urls import without_credentials
 from pixfeed._util.arguments import one_of
 from pixfeed._util.progress import progress
 
 if TYPE_CHECKING:
-    from pixfeed._dataset.dataset import Dataset
+    from pixfeed._dataset.table import Table
 
 _COUNTS = {"samples": 32, "batch": 32, "noise": 4, "levels": 4, "buckets": 6}
 _CLIPS_IN_ROWS, _WITH_MASKS = 6, 16
@@ -33,7 +34,7 @@ def preview(
     show: Annotated[
         str | None, _option("VIEW", "samples, noise, levels, buckets, or a recipe's batch.")
     ] = None,
-    count: Annotated[int | None, _option("N", "Rows to show, or rows a bucket.", min=1)] = None,
+    count: Annotated[int | None, _option("N", "Rows to show, or rows per bucket.", min=1)] = None,
     rows: Annotated[str | None, _option("A,B", "Show these rows, not random ones.")] = None,
     seed: Annotated[int | None, _option("N", "Chooses other rows and noise.", min=0)] = None,
     schedule: Annotated[
@@ -49,7 +50,7 @@ def preview(
 ) -> None:
     """Draw what the model will see.
 
-    The image is a labelled contact sheet, a GIF of clips, or a scatter plot of points.
+    It writes a labelled contact sheet, a GIF of clips, or a scatter plot of points.
 
     \b
     Examples:
@@ -60,38 +61,44 @@ def preview(
       pixfeed preview flying-shapes --out clips.gif
       pixfeed preview progan/celeba --root data --position 900000
     """
-    from pixfeed._tools.preview import files, views
-    from pixfeed._tools.preview.sample import random_rows
+    import numpy as np
+
+    from pixfeed._dataset.sample import random_rows
+    from pixfeed._tools.preview import views
 
     show = _view(show, source, rows, schedule, position)
     if show == "buckets" and out.suffix.lower() == ".gif":
         raise ValueError("Buckets are not animated. Give --out a .png or .jpg.")
     out, ends = expanded_path(out), None if shown is None else _ends(shown)
-    files.check_target(out)
+    views.check_target(out)
     check_apart(source, [out], replaces_within_root=True)
     given = {"batch_size": count, "seed": seed}  # otherwise a recipe keeps its own
     options = {name: value for name, value in given.items() if value is not None}
-    data, loader, _ = source.open(**options, to="numpy", channels_first=False, threads=0)
-    if not len(data):
+    opened = source.open(**options, to="numpy", channels_first=False, threads=0)
+    table, loader, position = opened.table, opened.loader, position or 0
+    if not len(table):
         raise ValueError("The source has no rows to show.")
-    title = f"{without_credentials(' '.join(source.words))}, {counted(len(data), 'row')}"
+    title = f"{without_credentials(' '.join(source.words))}, {counted(len(table), 'row')}"
     style = views.Style(title, columns, size, ends, animated=out.suffix.lower() == ".gif")
-    count, seed = count or _usual_count(data, show, style.animated), seed or 0
-    chosen = random_rows(len(data), count, seed) if rows is None else _rows(rows, len(data))
+    count, seed = count or _usual_count(table, show, style.animated), seed or 0
+    if rows is None:
+        chosen = random_rows(len(table), count, seed)
+    else:
+        chosen = np.array(_rows(rows, len(table)), np.int64)
     with progress("Drawing"):
         if show == "batch" and loader is not None:
-            drawing = views.batch(loader, position or 0, count, style)
+            drawing = views.batch(table, loader.at(position), position, count, style)
         elif show == "noise":
-            drawing = views.noise(data, chosen, style, schedule or "cosine", seed)
+            drawing = views.noise(table, chosen, style, schedule or "cosine", seed)
         elif show == "levels":
-            drawing = views.levels(data, chosen, style)
+            drawing = views.levels(table, chosen, style)
         elif show == "buckets":
-            drawing = views.buckets(data, count, style, seed)
+            drawing = views.buckets(table, count, style, seed)
         else:
-            drawing = views.samples(data, chosen, style)
-        files.save(drawing.frames, out)
+            drawing = views.samples(table, chosen, style)
+        views.save(drawing.frames, out)
     for fault in drawing.faults:
-        complain("Warning", fault)
+        complain("Warning", with_flags(fault))
     if as_json:
         report = {"file": str(out), "view": show, "frames": len(drawing.frames)}
         say_json(report | {"rows": drawing.rows, "notes": drawing.notes})
@@ -123,12 +130,12 @@ def _view(
     return show
 
 
-def _usual_count(data: "Dataset", show: str, animated: bool) -> int:
-    from pixfeed._tools.preview.sample import POINTS, pixel_fields
+def _usual_count(table: "Table", show: str, animated: bool) -> int:
+    from pixfeed._dataset.sample import DEFAULT_POINTS, pixel_fields
 
-    if not (fields := pixel_fields(data)):
-        return POINTS
-    if len(data.fields[fields[0]].shape) == 4 and not animated:
+    if not (fields := pixel_fields(table)):
+        return DEFAULT_POINTS
+    if len(table.fields[fields[0]].shape) == 4 and not animated:
         return min(_COUNTS[show], _CLIPS_IN_ROWS)
     return min(_COUNTS[show], _WITH_MASKS) if fields[1:] else _COUNTS[show]
 

@@ -3,10 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from pixfeed._cli.source import Source
+from pixfeed._cli.source import Source
 
 _FEW_FILES = 1000  # up to which each file's labels are looked for beside it
 
@@ -16,11 +14,11 @@ def expanded_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def check_apart(source: "Source", targets: Sequence[Path], replaces_within_root: bool) -> None:
+def check_apart(source: Source, targets: Sequence[Path], replaces_within_root: bool) -> None:
     """Refuses targets that are part of the source, hold a part of it, or would become one."""
     existing = [target for target in targets if target.exists()]
     if source.function != "open":
-        # Which files under the root a named dataset reads is its own affair, so all are kept.
+        # A named dataset may read any file under its root, so all are protected.
         root = expanded_path(source.root or "")
         for target in existing if source.root else ():
             if _is_within(root, target) or (_is_within(target, root) and not replaces_within_root):

@@ -12,15 +12,18 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from pixfeed._cli.python_line import Call, python_line
+from pixfeed._cli.terminal import complain
 from pixfeed._util.arguments import check_options, keyword_options, one_of
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message, SplitNeededError
 from pixfeed._util.lazy import lazy
 
 if TYPE_CHECKING:
     from pixfeed._dataset.dataset import Dataset
+    from pixfeed._dataset.table import Table
     from pixfeed._loader.loader import Loader
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_USUAL_ORDER = {"train": 0, "valid": 1, "test": 2}
 _SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
 
@@ -33,6 +36,17 @@ class Opened(NamedTuple):
     data: "Dataset"
     loader: "Loader | None"  # a recipe's; it has started no thread yet
     python: str  # the line that does the same, without any credentials
+
+    @property
+    def table(self) -> "Table":
+        from pixfeed._dataset.dataset import table_of
+
+        return table_of(self.data)
+
+
+class Unopened(NamedTuple):
+    source: "Source"
+    error: DataError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +95,7 @@ class Source:
 
     @lazy
     def function(self) -> str:
-        """Which of "open", "load" and "recipe" reads it. Without --root, a path beats a name."""
+        """Either "open", "load" or "recipe". Without --root, a path wins over a name."""
         from pixfeed._catalog import load
         from pixfeed._catalog.recipes import recipe
 
@@ -97,7 +111,7 @@ class Source:
         return "open"
 
     def open(self, **loader_options: Any) -> Opened:
-        """The prepared data. `loader_options` are for a recipe's Loader, and yield to --set."""
+        """The prepared data. `loader_options` go to a recipe's Loader; --set overrides them."""
         import pixfeed
 
         settings = {name: _value(text) for name, text in _assignments("--set", self.settings)}
@@ -134,7 +148,9 @@ class Source:
         for name in sorted(settings.keys() & {"root", "split"}):  # commands must know these
             raise ValueError(f"Give {name} with --{name}, not with --set.")
         flags = {name: getattr(self, name) for name in ("root", "split", *_OPEN_FLAGS)}
-        options = {name: its for name, its in flags.items() if its is not None and its is not False}
+        options = {
+            name: given for name, given in flags.items() if given is not None and given is not False
+        }
         for name in options.keys() & {"fields", "masks"}:
             options[name] = [each.strip() for each in options[name].split(",") if each.strip()]
         if self.storage:  # a key stays text, even if it looks like a number
@@ -162,7 +178,9 @@ class Source:
             return self.words[0] if len(self.words) == 1 else self.words
         if by_field.keys() >= {"", "image"}:
             raise ValueError(f"{by_field[''][0]} has no field. Write it as FIELD=PATH.")
-        return {field or "image": its if its[1:] else its[0] for field, its in by_field.items()}
+        return {
+            field or "image": given if given[1:] else given[0] for field, given in by_field.items()
+        }
 
     def _steps(self, settings: dict[str, Any]) -> list[Call]:
         """The calls on the dataset. They take their own options out of `settings`."""
@@ -209,7 +227,9 @@ class Source:
         if self.function != "open" or len(self.words) > 1 or os.path.lexists(word):
             return error
         nearest = difflib.get_close_matches(word.lower(), load.DATASETS, n=1, cutoff=0.7)
-        return DataError(f"{error} Or did you mean the dataset {nearest[0]}?") if nearest else error
+        if not nearest:
+            return error
+        return DataError(Message(error, "Or did you mean the dataset {}?", nearest[0]))
 
 
 def takes_source(command: Callable[..., None]) -> Callable[..., None]:
@@ -229,6 +249,32 @@ def takes_source(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
+
+
+def open_splits(source: Source) -> dict[str | None, Opened | Unopened]:
+    """The chosen split, or else each one. A source without splits has the one key None.
+
+    A recipe is one pipeline, so it has only the split that it would take in Python.
+    """
+    from pixfeed._catalog.summaries import SUMMARIES
+
+    if source.function == "load" and source.split is None:
+        names = list(SUMMARIES[source.words[0]].splits)
+    else:
+        first = _attempt(source)
+        if not (isinstance(first, Unopened) and isinstance(first.error, SplitNeededError)):
+            return {source.split: first}
+        names = sorted(filter(None, first.error.splits), key=lambda n: (_USUAL_ORDER.get(n, 3), n))
+        if None in first.error.splits:
+            complain("Warning", "Data outside the splits is left out. Give its path to see it.")
+    return {name: _attempt(dataclasses.replace(source, split=name)) for name in names}
+
+
+def _attempt(source: Source) -> Opened | Unopened:
+    try:
+        return source.open()
+    except DataError as error:
+        return Unopened(source, error)
 
 
 def _assignments(flag: str, texts: list[str] | None) -> list[tuple[str, str]]:

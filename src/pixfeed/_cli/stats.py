@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pixfeed._cli.flags import AsJson, Threads, thread_count
 from pixfeed._cli.source import Source, takes_source
-from pixfeed._cli.terminal import AsJson, Report, counted, say, say_json, table
-from pixfeed._cli.threads import Threads, thread_count
-from pixfeed._dataset.dataset import table_of
+from pixfeed._cli.terminal import Report, aligned, counted, say, say_json
 
 if TYPE_CHECKING:
     from pixfeed._tools.inspect.moments import Moments
@@ -29,26 +28,24 @@ def stats(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
     """
     from pixfeed._tools.inspect.moments import measurable_fields, measure
 
-    data = source.open().data
-    if not (names := measurable_fields(data)):
-        raise ValueError(
-            f"{table_of(data).origin.source} has no numbers to measure. Check --fields."
-        )
+    table = source.open().table
+    if not (names := measurable_fields(table)):
+        raise ValueError(f"{table.origin.source} has no numbers to measure. Check --fields.")
     fields = {
         name: {
-            "kind": table_of(data).columns[name].spec.kind,
-            "dtype": str(data.fields[name].dtype),
+            "kind": table.columns[name].spec.kind,
+            "dtype": str(table.fields[name].dtype),
             "values_per_channel": moments.size,
             "channels": _numbers(moments),
             "overall": {key: its[0] for key, its in _numbers(moments.overall()).items()},
         }
-        for name, moments in measure(data, names, thread_count(threads)).items()
+        for name, moments in measure(table, names, thread_count(threads)).items()
     }
     if as_json:
-        say_json({"rows": len(data), "fields": fields})
+        say_json({"rows": len(table), "fields": fields})
     else:
         for number, (name, field) in enumerate(fields.items()):
-            say(*[""] * (number > 0), f"{name}, over {counted(len(data), 'row')}", *_lines(field))
+            say(*[""] * (number > 0), f"{name}, over {counted(len(table), 'row')}", *_lines(field))
 
 
 def _numbers(moments: "Moments") -> dict[str, list[float]]:
@@ -62,7 +59,7 @@ def _lines(field: Report) -> Iterator[str]:
     listed = range(count if 1 < count <= _LISTED_CHANNELS else 0)
     rows = [(f"channel {i}", *(f"{channels[key][i]:.6g}" for key in _COLUMNS)) for i in listed]
     rows.append(("overall", *(f"{overall[key]:.6g}" for key in _COLUMNS)))
-    yield from table([("", *_COLUMNS), *rows], " >>>>", indent=2)
+    yield from aligned([("", *_COLUMNS), *rows], " >>>>", indent=2)
     if count > _LISTED_CHANNELS:
         yield f"  --json has each of the {count:,} channels."
     if field["kind"] != "picture" or count > _LISTED_CHANNELS:

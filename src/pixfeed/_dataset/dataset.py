@@ -61,9 +61,9 @@ class Dataset:
         return "\n".join(map(escaped, lines))
 
     def _repr_html_(self) -> str | None:
-        from pixfeed._tools.preview.notebook import dataset_html
+        from pixfeed._dataset.html import dataset_html
 
-        return dataset_html(self)
+        return dataset_html(self._table, self.__repr__)
 
     @property
     def fields(self) -> dict[str, Field]:

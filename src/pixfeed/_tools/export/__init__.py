@@ -1,1 +1,1 @@
-"""Writes datasets, without loss, in the layouts that other tools read. One file a family."""
+"""Writes datasets, without loss, in the layouts that other tools read."""

@@ -1,11 +1,11 @@
-"""Chooses a format, guards the destination, and has it written."""
+"""Chooses a format, checks the destination, and runs the writer."""
 
 import os
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._tools.export.arrays import ALWAYS_BESIDE, NpyWriter, name_beside
 from pixfeed._tools.export.nem import NemWriter
 from pixfeed._tools.export.pngs import FolderWriter, StyleganWriter, is_exported
@@ -19,7 +19,7 @@ from pixfeed._util.errors import in_units
 _HDF5 = ".h5", ".hdf5"
 _SUFFIXES = {"png": (), "stylegan": (".zip",), "progan": _HDF5, "nem": _HDF5, "npy": (".npy",)}
 _WITH_LABELS_BESIDE = *_HDF5, ".npy"
-_WRITERS: dict[str, Callable[[Dataset, str], Writer]] = {
+_WRITERS: dict[str, Callable[[Table, str], Writer]] = {
     "png": FolderWriter,
     "stylegan": StyleganWriter,
     "progan": ProganWriter,
@@ -44,11 +44,11 @@ def possible_formats(destination: Path, chosen: str | None, is_folder: bool) -> 
     return [chosen]
 
 
-def format_for(data: Dataset, possible: list[str]) -> str:
+def format_for(table: Table, possible: list[str]) -> str:
     """Of the two kinds of HDF5 file, only Neural EM's holds clips and masks."""
     if len(possible) == 1:
         return possible[0]
-    columns = table_of(data).columns.values()
+    columns = table.columns.values()
     return (
         "nem"
         if any(c.spec.kind == Kind.MASK or len(c.spec.shape) == 4 for c in columns)
@@ -56,13 +56,13 @@ def format_for(data: Dataset, possible: list[str]) -> str:
     )
 
 
-def writer_for(format: str, splits: Mapping[str, Dataset], name: str, unit_range: bool) -> Writer:
+def writer_for(format: str, splits: Mapping[str, Table], name: str, unit_range: bool) -> Writer:
     if format == "nem":
         return NemWriter(splits, name, unit_range)
     if unit_range:
         raise ValueError(f"--unit-range is for the format nem, not {format}. Leave it out.")
-    [data] = splits.values()
-    return _WRITERS[format](data, name)
+    [table] = splits.values()
+    return _WRITERS[format](table, name)
 
 
 def targets(writer: Writer, destination: Path) -> list[Path]:

@@ -15,21 +15,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._formats.format import USUAL_MASKS
 from pixfeed._tools.export.writer import Writer, read, stored_bytes
 from pixfeed._tools.inspect.reading import as_rows, row_name
 from pixfeed._tools.inspect.summary import has_classes
 from pixfeed._transforms.spec import Kind
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _LABELS, _METADATA = "dataset.json", "metadata.jsonl"
 _SIGNATURE = '{"exported_by": "pixfeed", '
 _OWN_FILE = re.compile(rf"\d{{8,}}(\.\w+)?\.png|{_LABELS}|{_METADATA}|\.DS_Store|Thumbs\.db")
 _TAG = re.compile(r"[A-Za-z][A-Za-z_]*\d?")  # what `pf.open` takes for a field in x.tag.png
-_MEANINGFUL_COLUMNS = "file_name", "text", "labels", "class"
+_RESERVED_COLUMNS = "file_name", "text", "labels", "class"
 _MOST_VALUES = 1024  # of a row, in a table
-_OR_ELSE = "Leave it out with fields=, or export to .npy."
+_REMEDY = "Leave it out with {fields}, or export to .npy."
 _MODES = {1: "L", 4: "RGBA"}
 
 
@@ -42,20 +42,20 @@ class _Piece(NamedTuple):
 class _PngWriter(Writer):
     _level: int  # of compression
 
-    def __init__(self, data: Dataset, name: str, channels: tuple[int, ...]) -> None:
-        super().__init__(data, name)
+    def __init__(self, table: Table, name: str, channels: tuple[int, ...]) -> None:
+        super().__init__(table, name)
         self.check_bytes(channels)
-        if mode := _MODES.get(data.fields["image"].shape[-1]):
+        if mode := _MODES.get(table.fields["image"].shape[-1]):
             self.options["mode"] = mode
-        self._digits = max(len(str(len(data) - 1)), 8)
+        self._digits = max(len(str(len(table) - 1)), 8)
         self._images = ["image"]
         self._columns: list[str] = []
-        for field, column in table_of(data).columns.items():
-            if column.spec.kind != Kind.PLAIN:
+        for field, column in table.columns.items():
+            if column.spec.is_pixels:
                 continue
-            if field in _MEANINGFUL_COLUMNS:
+            if field in _RESERVED_COLUMNS:
                 self.left_out[field] = f"readers of {_METADATA} would take it for something else"
-            elif field != "label" and math.prod(data.fields[field].shape) > _MOST_VALUES:
+            elif field != "label" and math.prod(table.fields[field].shape) > _MOST_VALUES:
                 self.left_out[field] = "it is too large for a table; .npy can hold it"
             else:
                 self._columns.append(field)
@@ -70,17 +70,17 @@ class _PngWriter(Writer):
 
     def _suits_stylegan(self) -> bool:
         """StyleGAN would cut a lone float to an integer, and take -1 for the last class."""
-        shape, dtype = self.data.fields["label"]
-        if has_classes(self.data):
-            return bool(read(self.data, "label", range(len(self.data))).min() >= 0)
+        shape, dtype = self.table.fields["label"]
+        if has_classes(self.table):
+            return bool(read(self.table, "label", range(len(self.table))).min() >= 0)
         return len(shape) == 1 and not dtype.hasobject
 
     def _write_all(self, folder: Path, put: Callable[[str, bytes], Any], threads: int) -> list[str]:
         """Hands each image to `put`, and returns the tables that it has made in `folder`."""
         names = [_LABELS] + [_METADATA] * bool(self._columns)
         with contextlib.ExitStack() as stack:
-            labels, *tables = (stack.enter_context((folder / n).open("xb")) for n in names)
-            classes = json.dumps(self.data.classes)
+            labels, *metadata = (stack.enter_context((folder / n).open("xb")) for n in names)
+            classes = json.dumps(self.table.classes)
             opening = "[" if self._lists_labels else "null"
             labels.write(f'{_SIGNATURE}"class_names": {classes}, "labels": {opening}'.encode())
             for number, piece in enumerate(self.pieces(self._prepare, threads)):
@@ -88,8 +88,8 @@ class _PngWriter(Writer):
                     put(*file)
                 if self._lists_labels:
                     labels.write(("," * bool(number) + "\n" + ",\n".join(piece.labels)).encode())
-                for table in tables:
-                    table.write("".join(piece.metadata).encode())
+                for stream in metadata:
+                    stream.write("".join(piece.metadata).encode())
             labels.write(b"]}\n" if self._lists_labels else b"}\n")
         return names
 
@@ -109,20 +109,19 @@ class _PngWriter(Writer):
         return made
 
     def _each(self, field: str, piece: range) -> Iterator[NDArray[Any]]:
-        column = table_of(self.data).columns[field]
-        if None in column.spec.shape:
-            return column.each(table_of(self.data).selection(as_rows(piece)))
-        return iter(read(self.data, field, piece))
+        column = self.table.columns[field]
+        if column.spec.varies:
+            return column.each(self.table.selection(as_rows(piece)))
+        return iter(read(self.table, field, piece))
 
     def _cells(self, field: str, piece: range) -> Any:
-        values = read(self.data, field, piece)
+        values = read(self.table, field, piece)
         if values.dtype.kind in "fV":
             values = values.astype(np.float64)
             if not (finite := np.isfinite(values).reshape(len(piece), -1).all(1)).all():
-                raise DataError(
-                    f"The {field} of {row_name(self.data, piece[int(finite.argmin())])} is NaN or "
-                    f"infinite, which JSON cannot hold. {_OR_ELSE}"
-                )
+                name = row_name(self.table, piece[int(finite.argmin())])
+                problem = f"The {field} of {name} is NaN or infinite, which JSON cannot hold."
+                raise DataError(Message(problem, _REMEDY))
         return values.tolist()
 
     def _storable(self, field: str, row: int, pixels: NDArray[Any]) -> NDArray[Any]:
@@ -132,10 +131,11 @@ class _PngWriter(Writer):
         with np.errstate(invalid="ignore"):
             ids = pixels.astype(np.uint16)
         if (ids != pixels).any():
-            raise DataError(
-                f"The {field} of {row_name(self.data, row)} has {pixels[ids != pixels][0]}, but "
-                f"a PNG holds whole numbers from 0 to 65,535. {_OR_ELSE}"
+            problem = (
+                f"The {field} of {row_name(self.table, row)} has {pixels[ids != pixels][0]}, but "
+                "a PNG holds whole numbers from 0 to 65,535."
             )
+            raise DataError(Message(problem, _REMEDY))
         return ids
 
 
@@ -145,12 +145,12 @@ class FolderWriter(_PngWriter):
     title = "a folder of PNG files"
     _level = 3
 
-    def __init__(self, data: Dataset, name: str) -> None:
-        super().__init__(data, name, channels=(1, 3, 4))
-        for field, column in table_of(data).columns.items():
-            if column.spec.kind == Kind.PLAIN or field == "image":
+    def __init__(self, table: Table, name: str) -> None:
+        super().__init__(table, name, channels=(1, 3, 4))
+        for field, column in table.columns.items():
+            if not column.spec.is_pixels or field == "image":
                 continue
-            shape, dtype = data.fields[field]
+            shape, dtype = table.fields[field]
             is_ids = column.spec.kind == Kind.MASK and shape[-1] == 1
             if len(shape) == 4 or not (is_ids or (dtype == np.uint8 and shape[-1] in (1, 3, 4))):
                 self.left_out[field] = f"a PNG cannot hold {dtype} {shape}; .npy can"
@@ -163,12 +163,10 @@ class FolderWriter(_PngWriter):
                 f"Tools for FID would also count the files of {', '.join(others)}. For those, "
                 "export with --fields image."
             )
-            masks = [
-                field for field in others if table_of(data).columns[field].spec.kind == Kind.MASK
-            ]
+            masks = [field for field in others if table.columns[field].spec.kind == Kind.MASK]
             if set(masks) - set(USUAL_MASKS):
                 self.options["masks"] = masks
-            channels = {field: data.fields[field].shape[-1] for field in self._images}
+            channels = {field: table.fields[field].shape[-1] for field in self._images}
             if odd := [f for f in others if f not in masks and channels[f] != channels["image"]]:
                 self.notes.append(
                     f"The files of {', '.join(odd)} keep their own channels, but pf.open converts "
@@ -187,12 +185,12 @@ class StyleganWriter(_PngWriter):
     title = "a StyleGAN zip"
     _level = 0
 
-    def __init__(self, data: Dataset, name: str) -> None:
-        super().__init__(data, name, channels=(1, 3))
+    def __init__(self, table: Table, name: str) -> None:
+        super().__init__(table, name, channels=(1, 3))
         self.check_square()
-        self.least_bytes = stored_bytes(data, "image")
-        for field, column in table_of(data).columns.items():
-            if column.spec.kind != Kind.PLAIN and field != "image":
+        self.least_bytes = stored_bytes(table, "image")
+        for field, column in table.columns.items():
+            if column.spec.is_pixels and field != "image":
                 self.left_out[field] = (
                     "StyleGAN would train on it; a PNG folder or .npy can hold it"
                 )
@@ -205,18 +203,18 @@ class StyleganWriter(_PngWriter):
         with zipfile.ZipFile(folder / self.name, "x") as archive:
             tables = self._write_all(folder, lambda n, c: archive.writestr(_member(n), c), threads)
             for name in reversed(tables):
-                with (folder / name).open("rb") as table:
+                with (folder / name).open("rb") as source:
                     member = _member(name)
                     member.file_size = (folder / name).stat().st_size  # it may need Zip64
                     with archive.open(member, "w") as stream:
-                        shutil.copyfileobj(table, stream)
+                        shutil.copyfileobj(source, stream)
 
     def _file_name(self, row: int) -> str:
         number = f"{row:0{self._digits}}"
         return f"{number[:-3]}/img{number}.png"
 
     def _each(self, field: str, piece: range) -> Iterator[NDArray[Any]]:
-        return iter(read(self.data, field, piece))  # which holds every row to the one size
+        return iter(read(self.table, field, piece))  # this raises on a row of another size
 
 
 def is_exported(folder: Path) -> bool:

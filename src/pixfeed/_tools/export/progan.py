@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.levels import at_level
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._tools.export import hdf5
 from pixfeed._tools.export.arrays import ArraysWriter
 from pixfeed._tools.export.writer import read
 from pixfeed._tools.inspect.reading import as_rows
 from pixfeed._tools.inspect.summary import UNLABELLED, has_classes
+from pixfeed._transforms.spec import Kind
 
 _LEAST_CHUNK = 128  # bytes
 _MOST_CLASSES = 100_000
@@ -22,13 +23,13 @@ _MOST_CLASSES = 100_000
 class ProganWriter(ArraysWriter):
     title = "a ProGAN pyramid"
 
-    def __init__(self, data: Dataset, name: str) -> None:
-        super().__init__(data, name, "image")
+    def __init__(self, table: Table, name: str) -> None:
+        super().__init__(table, name, "image")
         self.check_bytes(channels=(1, 3))
         side = self.check_square()
-        self._channels = data.fields["image"].shape[-1]
+        self._channels = table.fields["image"].shape[-1]
         self._sides = [side >> level for level in range(side.bit_length())]
-        if has_classes(data):
+        if has_classes(table):
             self._encode_classes()
         elif self.has_labels:
             self._check_vectors()
@@ -48,39 +49,40 @@ class ProganWriter(ArraysWriter):
         row = self._channels, side, side
         return file.create_dataset(
             f"data{side}x{side}",
-            (len(self.data), *row),
+            (len(self.table), *row),
             np.uint8,
             maxshape=(None, *row),
-            chunks=(self._rows_a_chunk(side), *row),
+            chunks=(self._rows_per_chunk(side), *row),
             **hdf5.GZIP,
         )
 
-    def _rows_a_chunk(self, side: int) -> int:
+    def _rows_per_chunk(self, side: int) -> int:
         return int(-(-_LEAST_CHUNK // (self._channels * side * side)))
 
     def _prepare(self, piece: range) -> tuple[range, list[Any], list[NDArray[Any]]]:
         """Levels that the source stores are copied. The others come from the full size."""
-        stored = table_of(self.data).uniform_columns["image"].lower_levels()
-        full = read(self.data, "image", piece)
+        stored = self.table.uniform_columns["image"].lower_levels()
+        full = read(self.table, "image", piece)
         levels = []
         for level, side in enumerate(self._sides):
-            pixels = np.empty((len(piece), side, side, self._channels), np.uint8) if level else full
             if 0 < level <= len(stored):
-                stored[level - 1].read_into(table_of(self.data).selection(as_rows(piece)), pixels)
+                pixels = stored[level - 1].read(self.table.selection(as_rows(piece)))
             elif level:
-                reduced = at_level(ArrayColumn(full, "picture"), level, cache=False)
-                reduced.read_into(as_rows(range(len(piece))), pixels)
+                reduced = at_level(ArrayColumn(full, Kind.IMAGE), level, cache=False)
+                pixels = reduced.read(as_rows(range(len(piece))))
+            else:
+                pixels = full
             planes = pixels.transpose(0, 3, 1, 2)
-            levels.append(hdf5.chunks(planes) if self._rows_a_chunk(side) == 1 else planes)
+            levels.append(hdf5.chunks(planes) if self._rows_per_chunk(side) == 1 else planes)
         return piece, levels, self.array_rows(piece)
 
     def _encode_classes(self) -> None:
-        labels = read(self.data, "label", range(len(self.data)))
+        labels = read(self.table, "label", range(len(self.table)))
         low, high = int(labels.min()), int(labels.max())
         if low < UNLABELLED or high >= _MOST_CLASSES:
             problem = f"labels from {low} to {high} cannot be one-hot"
-            raise self.refusal(problem, "Shift them with label_offset=, or export to .npy")
-        classes = np.arange(max(high + 1, len(self.data.classes or ()), 1))
+            raise self.refusal(problem, "Shift them with {label_offset}, or export to .npy")
+        classes = np.arange(max(high + 1, len(self.table.classes or ()), 1))
         self.arrays["label"] = self.arrays["label"]._replace(
             shape=classes.shape,
             dtype=np.dtype(np.float32),
@@ -94,5 +96,5 @@ class ProganWriter(ArraysWriter):
         labels = self.arrays["label"]
         if not np.can_cast(labels.dtype, np.float32):
             problem = f"its labels are vectors of float32, not {labels.dtype} {labels.shape}"
-            raise self.refusal(problem, "Leave them out with fields=, or export to .npy")
+            raise self.refusal(problem, "Leave them out with {fields}, or export to .npy")
         self.arrays["label"] = labels._replace(shape=labels.shape or (1,), dtype=np.dtype("f4"))

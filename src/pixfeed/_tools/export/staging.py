@@ -26,7 +26,7 @@ def staged(destination: Path, beside: Sequence[str], check: Callable[[], None]) 
         check: Raises if what is there must not be replaced. It is asked before and after the block.
     """
     stage = destination.with_name(f".{destination.name}.pixfeed-partial")
-    lock = _claim(stage, destination)
+    lock = _lock_stage(stage, destination)
     try:
         _clear(stage)
         check()
@@ -45,7 +45,7 @@ def staged(destination: Path, beside: Sequence[str], check: Callable[[], None]) 
             stage.rmdir()
 
 
-def _claim(stage: Path, destination: Path) -> filelock.BaseFileLock:
+def _lock_stage(stage: Path, destination: Path) -> filelock.BaseFileLock:
     if stage.is_symlink() or stage.is_file():
         what = "link" if stage.is_symlink() else "file"
         raise FileExistsError(f"{stage} is a {what}, but the export needs that name. Remove it.")
@@ -69,7 +69,7 @@ def _commit(stage: Path, name: str, beside: Sequence[str]) -> None:
     if {*written, *present} == {name} and (new / name).is_file():
         (new / name).replace(home / name)
         return
-    journal = {"name": name, "written": {each: _mark(new / each) for each in written}}
+    journal = {"name": name, "written": {each: _identity(new / each) for each in written}}
     with (new / _JOURNAL).open("w") as stream:
         stream.write(json.dumps(journal))
         stream.flush()
@@ -90,7 +90,7 @@ def _clear(stage: Path) -> None:
         if (new / journal["name"]).exists():
             for each, mark in journal["written"].items():
                 path = home / Path(each).name
-                if os.path.lexists(path) and _mark(path) == mark:
+                if os.path.lexists(path) and _identity(path) == mark:
                     path.unlink()
             for path in sorted(old.glob("*"), key=lambda path: path.name == journal["name"]):
                 if not os.path.lexists(home / path.name):
@@ -100,7 +100,7 @@ def _clear(stage: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _mark(path: Path) -> list[int]:
+def _identity(path: Path) -> list[int]:
     """Tells a file from one that has taken its name since."""
     status = path.lstat()
     return [status.st_ino, status.st_size, status.st_mtime_ns]

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.latent import refuse_latents
-from pixfeed._dataset.dataset import Dataset, table_of
-from pixfeed._tools.inspect.reading import Reader, as_rows
+from pixfeed._dataset.table import Table
+from pixfeed._tools.inspect.reading import as_rows, map_pieces
 from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import Message, Option
 
 Result = TypeVar("Result")
 
@@ -21,22 +21,25 @@ _SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 class Writer(ABC):
-    """Making one writes nothing, and refuses what the format cannot hold without loss."""
+    """The constructor writes nothing, and refuses what the format cannot hold without loss."""
 
     title: str  # completes "as ..."
 
-    def __init__(self, data: Dataset, name: str) -> None:
-        if not len(data):
-            raise ValueError(f"{table_of(data).origin.source} has no rows to export.")
-        remedy = "Leave it out with fields=, or export the images that it was made of"
-        refuse_latents(table_of(data).columns, "An export", remedy)
-        self.data = data
+    def __init__(self, table: Table, name: str) -> None:
+        if not len(table):
+            raise ValueError(f"{table.origin.source} has no rows to export.")
+        for field, column in table.columns.items():
+            if column.spec.kind == Kind.LATENT:
+                problem = f"An export works on pixels, but {field!r} is a latent."
+                remedy = "Leave it out with {fields}, or export the images that it was made of."
+                raise ValueError(Message(problem, remedy))
+        self.table = table
         self.name = name  # of the destination, within its folder
         self.beside: list[str] = []  # the other files that it writes there
         self.left_out: dict[str, str] = {}  # why, by field
         self.notes: list[str] = []
         self.options: dict[str, Any] = {}  # with which `pf.open` gives the same rows
-        self.least_bytes = 0  # that it is sure to need
+        self.least_bytes = 0  # of disk space
 
     @abstractmethod
     def write(self, folder: Path, threads: int) -> None:
@@ -48,24 +51,23 @@ class Writer(ABC):
 
     def pieces(self, prepare: Callable[[range], Result], threads: int) -> Iterator[Result]:
         """Threads read and encode. Only the caller writes, so nothing is written after an error."""
-        return Reader(self.data).map(prepare, threads, f"Writing {self.name}")
+        return map_pieces(self.table, prepare, threads, f"Writing {self.name}")
 
-    def refusal(self, problem: str, remedy: str) -> ValueError:
-        return ValueError(f"Cannot export as {self.title}: {problem}. {remedy}.")
+    def refusal(self, problem: str, remedy: str, *values: object) -> ValueError:
+        """`remedy` is the template of a Message."""
+        problem = f"Cannot export as {self.title}: {problem}."
+        return ValueError(Message(problem, f"{remedy}.", *values))
 
-    def check_one_size(self, data: Dataset, name: str) -> None:
-        if None in data.fields[name].shape:
+    def check_one_size(self, table: Table, name: str) -> None:
+        if None in table.fields[name].shape:
             problem = f"the rows of {name} differ in size"
-            raise self.refusal(problem, "Give them one size, as in data.resize(256)")
+            raise self.refusal(problem, "Give them one size, as in {}", _resize(256))
 
     def check_bytes(self, channels: tuple[int, ...]) -> None:
-        """Holds `image` to still images of uint8."""
-        if (
-            "image" not in self.data.fields
-            or table_of(self.data).columns["image"].spec.kind == Kind.PLAIN
-        ):
-            raise self.refusal("there is no image called image", "Export to .npy")
-        shape, dtype = self.data.fields["image"]
+        """Refuses an `image` that is not still, uint8 and of these channels."""
+        if "image" not in self.table.fields or not self.table.columns["image"].spec.is_pixels:
+            raise self.refusal("there is no field of pixels called 'image'", "Export to .npy")
+        shape, dtype = self.table.fields["image"]
         if len(shape) == 4:
             raise self.refusal("it holds no clips", "Export to .npy, or to Neural EM's .h5")
         if dtype != np.uint8:
@@ -77,12 +79,12 @@ class Writer(ABC):
 
     def check_square(self) -> int:
         """The side of `image`, which NVIDIA's tools need to be a power of two."""
-        self.check_one_size(self.data, "image")
-        height, width = self.data.fields["image"].shape[:2]
+        self.check_one_size(self.table, "image")
+        height, width = self.table.fields["image"].shape[:2]
         if height != width or height & (height - 1):
             side = 1 << round(math.log2(min(height, width)))
             problem = f"it holds squares whose side is a power of two, not {width}x{height}"
-            raise self.refusal(problem, f"Resize them, as in data.resize({side})")
+            raise self.refusal(problem, "Resize them, as in {}", _resize(side))
         return int(height)
 
     def has_safe_name(self, field: str) -> bool:
@@ -92,11 +94,15 @@ class Writer(ABC):
         return field not in self.left_out
 
 
-def read(data: Dataset, name: str, piece: range) -> NDArray[Any]:
+def read(table: Table, name: str, piece: range) -> NDArray[Any]:
     """These rows, stacked. One of another size than the dataset's raises DataError."""
-    return table_of(data).uniform_columns[name].read(table_of(data).selection(as_rows(piece)))
+    return table.uniform_columns[name].read(table.selection(as_rows(piece)))
 
 
-def stored_bytes(data: Dataset, name: str) -> int:
-    shape, dtype = data.fields[name]
-    return int(len(data) * math.prod(shape) * dtype.itemsize)
+def stored_bytes(table: Table, name: str) -> int:
+    shape, dtype = table.fields[name]
+    return int(len(table) * math.prod(shape) * dtype.itemsize)
+
+
+def _resize(side: int) -> Option:
+    return Option("resize", side, f"data.resize({side})")

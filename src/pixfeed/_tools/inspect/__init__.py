@@ -1,1 +1,1 @@
-"""What the command line finds out about a dataset. Nothing here prints."""
+"""Summaries, checks, statistics and timings of a dataset. Nothing here prints."""

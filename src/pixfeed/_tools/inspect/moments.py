@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.dataset import Dataset, table_of
-from pixfeed._tools.inspect.reading import Fault, Reader, Run, row_name
+from pixfeed._dataset.table import Table
+from pixfeed._tools.inspect.reading import as_rows, map_pieces, read_stacks, row_name
 from pixfeed._transforms.spec import Kind
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _BLOCK = 1 << 16  # values that are widened to float64 at once, and so stay in the CPU's cache
 
@@ -56,33 +56,30 @@ class Moments(NamedTuple):
         return Moments(self.size * len(self.mean), mean, squares, low, high)
 
 
-def measurable_fields(data: Dataset) -> list[str]:
+def measurable_fields(table: Table) -> list[str]:
     """The images and latents. Without any, the other numbers, such as points."""
     numeric = [
         name
-        for name, (shape, dtype) in data.fields.items()
+        for name, (shape, dtype) in table.fields.items()
         if dtype.kind not in "OSUTc" and 0 not in shape
     ]
     images = [
-        name for name in numeric if table_of(data).columns[name].spec.kind in ("picture", "latent")
+        name for name in numeric if table.columns[name].spec.kind in (Kind.IMAGE, Kind.LATENT)
     ]
     return images or [name for name in numeric if name != "label"] or numeric
 
 
-def measure(data: Dataset, fields: Sequence[str], threads: int) -> dict[str, Moments]:
+def measure(table: Table, fields: Sequence[str], threads: int) -> dict[str, Moments]:
     """By field. Channels are the last axis, and every pixel counts alike, whatever its image."""
-    reader = Reader(data)
 
     def blocks(field: str, piece: range) -> Iterator[Moments]:
-        for run in reader.runs(field, piece):
-            if isinstance(run, Fault):
-                raise DataError(f"{run.error} `pixfeed check` lists all such rows.")
-            for moments in _blocks(
-                run.values, table_of(data).columns[field].spec.kind == Kind.LATENT
-            ):
+        start, is_latent = piece.start, table.columns[field].spec.kind == Kind.LATENT
+        for values in read_stacks(table, field, as_rows(piece)):
+            for moments in _blocks(values, is_latent):
                 if not np.isfinite(moments.squares).all():
-                    raise _not_finite(data, field, run)
+                    raise _not_finite(table, field, start, values)
                 yield moments
+            start += len(values)
 
     def work(piece: range) -> list[Moments]:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -91,7 +88,10 @@ def measure(data: Dataset, fields: Sequence[str], threads: int) -> dict[str, Mom
     def merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
         return list(map(Moments.merged, first, second))
 
-    totals = functools.reduce(merged, reader.map(work, threads, "Measuring"))
+    try:
+        totals = functools.reduce(merged, map_pieces(table, work, threads, "Measuring"))
+    except DataError as error:
+        raise DataError(Message(error, "`pixfeed check` lists all such rows.")) from error
     return dict(zip(fields, totals, strict=True))
 
 
@@ -108,10 +108,9 @@ def _blocks(rows: NDArray[Any], is_latent: bool) -> Iterator[Moments]:
         yield moments._replace(squares=moments.squares + own)
 
 
-def _not_finite(data: Dataset, field: str, run: Run) -> DataError:
-    largest = abs(run.values.reshape(len(run.values), -1).astype(np.float64)).max(1)
+def _not_finite(table: Table, field: str, start: int, values: NDArray[Any]) -> DataError:
+    largest = abs(values.reshape(len(values), -1).astype(np.float64)).max(1)
     return DataError(
         f"{field!r} has a value of size {largest.max():g} in "
-        f"{row_name(data, run.start + int(largest.argmax()))}, so it has no deviation. Mend that "
-        "row. `pixfeed check` lists all rows with NaN or infinity."
+        f"{row_name(table, start + int(largest.argmax()))}, so it has no deviation. Mend that row."
     )

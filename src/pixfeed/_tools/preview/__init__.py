@@ -1,1 +1,1 @@
-"""Draws batches and datasets as contact sheets and scatter plots."""
+"""`pf.picture`, and the views of `pixfeed preview`."""

@@ -6,9 +6,10 @@ from typing import Any, get_args
 import numpy as np
 from PIL import Image
 
+from pixfeed._image.drawing.colours import Range
+from pixfeed._image.drawing.sheet import Hints, ShownAs
 from pixfeed._tools.preview.arrays import to_numpy
-from pixfeed._tools.preview.colours import Kind, Range
-from pixfeed._tools.preview.sheet import Hints, Sheet, shown_fields
+from pixfeed._tools.preview.batch import batch_sheet, default_fields
 from pixfeed._util.arguments import one_of, whole_number
 
 
@@ -20,12 +21,12 @@ def picture(
     classes: Sequence[str] | None = None,
     range: Range | Mapping[str, Range] | None = None,
     axes: str | Mapping[str, str] | None = None,
-    kind: Kind | Mapping[str, Kind] | None = None,
+    kind: ShownAs | Mapping[str, ShownAs] | None = None,
     columns: int | None = None,
     size: int | None = None,
     limit: int = 64,
 ) -> Image.Image:
-    """Turns a batch back into an image: a contact sheet, or a scatter plot of points.
+    """Draws a batch as a contact sheet, or as a scatter plot of points.
 
     Whatever had to be guessed is written at the foot of the sheet, and listed in `info["notes"]`.
     `range`, `axes` and `kind` settle it, for all fields or as a dict by field.
@@ -44,7 +45,7 @@ def picture(
         labels: A text, class number or label vector for each sample. By default a dict's `label`,
             `caption`, `t` and `sigma`. Points are coloured by it.
         classes: The names of class numbers, such as `data.classes`.
-        range: The values of black and white, each a number or one a channel. For points, the ends
+        range: The values of black and white, each a number or one per channel. For points, the ends
             of the plot's axes.
         axes: A letter for each axis, such as "NCHW", "NTHWC" or "HW".
         kind: "picture" (grey or RGB, either with alpha), "mask" (a colour for each id), "channels"
@@ -63,21 +64,20 @@ def picture(
     else:
         chosen = [fields] if isinstance(fields, str) else fields
         names = (
-            shown_fields(batch) if chosen is None else [one_of("field", n, batch) for n in chosen]
+            default_fields(batch) if chosen is None else [one_of("field", n, batch) for n in chosen]
         )
     if not names:
         raise ValueError(f"There is no image, mask or point to show among {list(batch)}.")
     kinds, layouts, ranges = (_by_field(value, batch) for value in (kind, axes, range))
     hints = {
         name: Hints(
-            one_of("kind", kinds[name], get_args(Kind)) if name in kinds else None,
-            layouts.get(name),
+            one_of("kind", kinds[name], get_args(ShownAs)) if name in kinds else None,
             _checked_range(ranges[name]) if name in ranges else None,
         )
         for name in names
     }
-    names_of_classes = None if classes is None else [str(each) for each in classes]
-    sheet = Sheet(batch, hints, whole_number("limit", limit, 1), names_of_classes, labels)
+    class_names = None if classes is None else [str(each) for each in classes]
+    sheet = batch_sheet(batch, hints, whole_number("limit", limit, 1), class_names, labels, layouts)
     return sheet.draw(
         None if columns is None else whole_number("columns", columns, 1),
         None if size is None else whole_number("size", size, 1, 8192),

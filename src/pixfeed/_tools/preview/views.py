@@ -1,7 +1,9 @@
-"""Each view draws chosen rows of a dataset in its own way."""
+"""The views of `pixfeed preview`, and the files that they are saved in."""
 
 import dataclasses
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +11,16 @@ from PIL import Image
 
 from pixfeed._dataset.columns.latent import refuse_latents
 from pixfeed._dataset.columns.levels import at_level
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.sample import Sample, hints_for, pixel_fields, random_rows, read_sample
 from pixfeed._dataset.table import Table
-from pixfeed._loader.loader import Loader
-from pixfeed._tools.preview.colours import Range
-from pixfeed._tools.preview.layout import framed, stacked
-from pixfeed._tools.preview.sample import Sample, hints_for, pixel_fields, random_rows, read_sample
-from pixfeed._tools.preview.sheet import Hints, Sheet, shown_fields
+from pixfeed._image.drawing.colours import Range
+from pixfeed._image.drawing.layout import framed, stacked
+from pixfeed._image.drawing.sheet import Hints, Sheet
+from pixfeed._image.drawing.text import sample_texts
+from pixfeed._tools.preview.batch import batch_sheet, default_fields
 from pixfeed._transforms.schedules import Schedule
-from pixfeed._util.errors import BadRowError
+from pixfeed._transforms.spec import Rows
+from pixfeed._util.errors import BadRowError, Message, Option
 
 _SIDE = 512  # to which larger images are shrunk as they are read
 _NOISE_SHARES = 0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1  # how far along the schedule
@@ -25,6 +28,8 @@ _SMALLEST_LEVEL = 4
 _MOST_BUCKETS = 24
 _BUCKET_SIDE = 200  # of the longest bucket on the sheet
 _MOST_ANIMATED = 200
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
+_MILLISECONDS_PER_FRAME = 120
 
 
 class Drawing(NamedTuple):
@@ -54,20 +59,21 @@ class Style:
             ]
         return Drawing(frames, rows, frames[0].info["notes"], faults)
 
-    def read(self, data: Dataset, rows: Sequence[int]) -> Sample:
-        return read_sample(data, rows, max(self.size or 0, _SIDE), self.range)
+    def read(self, table: Table, rows: Rows) -> Sample:
+        return read_sample(table, rows, max(self.size or 0, _SIDE), self.range)
 
 
-def samples(data: Dataset, rows: Sequence[int], style: Style) -> Drawing:
-    sample = style.read(data, rows)
-    return style.draw(sample.sheet(data.classes), sample.rows, sample.faults)
+def samples(table: Table, rows: Rows, style: Style) -> Drawing:
+    sample = style.read(table, rows)
+    return style.draw(sample.sheet(table.classes), sample.rows, sample.faults)
 
 
-def batch(loader: Loader, position: int, count: int, style: Style) -> Drawing:
-    """What the model is given at this position. The loader must put channels last."""
-    values, data = loader.at(position), loader.dataset
-    hints = hints_for(data, shown_fields(values), values, style.range)
-    sheet = Sheet(values, hints, count, data.classes)
+def batch(
+    table: Table, values: Mapping[str, Any], position: int, count: int, style: Style
+) -> Drawing:
+    """A Loader's batch at this position, with channels last."""
+    hints = hints_for(table, default_fields(values), values, style.range)
+    sheet = batch_sheet(values, hints, count, table.classes, channels_last=True)
     for name in hints:
         field = np.asarray(values[name])
         low, high = float(field.min()), float(field.max())
@@ -77,9 +83,9 @@ def batch(loader: Loader, position: int, count: int, style: Style) -> Drawing:
     return style.draw(sheet, np.asarray(values["index"])[: len(sheet.texts)].tolist())
 
 
-def noise(data: Dataset, rows: Sequence[int], style: Style, schedule: str, seed: int) -> Drawing:
+def noise(table: Table, rows: Rows, style: Style, schedule: str, seed: int) -> Drawing:
     """Each row along the schedule, with the same noise at every level."""
-    sample, rng = style.read(data, rows), np.random.default_rng(seed)
+    sample, rng = style.read(table, rows), np.random.default_rng(seed)
     levels = _noise_levels(schedule)
     name = next(iter(sample.hints))
     style = dataclasses.replace(style, title=f"{style.title}, {schedule} schedule")
@@ -88,12 +94,12 @@ def noise(data: Dataset, rows: Sequence[int], style: Style, schedule: str, seed:
         draws = rng.standard_normal(points.shape)
         panels = {text: a * points + s * draws for text, (a, s) in levels.items()}
         hints = dict.fromkeys(panels, sample.hints[name])
-        sheet = Sheet(panels | {"label": sample.batch.get("label")}, hints, len(rows), data.classes)
+        sheet = Sheet(panels, hints, sample_texts(sample.batch, len(rows), table.classes))
         style = dataclasses.replace(style, columns=style.columns or 4, size=style.size or 220)
         return style.draw(sheet, sample.rows)
 
-    plain = Sheet(sample.batch, {name: sample.hints[name]}, len(rows))
-    kind, (black, white) = plain.looks[name]
+    plain = Sheet(sample.batch, {name: sample.hints[name]}, [])
+    kind, (black, white) = plain.resolved[name]
     if kind == "mask":
         raise ValueError(f"{name} is a mask, and only images are noised. Show its samples.")
     tiles = []
@@ -104,54 +110,52 @@ def noise(data: Dataset, rows: Sequence[int], style: Style, schedule: str, seed:
             clean = 2 * (clean - black) / (white - black) - 1
         draws = rng.standard_normal(clean.shape, np.float32)
         tiles += [a * clean + s * draws for a, s in levels.values()]
-    hint = Hints(kind, range=(-1, 1) if kind == "picture" else (-3, 3), channels_last=True)
+    hint = Hints(kind, range=(-1, 1) if kind == "picture" else (-3, 3))
     sheet = _side_by_side(tiles, hint, list(levels))
     sheet.notes += plain.notes
     if [each.shape[-3:-1] for each in sample.batch[name]] != sample.sizes:
         sheet.notes.append("Large images were shrunk first, so they look noisier than they are.")
-    style = dataclasses.replace(style, columns=len(levels), size=style.size or _narrow(sample))
+    style = dataclasses.replace(
+        style, columns=len(levels), size=style.size or _small_tile_size(sample)
+    )
     return style.draw(sheet, sample.rows, sample.faults)
 
 
-def levels(data: Dataset, rows: Sequence[int], style: Style) -> Drawing:
+def levels(table: Table, rows: Rows, style: Style) -> Drawing:
     """Each row as `pf.Progressive` serves it, from the lowest resolution to the full one."""
-    refuse_latents(table_of(data).columns, "The view of levels", "Show its samples instead")
-    name = _main_image(data)
-    height, width = data.fields[name].shape[-3:-1]
+    refuse_latents(table.columns, "The view of levels", "Show its samples instead")
+    name = _main_image(table)
+    height, width = table.fields[name].shape[-3:-1]
     if height is None or width is None or height % 2 or width % 2:
-        raise ValueError("Levels need one size that can be halved, as with data.resize(64).")
+        resize = Option("resize", 64, "data.resize(64)")
+        raise ValueError(Message("Levels need one size that can be halved,", "as with {}.", resize))
     halvings = min((side & -side).bit_length() - 1 for side in (height, width))
     lods = [
         n for n in range(halvings, -1, -1) if n < 2 or min(height, width) >> n >= _SMALLEST_LEVEL
     ]
-    full, shown = table_of(data).uniform_columns[name], []
+    full, shown = table.uniform_columns[name], []
     for lod in lods:
-        view = Dataset(
-            Table(
-                {name: at_level(full, lod, False)},
-                table_of(data).origin,
-                None,
-                table_of(data).selection,
-            )
-        )
+        view = table.replace(columns={name: at_level(full, lod, False)})
         shown.append(style.read(view, rows))
-    good = [row for row in rows if all(row in each.rows for each in shown)]
+    good = [row for row in rows.tolist() if all(row in each.rows for each in shown)]
     tiles = [each.batch[name][each.rows.index(row)] for row in good for each in shown]
     tiles = [tile if style.animated or tile.ndim == 3 else tile[0] for tile in tiles]
     texts = [f"{width >> lod}x{height >> lod}, lod {lod}" for lod in lods]
     sheet = _side_by_side(tiles, shown[-1].hints[name], texts)
-    style = dataclasses.replace(style, columns=len(lods), size=style.size or _narrow(shown[-1]))
+    style = dataclasses.replace(
+        style, columns=len(lods), size=style.size or _small_tile_size(shown[-1])
+    )
     return style.draw(sheet, good, shown[-1].faults)
 
 
-def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
+def buckets(table: Table, count: int, style: Style, seed: int) -> Drawing:
     """Some rows of each bucket, all to one scale, from the widest bucket to the tallest."""
-    bucketing = table_of(data).columns[_main_image(data)].buckets
-    if bucketing is None:
+    assignment = table.columns[_main_image(table)].buckets
+    if assignment is None:
         raise ValueError(
-            f"{table_of(data).origin.source} is not in buckets. Give their size with --buckets."
+            f"{table.origin.source} is not in buckets. Give their size with --buckets."
         )
-    sizes, of_row = bucketing.take(table_of(data).selection.all_rows())
+    sizes, of_row = assignment.take(table.selection.all_rows())
     counts = np.bincount(of_row, minlength=len(sizes))
     fullest = [n for n in np.argsort(-counts, kind="stable")[:_MOST_BUCKETS] if counts[n]]
     zoom = (style.size or _BUCKET_SIDE) / sizes[fullest].max()
@@ -159,13 +163,13 @@ def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
     for bucket in sorted(fullest, key=lambda n: sizes[n, 0] / sizes[n, 1]):
         members, (height, width) = np.flatnonzero(of_row == bucket), sizes[bucket].tolist()
         try:
-            sample = style.read(data, members[random_rows(len(members), count, seed)].tolist())
+            sample = style.read(table, members[random_rows(len(members), count, seed)])
         except BadRowError as fault:  # none of them is readable
             faults.append(fault)
             continue
-        title = f"{width}x{height}: {len(members):,} of {len(data):,} rows"
+        title = f"{width}x{height}: {len(members):,} of {len(table):,} rows"
         size = max(round(zoom * max(height, width)), 1)
-        sheet = sample.sheet(data.classes)
+        sheet = sample.sheet(table.classes)
         parts.append(sheet.draw(style.columns or count, size, title, frame=0))
         shown += sample.rows
         notes += sheet.notes
@@ -178,9 +182,34 @@ def buckets(data: Dataset, count: int, style: Style, seed: int) -> Drawing:
     return Drawing(sheets, shown, list(dict.fromkeys(notes + more)), faults)
 
 
-def _main_image(data: Dataset) -> str:
-    if not (names := pixel_fields(data)):
-        raise ValueError(f"{table_of(data).origin.source} has no images. Show its samples instead.")
+def check_target(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"Cannot tell an image format from {path}. End it in .png, .jpg or .gif.")
+    if not path.parent.is_dir():
+        raise ValueError(f"The folder of {path} does not exist. Create it, or give another --out.")
+
+
+def save(frames: list[Image.Image], path: Path) -> None:
+    options: dict[str, Any] = {"quality": 92, "subsampling": 0}
+    if len(frames) > 1:
+        size = max(each.width for each in frames), max(each.height for each in frames)
+        frames = [_padded(each, size) for each in frames]
+        options = {"save_all": True, "append_images": frames[1:], "loop": 0}
+        options["duration"] = _MILLISECONDS_PER_FRAME
+    content = io.BytesIO()  # a failed encoding must not destroy an older file
+    frames[0].save(content, _FORMATS[path.suffix.lower()], **options)
+    path.write_bytes(content.getbuffer())
+
+
+def _padded(frame: Image.Image, size: tuple[int, int]) -> Image.Image:
+    padded = Image.new("RGB", size, "white")
+    padded.paste(frame)
+    return padded
+
+
+def _main_image(table: Table) -> str:
+    if not (names := pixel_fields(table)):
+        raise ValueError(f"{table.origin.source} has no images. Show its samples instead.")
     return names[0]
 
 
@@ -195,11 +224,11 @@ def _noise_levels(schedule: str) -> dict[str, tuple[float, float]]:
 
 def _side_by_side(tiles: list[Any], hints: Hints, texts: list[str]) -> Sheet:
     """A row of tiles for each sample, with the texts under the last row."""
-    labels = [""] * (len(tiles) - len(texts)) + texts
-    return Sheet({"image": tiles}, {"image": hints}, len(tiles), labels=labels)
+    blanks: list[list[str]] = [[] for _ in range(len(tiles) - len(texts))]
+    return Sheet({"image": tiles}, {"image": hints}, blanks + [[text] for text in texts])
 
 
-def _narrow(sample: Sample) -> int:
+def _small_tile_size(sample: Sample) -> int:
     """A tile size at which eight or nine fit across a screen."""
     side = max(map(max, sample.sizes))
     return 128 // side * side or 128

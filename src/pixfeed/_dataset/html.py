@@ -3,16 +3,14 @@
 import base64
 import html
 import io
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from PIL import Image
 
-from pixfeed._tools.preview.layout import grid, tile_size
-from pixfeed._tools.preview.lettering import one_line
-from pixfeed._tools.preview.sample import POINTS, pixel_fields, random_rows, read_sample
-
-if TYPE_CHECKING:
-    from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.sample import DEFAULT_POINTS, pixel_fields, random_rows, read_sample
+from pixfeed._dataset.table import Table
+from pixfeed._image.drawing.layout import grid, tile_size
+from pixfeed._image.drawing.text import one_line
 
 _IMAGES, _CLIPS = 12, 3
 _SIDE = 128
@@ -20,26 +18,26 @@ _SECONDS = 1.0  # after which no further row is read
 _LONGEST = 160  # characters of a text
 
 
-def dataset_html(data: "Dataset") -> str | None:
-    """The summary and a few rows. No fault of the data keeps a notebook from showing it."""
+def dataset_html(table: Table, summary: Callable[[], str]) -> str | None:
+    """The summary and a few rows. Faults of the data become text, or None if the summary fails."""
     try:
-        summary = html.escape(repr(data))
-    except Exception:
+        heading = html.escape(summary())
+    except Exception:  # Jupyter then falls back to `repr`, and shows the error once
         return None
     try:
-        figures = _figures(data) if len(data) else ""
+        figures = _figures(table) if len(table) else ""
     except Exception as error:
         figures = _note(f"No images: {error}")
     # The classes keep MathJax from taking dollar signs in a caption for formulas.
-    return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{summary}</pre>{figures}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore"><pre>{heading}</pre>{figures}</div>'
 
 
-def _figures(data: "Dataset") -> str:
-    fields, count = pixel_fields(data), POINTS
+def _figures(table: Table) -> str:
+    fields, count = pixel_fields(table), DEFAULT_POINTS
     if fields:
-        count = _CLIPS if len(data.fields[fields[0]].shape) == 4 else _IMAGES
-    sample = read_sample(data, random_rows(len(data), count), _SIDE, seconds=_SECONDS)
-    sheet = sample.sheet(data.classes)
+        count = _CLIPS if len(table.fields[fields[0]].shape) == 4 else _IMAGES
+    sample = read_sample(table, random_rows(len(table), count), _SIDE, seconds=_SECONDS)
+    sheet = sample.sheet(table.classes)
     if not fields:
         return _image(sheet.draw(size=360), "A scatter plot")
     strips = {name: sheet.strips(name) for name in fields}

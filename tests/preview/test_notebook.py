@@ -9,7 +9,7 @@ from PIL import Image
 from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._tools.preview import notebook
+from pixfeed._dataset import html
 
 
 class Page(HTMLParser):
@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(autouse=True)
 def no_hurry(monkeypatch):
-    monkeypatch.setattr(notebook, "_SECONDS", 1e9)
+    monkeypatch.setattr(html, "_SECONDS", 1e9)
 
 
 def test_a_few_rows_are_shown_under_the_summary():
@@ -68,7 +68,7 @@ def test_faults_become_text(tmp_path):
 
 
 def test_slow_storage_gives_fewer_rows(monkeypatch):
-    monkeypatch.setattr(notebook, "_SECONDS", -1)
+    monkeypatch.setattr(html, "_SECONDS", -1)
     assert len(Page(pf.open(random_pixels(40, 8, 8, 3))).images) == 1
 
 

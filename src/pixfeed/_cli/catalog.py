@@ -1,4 +1,4 @@
-"""`pixfeed list`."""
+"""`pixfeed list` and `pixfeed download`."""
 
 import inspect
 import textwrap
@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from pixfeed._cli.terminal import AsJson, Report, say, say_json, table
+from pixfeed._cli.flags import AsJson
+from pixfeed._cli.source import Source, Unopened, open_splits
+from pixfeed._cli.terminal import Report, aligned, say, say_json
 from pixfeed._util.arguments import one_of
 
 
@@ -45,7 +47,7 @@ def list_names(
     elif as_json:
         say_json({"datasets": list(datasets.values()), "recipes": list(recipes.values())})
     else:
-        say("Datasets, for pf.load:", *table(map(_cells, datasets.values()), indent=2))
+        say("Datasets, for pf.load:", *aligned(map(_cells, datasets.values()), indent=2))
         say("", "Recipes, for pf.recipe:")
         for family in FAMILIES:
             text = ", ".join(each for each in recipes if each.startswith(f"{family}/"))
@@ -71,3 +73,62 @@ def _say_one(entry: Report) -> None:
         say(f"{entry['name']}  a recipe, which also takes the Loader's options")
     options = [f"  --set {name}={default}" for name, default in entry["options"].items()]
     say("Its options, with their defaults:" if options else "It has no options.", *options)
+
+
+class _Named(Source):
+    function = "load"  # even if a folder here has the same name
+
+
+def download(
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help="From `pixfeed list`.")],
+    root: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="By default, in the cache folder.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="By default all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download well-known datasets.
+
+    Files that are there are kept. New ones appear only once their checksum is right. Where
+    you must accept a dataset's terms yourself, the error says what to fetch and where to put it.
+
+    \b
+    Examples:
+      pixfeed download mnist cifar10 --root ~/data
+    """
+    from pixfeed._catalog.summaries import SUMMARIES
+
+    for name in names:
+        one_of("NAME", name, SUMMARIES)
+    reports = [
+        report
+        for name in dict.fromkeys(names)
+        for report in _fetch(_Named([name], split, root), echo=not as_json)
+    ]
+    if as_json:
+        say_json({"datasets": reports})
+
+
+def _fetch(source: Source, echo: bool) -> list[Report]:
+    reports = []
+    for split, opened in open_splits(source).items():
+        if isinstance(opened, Unopened):
+            raise opened.error
+        origin = opened.table.origin
+        reports.append(
+            {
+                "name": source.words[0],
+                "split": split,
+                "rows": len(opened.data),
+                "source": origin.source,
+                "license": origin.license,
+                "python": opened.python,
+            }
+        )
+    if echo:
+        cells = [(it["name"], it["split"], f"{it['rows']:,} rows", it["source"]) for it in reports]
+        say(*aligned(cells, "  >"))
+        say(
+            f"  License: {origin.license}" if origin.license else "  It is generated as it is read."
+        )
+    return reports

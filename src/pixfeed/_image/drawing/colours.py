@@ -3,13 +3,12 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["picture", "mask", "channels", "points"]
-Range = tuple[Any, Any]  # black and white: numbers, or one number a channel
+Range = tuple[Any, Any]  # black and white: numbers, or one number per channel
 Bytes = NDArray[np.uint8]
 
 MAX_CHANNELS = 16
@@ -22,10 +21,16 @@ _FIRST_COLOURS = [
 ]  # fmt: skip
 
 
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """The values, with floats of less than 32 bits as float32."""
+    is_narrow = "float" in values.dtype.name and values.itemsize < 4  # ml_dtypes' kind is not "f"
+    return values.astype(np.float32) if is_narrow else values
+
+
 def sampled(samples: Sequence[NDArray[Any]]) -> NDArray[np.float64]:
     """Finite values from all over the samples."""
     each = max(_SAMPLED // len(samples), 1)
-    places = np.random.default_rng(0).random(each)  # a stride could meet just one channel
+    places = np.random.default_rng(0).random(each)  # a fixed stride could hit only one channel
     parts = [
         s.ravel() if s.size <= each else s.flat[(places * s.size).astype(int)] for s in samples
     ]
@@ -75,7 +80,7 @@ def colour(number: int) -> tuple[int, int, int]:
 
 
 def mask_colours(frame: NDArray[Any]) -> Bytes:
-    """Id 0 is black. Several channels are one mask an object, unless they are colours already."""
+    """Id 0 is black. Several channels are one mask per object, unless they are RGB."""
     frame = np.where(np.isfinite(frame), frame, frame.dtype.type(0))
     if frame.shape[-1] == 1:
         ids = np.rint(frame[..., 0]) if frame.dtype.kind == "f" else frame[..., 0]
@@ -89,7 +94,7 @@ def mask_colours(frame: NDArray[Any]) -> Bytes:
 
 
 def image_colours(frame: NDArray[Any], shown: Range) -> Bytes:
-    """Grey or RGB. A last channel beyond those is alpha, and lets a chequerboard through."""
+    """Grey or RGB. A last channel beyond those is alpha, drawn over a chequerboard."""
     levels = _levels(frame, shown)
     if frame.shape[-1] in (2, 4):
         rows, columns = np.indices(frame.shape[:2]) // max(max(frame.shape[:2]) // 12, 1)

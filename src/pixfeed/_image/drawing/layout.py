@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from pixfeed._tools.preview.lettering import FAINT, INK, LINE, one_line, width_of, wrapped, write
+from pixfeed._image.drawing.text import FAINT, INK, LINE, one_line, width_of, wrapped, write
 
 GAP = 4
-_WIDTH = 1100  # that a sheet keeps to, unless its columns are given or one clip is wider
+_WIDTH = 1100  # of a sheet, unless its columns are given or one clip is wider
 _SMALLEST, _SMALLEST_FRAME, _LARGEST = 96, 48, 256  # sides of a tile
-_LINES_A_TEXT = 3
+_LINES_PER_TEXT = 3
 
 
 class Strip(NamedTuple):
@@ -91,7 +91,7 @@ def blank(width: int, height: int) -> Image.Image:
 
 
 def _paragraphs(texts: Sequence[str], width: int, ink: tuple[int, ...]) -> list[Image.Image]:
-    lines = [line for text in texts for line in wrapped(text, width - 2 * GAP, _LINES_A_TEXT)]
+    lines = [line for text in texts for line in wrapped(text, width - 2 * GAP, _LINES_PER_TEXT)]
     if not lines:
         return []
     part = blank(max(map(width_of, lines)) + 2 * GAP, len(lines) * LINE + 2 * GAP)
@@ -113,7 +113,9 @@ def _lines(texts: Sequence[str], width: int) -> list[tuple[str, tuple[int, ...]]
     return [
         (line, FAINT if number else INK)
         for number, text in enumerate(texts)
-        for line in wrapped(text, width, _LINES_A_TEXT if " " in text or not text.isascii() else 1)
+        for line in wrapped(
+            text, width, _LINES_PER_TEXT if " " in text or not text.isascii() else 1
+        )
     ]
 
 

@@ -1,21 +1,67 @@
-"""Lines of text in any script."""
+"""The text under a sample: what it says, and how it is drawn in any script."""
 
 import contextlib
 import functools
 import subprocess
 import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from pixfeed._image.drawing.colours import widened
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
+_NOISE_LEVELS = "t", "sigma"
+TEXT_FIELDS = "label", "caption", *_NOISE_LEVELS, "padding"
 INK, FAINT = (30, 30, 30), (115, 115, 115)
 LINE = 15  # pixels from one line to the next
 _SIZE = 12
 _LONGEST = 400  # characters of a text that could ever be shown
-# Fonts that cover many scripts, for systems without fontconfig. Pillow knows where they lie.
+# Fonts that cover many scripts, for systems without fontconfig. Pillow finds them by name.
 _WIDE_FONTS = "Arial Unicode.ttf", "DejaVuSans.ttf", "segoeui.ttf", "msyh.ttc", "malgun.ttf"
 _first_seen: dict[str, str] = {}  # a character of each script
+
+
+def sample_texts(
+    batch: Mapping[str, Any], count: int, classes: Sequence[str] | None
+) -> list[list[str]]:
+    """For each sample: its label, its caption, its noise level, and whether it is padding."""
+    texts: list[list[str]] = [[] for _ in range(count)]
+    for name in TEXT_FIELDS:
+        for text, value in zip(texts, batch.get(name, ()), strict=False):
+            if name == "padding":
+                text += ["padding"] * bool(value)
+            elif name in _NOISE_LEVELS:
+                text.append(f"{name} = {label_text(value, None)}")
+            else:
+                text.append(label_text(value, classes))
+    return texts
+
+
+def label_text(label: Any, classes: Sequence[str] | None) -> str:
+    """A class by its name; a vector of zeros and ones by the names of its ones."""
+    if isinstance(label, str | bytes):
+        return label if isinstance(label, str) else label.decode(errors="replace")
+    values = widened(np.asarray(label)).ravel()
+    if values.dtype.kind not in "biuf":  # such as a caption for each frame
+        return " / ".join(dict.fromkeys(label_text(_as_text(v), None) for v in values.tolist()))
+    # Integers may also be class numbers, as of frames, unless there is one for each class.
+    marks_classes = len(values) == len(classes or ()) and len(np.unique(values)) == 2
+    is_vector = values.dtype.kind in "fb" or marks_classes
+    if len(values) > 1 and is_vector and np.isin(values, (0, 1)).all():
+        values = np.flatnonzero(values)
+    if values.dtype.kind == "f":
+        return ", ".join(f"{value:.3g}" for value in values[:8].tolist())
+    numbers = dict.fromkeys(map(int, values.tolist()))
+    names = [classes[n] if classes and 0 <= n < len(classes) else str(n) for n in numbers]
+    return ", ".join(names) or "none"
+
+
+def _as_text(value: object) -> str | bytes:
+    return value if isinstance(value, bytes) else str(value)
 
 
 def write(sheet: Image.Image, x: float, y: float, line: str, ink: tuple[int, ...] = INK) -> None:
@@ -58,7 +104,7 @@ def _font_for(line: str) -> Font:
     """Pillow's own font for ASCII, so that most sheets look the same everywhere."""
     if line.isascii():
         return _own_font()
-    # One character speaks for its script, the first word of its name, which keeps look-ups few.
+    # Fonts are looked up once per script, which is the first word of a character's name.
     scripts = {unicodedata.name(c, "").partition(" ")[0]: c for c in line if not c.isascii()}
     return _system_font("".join(_first_seen.setdefault(*each) for each in sorted(scripts.items())))
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from pixfeed._tools.preview.colours import colour
-from pixfeed._tools.preview.layout import GAP, blank, stacked
-from pixfeed._tools.preview.lettering import FAINT, LINE, one_line, width_of, write
+from pixfeed._image.drawing.colours import colour
+from pixfeed._image.drawing.layout import GAP, blank, stacked
+from pixfeed._image.drawing.text import FAINT, LINE, one_line, width_of, write
 
 _LEFT, _TOP = 44, LINE + 2 * GAP
-_RULE = 232, 232, 232
+_GRID_COLOUR = 232, 232, 232
 _MOST_IN_LEGEND = 16
-_FINE = 2  # dots are drawn at this multiple of the size, to smooth them
+_SUPERSAMPLING = 2  # dots are drawn at this multiple of the size, to smooth them
 
 
 def scatter(
@@ -67,22 +67,22 @@ def _panel(
     name: str, places: Any, inks: Sequence[tuple[int, ...]], low: Any, high: Any, size: int
 ) -> Image.Image:
     panel = blank(_LEFT + size + 3 * GAP, _TOP + size + LINE + 2 * GAP)
-    side = size * _FINE
+    side = size * _SUPERSAMPLING
     plot = blank(side, side)
     pen = ImageDraw.Draw(plot, "RGBA")
     for text, share in _ticks(low[0], high[0]):
-        pen.line((share * side, 0, share * side, side), _RULE, _FINE)
+        pen.line((share * side, 0, share * side, side), _GRID_COLOUR, _SUPERSAMPLING)
         write(panel, _LEFT + share * size - width_of(text) / 2, _TOP + size + 2, text, FAINT)
     for text, share in _ticks(low[1], high[1]):
-        pen.line((0, (1 - share) * side, side, (1 - share) * side), _RULE, _FINE)
+        pen.line((0, (1 - share) * side, side, (1 - share) * side), _GRID_COLOUR, _SUPERSAMPLING)
         top = _TOP + (1 - share) * size - LINE / 2
         write(panel, _LEFT - GAP - width_of(text), top, text, FAINT)
-    radius = _FINE * (2.5 if len(places) <= 500 else 1.5)
+    radius = _SUPERSAMPLING * (2.5 if len(places) <= 500 else 1.5)
     for (x, y), ink in zip(places.tolist(), inks, strict=True):
         if 0 <= x <= 1 and 0 <= y <= 1:
             pen.circle((x * side, (1 - y) * side), radius, (*ink, 170))
-    pen.rectangle((0, 0, side - 1, side - 1), outline=(170, 170, 170), width=_FINE)
-    panel.paste(plot.reduce(_FINE), (_LEFT, _TOP))
+    pen.rectangle((0, 0, side - 1, side - 1), outline=(170, 170, 170), width=_SUPERSAMPLING)
+    panel.paste(plot.reduce(_SUPERSAMPLING), (_LEFT, _TOP))
     write(panel, _LEFT, GAP, one_line(name))
     return panel
 

@@ -1,0 +1,1 @@
+"""Draws NumPy arrays as contact sheets and scatter plots."""

@@ -111,7 +111,7 @@ def test_a_path_beats_a_name_or_a_pair(cli, tmp_path):
         ("info cifar-10", 1, "did you mean the dataset cifar10?"),
         ("info a.npy", 1, '--axes "NCHW"'),
         ("info photos --split test", 1, "leave --split out"),
-        ("info photos --fields nope", 1, "Check --fields against `pixfeed info`"),
+        ("info photos --fields nope", 1, "Give --fields some of: image"),
         ("info keys.npz --image x --clips 2", 2, "--set by=None"),
         ("info vdvae/cifar10", 2, "needs --root,"),
         ("info wae/nope", 2, "wae/mnist"),

@@ -128,7 +128,6 @@ def _fetch(source: Source, echo: bool) -> list[Report]:
     if echo:
         cells = [(it["name"], it["split"], f"{it['rows']:,} rows", it["source"]) for it in reports]
         say(*aligned(cells, "  >"))
-        say(
-            f"  License: {origin.license}" if origin.license else "  It is generated as it is read."
-        )
+        terms = origin.license
+        say(f"  License: {terms}" if terms else "  It is generated as it is read.")
     return reports

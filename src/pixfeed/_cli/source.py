@@ -149,7 +149,7 @@ class Source:
             raise ValueError(f"Give {name} with --{name}, not with --set.")
         flags = {name: getattr(self, name) for name in ("root", "split", *_OPEN_FLAGS)}
         options = {
-            name: given for name, given in flags.items() if given is not None and given is not False
+            name: value for name, value in flags.items() if value is not None and value is not False
         }
         for name in options.keys() & {"fields", "masks"}:
             options[name] = [each.strip() for each in options[name].split(",") if each.strip()]
@@ -179,7 +179,7 @@ class Source:
         if by_field.keys() >= {"", "image"}:
             raise ValueError(f"{by_field[''][0]} has no field. Write it as FIELD=PATH.")
         return {
-            field or "image": given if given[1:] else given[0] for field, given in by_field.items()
+            field or "image": paths if paths[1:] else paths[0] for field, paths in by_field.items()
         }
 
     def _steps(self, settings: dict[str, Any]) -> list[Call]:

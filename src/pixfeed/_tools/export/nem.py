@@ -23,7 +23,7 @@ class NemWriter(Writer):
 
     def __init__(self, splits: Mapping[str, Table], name: str, unit_range: bool) -> None:
         super().__init__(next(iter(splits.values())), name)
-        self._splstored = splits
+        self._splits = splits
         self._unit_range = unit_range
         self._keys = {split: self._choose_keys(table) for split, table in splits.items()}
         self.options = {"split": next(iter(splits))}
@@ -34,7 +34,7 @@ class NemWriter(Writer):
             self.notes.append(f"Neural EM also looks for {' and '.join(missing)}; there is none.")
         shape, dtype = self.table.fields["image"]
         if len(shape) == 3:
-            self.notes.append("Each image is a clip of one frame.")
+            self.notes.append("Each picture is a clip of one frame.")
         if unit_range:
             self.notes.append("features is float32: each byte divided by 255.")
         elif dtype == np.uint8:

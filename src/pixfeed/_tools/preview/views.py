@@ -114,7 +114,7 @@ def noise(table: Table, rows: Rows, style: Style, schedule: str, seed: int) -> D
     sheet = _side_by_side(tiles, hint, list(levels))
     sheet.notes += plain.notes
     if [each.shape[-3:-1] for each in sample.batch[name]] != sample.sizes:
-        sheet.notes.append("Large images were shrunk first, so they look noisier than they are.")
+        sheet.notes.append("Large pictures were shrunk first, so they look noisier than they are.")
     style = dataclasses.replace(
         style, columns=len(levels), size=style.size or _small_tile_size(sample)
     )

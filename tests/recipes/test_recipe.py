@@ -1,5 +1,7 @@
 """What all recipes have in common."""
 
+import sys
+
 import numpy as np
 import pytest
 from published import write_cifar10
@@ -67,7 +69,7 @@ def test_a_root_is_a_local_path(call, name):
 
 @pytest.mark.parametrize(("call", "name"), [(pf.recipe, "wae/gmm"), (pf.load, "shapes")])
 def test_a_split_in_place_of_the_root_does_not_give_the_training_rows(call, name):
-    with pytest.raises(ValueError, match="Write split='test', or './test'"):
+    with pytest.raises(ValueError, match='Write split="test", or "./test"'):
         call(name, "test")
     assert len(call(name, "./test")) == len(call(name))
 
@@ -77,3 +79,18 @@ def test_selected_rows_are_not_dropped_as_a_short_batch(tmp_path):
     [batch] = pf.recipe("vdvae/cifar10", tmp_path, select=[3, 1])
     rows = np.random.RandomState(11172018).permutation(5005)[[5003, 5001]]
     np.testing.assert_array_equal(np.rint(batch["target"] * 127.5 + 127.5), images[rows])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such names")
+def test_control_characters_in_a_root_are_escaped_in_errors_and_warnings(tmp_path):
+    root = tmp_path / "a\nb\x1b[2J"
+    root.mkdir()
+    np.save(root / "images.npy", np.zeros((2, 8, 8, 3), np.uint8))
+    with pytest.raises(ValueError, match=r"a\\nb\\x1b\[2J.*Give at most") as error:
+        pf.recipe("progan/custom", root / "images.npy", limit=3)
+    assert str(error.value).isprintable()
+
+    np.save(root / "imagenet32-valid.npy", np.zeros((13_000, 32, 32, 3), np.uint8))
+    with pytest.warns(UserWarning, match=r"a\\nb\\x1b\[2J.*13,000 rows") as warned:
+        pf.recipe("vdvae/imagenet32", root, "test")
+    assert str(warned[0].message).isprintable()

@@ -1,1 +1,1 @@
-"""Datasets by name."""
+"""Well-known and generated datasets by name, and the recipes of published pipelines."""

@@ -8,6 +8,7 @@ from pixfeed._catalog import generated, known
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.splits import split_named, standard_split
 from pixfeed._util.arguments import check_options, keyword_options, one_of
+from pixfeed._util.errors import Message
 
 # Each is called as (root, split, *, its own options).
 DATASETS = known.DATASETS | generated.DATASETS
@@ -24,7 +25,7 @@ def load(
     Args:
         name: Such as "mnist", "cifar10", "celeba" or "flying-shapes". An unknown name gets the
             whole list.
-        root: Where the files lie. Those that are missing are downloaded, where that is allowed.
+        root: The folder of the files. Missing files are downloaded, where that is allowed.
         split: "train", "valid" or "test".
         **options: The dataset's own, such as `rows` and `seed` for a generated one.
     """
@@ -48,7 +49,11 @@ def local_root(root: object) -> Path | None:
         raise ValueError(f"root must be a local path, not a URL. {remedy}")
     if isinstance(root, str) and split_named(root):  # the training rows would pass for that split
         raise ValueError(
-            f"The second argument is the root, but {root!r} names a split. Write split={root!r}, "
-            f"or './{root}' for a folder of that name."
+            Message(
+                f"The second argument is the root, but {root!r} names a split.",
+                'Write {split}, or "./{}" for a folder of that name.',
+                root,
+                split=root,
+            )
         )
-    return Path(os.path.expanduser(root))  # Path's own raises on a name such as ~draft
+    return Path(os.path.expanduser(root))  # Path.expanduser raises on a name such as ~draft

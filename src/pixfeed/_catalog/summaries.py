@@ -1,4 +1,4 @@
-"""What each name of `pf.load` stands for, known without any of its files."""
+"""A summary of each dataset of `pf.load`, which needs none of its files."""
 
 from typing import NamedTuple
 

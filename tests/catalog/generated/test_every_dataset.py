@@ -122,8 +122,8 @@ def test_senseless_options(load, name, options, error, message):
 
 @pytest.mark.parametrize("name", [name for name in generated.DATASETS if "mnist" in name])
 def test_what_is_made_of_mnist_keeps_its_terms_and_needs_its_files(mnist, name, tmp_path):
-    assert mnist.load(name)._origin.license == mnist.load("mnist")._origin.license is not None
-    with pytest.raises(ValueError, match="at most 10, all that the split 'valid' has"):
+    assert mnist.load(name).license == mnist.load("mnist").license is not None
+    with pytest.raises(ValueError, match="at most 10, the size of the split 'valid'"):
         mnist.load(name, split="valid", digits=11)
     with pytest.raises(pf.DataError, match="train-images-idx3-ubyte"):
         mnist.load(name, root=tmp_path)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._catalog import known
-from pixfeed._catalog.generated.draws import SPLITS
+from pixfeed._catalog.generated.base import SPLITS
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import SelectedColumn
@@ -19,51 +19,51 @@ from pixfeed._util.errors import DataError
 
 
 def mnist_digits(root: Path | None, split: str, digits: int | None, download: bool) -> Dataset:
-    """The split's own digits, or the first few. `valid` has the last sixth of MNIST's `train`."""
+    """The split's first `digits` digits, or all. "valid" is the last sixth of MNIST's "train"."""
     one_of("split", split, SPLITS)
     count = None if digits is None else whole_number("digits", digits, 1)
     source = known.DATASETS["mnist"](
         root, "test" if split == "test" else "train", download=download
     )
     if split != "test":
-        border = len(source) - len(source) // 6
-        source = source.select(slice(border) if split == "train" else slice(border, None))
+        boundary = len(source) - len(source) // 6
+        source = source.select(slice(boundary) if split == "train" else slice(boundary, None))
     if count is not None and count > len(source):
         raise ValueError(
-            f"digits must be at most {len(source):,}, all that the split {split!r} has, not "
+            f"digits must be at most {len(source):,}, the size of the split {split!r}, not "
             f"{count:,}. Leave it out to use them all."
         )
     return source.select(slice(count))
 
 
 def digit_images(source: Dataset) -> Column:
-    field = source.fields.get("image") if len(source) else None
+    table = table_of(source)
+    field = table.fields.get("image") if len(table) else None
     if field is None or field.dtype != np.uint8 or field.shape[2:] != (1,) or None in field.shape:
         raise DataError(
-            f"{table_of(source).origin.source} has {field or 'no images'} where digits are needed. Give "
-            "grey uint8 images of one size, as MNIST has."
+            f"{table.origin.source} has {field or 'no images'} where digits are needed. Give grey "
+            "uint8 images of one size, as MNIST has."
         )
-    return SelectedColumn(table_of(source).uniform_columns["image"], table_of(source).selection)
+    return SelectedColumn(table.uniform_columns["image"], table.selection)
 
 
 def digit_labels(source: Dataset) -> Column:
-    where, field = table_of(source).origin.source, source.fields.get("label")
+    table = table_of(source)
+    where, field = table.origin.source, table.fields.get("label")
     if field is None or field.shape or field.dtype.kind not in "iu":
         raise DataError(f"{where} needs a whole number as the label of each digit, as MNIST has.")
-    labels = table_of(source).read(np.arange(len(source), dtype=np.int64), ["label"])["label"]
-    if len(odd := np.flatnonzero((labels < 0) | (labels > 9))):
+    labels = table.values("label")
+    if len(wrong := np.flatnonzero((labels < 0) | (labels > 9))):
         raise DataError(
-            f"Digit {odd[0]} of {where} has the label {labels[odd[0]]}. Give digits with labels "
-            "from 0 to 9, as MNIST has."
+            f"Digit {wrong[0]} of {where} has the label {labels[wrong[0]]}. Give digits with "
+            "labels from 0 to 9, as MNIST has."
         )
     return ArrayColumn(labels.astype(np.int64))
 
 
-def made_from(source: Dataset, name: str) -> Origin:
-    """The digits' license and citation hold for what is made of them."""
-    return Origin(
-        name, license=table_of(source).origin.license, citation=table_of(source).origin.citation
-    )
+def derived_origin(source: Dataset, name: str) -> Origin:
+    """A dataset that is made from digits inherits their license and citation."""
+    return Origin(name, license=source.license, citation=source.citation)
 
 
 def read(column: Column, rows: Rows) -> NDArray[Any]:

@@ -34,7 +34,7 @@ def mode_divergence(labels: ArrayLike, modes: int) -> float:
 
 
 def _counts(labels: ArrayLike, modes: int) -> NDArray[np.intp]:
-    """How often each mode occurs, of those that do."""
+    """The count of each mode that occurs."""
     modes, given = whole_number("modes", modes, 1), np.asarray(labels)
     if given.ndim != 1 or not given.size:
         raise ValueError(

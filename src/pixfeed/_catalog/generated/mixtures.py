@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._catalog.generated.draws import draws_for
-from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
+from pixfeed._catalog.generated.base import Draws, GeneratedColumn, draws_for
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.arguments import real_number, whole_number
+from pixfeed._util.errors import Message
 
 _TIGHTNESS = {1: 3, 2: 3, 3: 8, 4: 20, 5: 10}  # extent / variance in two dimensions, by modes
 _CIRCLE_VARIANCE = 0.01
-_MOST_MODES = 10**5
-_MOST_COORDINATES = 10**8  # of all centres, which are kept in memory
+_MAX_MODES = 10**5
+_MAX_COORDINATES = 10**8  # of all centres, which are kept in memory
 
 
 def gmm(
@@ -30,11 +30,11 @@ def gmm(
     dim: int = 2,
     extent: float = 15.0,
 ) -> Dataset:
-    seed = whole_number("seed", seed, 0, 2**32 - 1)  # all that the legacy generator takes
+    seed = whole_number("seed", seed, 0, 2**32 - 1)  # the range of NumPy's legacy generator
     draws = draws_for("gmm", split, rows, seed, 10_000)
-    modes, extent = whole_number("modes", modes, 1, _MOST_MODES), _extent(extent)
-    dim = whole_number("dim", dim, 1, _MOST_COORDINATES // modes)
-    # As `uniform` computes it, except that no compiler can fuse the product with the sum.
+    modes, extent = whole_number("modes", modes, 1, _MAX_MODES), _extent(extent)
+    dim = whole_number("dim", dim, 1, _MAX_COORDINATES // modes)
+    # The formula of NumPy's `uniform`, written out so that no compiler fuses the multiply and add.
     centers = -extent + 2 * extent * np.random.RandomState(seed).random_sample((modes, dim))
     tightness = _TIGHTNESS[modes] ** (2 / dim) if modes in _TIGHTNESS else 3 * modes**2
     return _mixture("gmm", draws, centers, extent / tightness)
@@ -51,9 +51,10 @@ def circle_gmm(
     extent: float = 15.0,
 ) -> Dataset:
     draws = draws_for("circle-gmm", split, rows, seed, 2_560)
-    modes, extent = whole_number("modes", modes, 1, _MOST_MODES), _extent(extent)
+    modes, extent = whole_number("modes", modes, 1, _MAX_MODES), _extent(extent)
     if whole_number("dim", dim) != 2:
-        raise ValueError(f"A circle has dim=2, not {dim}. For other dimensions, load 'gmm'.")
+        template = "A circle has {dim}, not {}. For other dimensions, load 'gmm'."
+        raise ValueError(Message("", template, dim, dim=2))
     angles = 2 * np.pi * np.arange(modes) / modes
     # Rounding puts the quarter turns exactly on the axes.
     directions = np.stack([np.sin(angles), np.cos(angles)], 1).round(12) + 0.0

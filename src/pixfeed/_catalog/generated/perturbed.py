@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._catalog.generated.base import Draws, GeneratedColumn, draws_for
 from pixfeed._catalog.generated.digits import (
+    derived_origin,
     digit_images,
     digit_labels,
-    made_from,
     mnist_digits,
     read,
 )
-from pixfeed._catalog.generated.draws import draws_for
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Table
 from pixfeed._kernels.edits import EDITS, NOISE, apply_edits
@@ -42,11 +41,11 @@ def perturbed_mnist(
 def perturbed_digits(
     source: Dataset, split: str = "train", *, rows: int | None = None, seed: int = 0
 ) -> Dataset:
-    """Row i is an edit of digit `i % len(source)`, by default one each. `split` keys the draws."""
+    """Row i is an edit of digit `i % len(source)`. `split` only changes the random draws."""
     images, labels = digit_images(source), digit_labels(source)
     draws = draws_for(_NAME, split, rows, seed, len(source))
     columns = {"image": _Edited(draws, images), "label": _Cycled(draws, labels)}
-    return Dataset(Table(columns, made_from(source, _NAME), source.classes))
+    return Dataset(Table(columns, derived_origin(source, _NAME), source.classes))
 
 
 class _Cycled(GeneratedColumn):
@@ -55,7 +54,7 @@ class _Cycled(GeneratedColumn):
         self._source = source
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        self._source.read_into(rows % len(self._source), out)
+        out[...] = self._source.read(rows % len(self._source))
 
 
 class _Edited(GeneratedColumn):

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._catalog.generated.base import Draws, GeneratedColumn, default_rows, draws_for
 from pixfeed._catalog.generated.digits import (
+    derived_origin,
     digit_images,
     digit_labels,
-    made_from,
     mnist_digits,
     read,
 )
-from pixfeed._catalog.generated.draws import draws_for, usual_rows
 from pixfeed._dataset.columns.array import gather
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.generated import Draws, GeneratedColumn
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Table
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
@@ -48,15 +47,14 @@ def stacked_digits(
     seed: int = 0,
     side_by_side: bool = False,
 ) -> Dataset:
-    """Rows of three digits, drawn with replacement from all of `source`. `split` keys the draws."""
-    draws = draws_for(_NAME, split, rows, seed, usual_rows(split, 160_000))
+    """Rows of three digits, drawn with replacement. `split` only changes the random draws."""
+    draws = draws_for(_NAME, split, rows, seed, default_rows(split, 160_000))
     columns = {
         "image": _Images(draws, digit_images(source), flag("side_by_side", side_by_side)),
         "label": _Labels(draws, digit_labels(source)),
     }
-    return Dataset(
-        Table(columns, made_from(source, _NAME), [f"{label:03}" for label in range(1000)])
-    )
+    classes = [f"{label:03}" for label in range(1000)]
+    return Dataset(Table(columns, derived_origin(source, _NAME), classes))
 
 
 def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:
@@ -65,9 +63,9 @@ def _three_of(column: Column, draws: Draws, rows: Rows) -> NDArray[Any]:
 
 class _Images(GeneratedColumn):
     def __init__(self, draws: Draws, digits: Column, side_by_side: bool) -> None:
-        (height, width, _), dtype = digits.field
+        height, width, _ = digits.spec.shape
         shape = (height, 3 * width, 1) if side_by_side else (height, width, 3)
-        super().__init__(FieldSpec(shape, dtype, Kind.IMAGE), draws, sources=[digits])
+        super().__init__(FieldSpec(shape, digits.spec.dtype, Kind.IMAGE), draws, sources=[digits])
         self._digits = digits
         self._side_by_side = side_by_side
 

@@ -1,6 +1,5 @@
-"""What is known about a dataset beyond its files."""
+"""A dataset's published facts, and checks of a copy against them."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.dataset import Dataset, table_of
-from pixfeed._dataset.table import Table
 from pixfeed._formats.labels import checked_labels
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, warn
 
-_SIZE_REMEDY = "Check the root, or read these files with pf.open."
+_SIZE_REMEDY = "Check the root, or open these files by their path."
 
 
 class Card(NamedTuple):
@@ -36,23 +34,23 @@ class Card(NamedTuple):
         columns: Mapping[str, Column] | None = None,
     ) -> Dataset:
         """`data` with this license and citation, and with any classes or columns that are given."""
-        counted(data, self.splits[split])
-        columns = columns or table_of(data).columns
-        names = data.classes if classes is None else list(classes)
-        checked_labels(columns.get("label"), names, 0, table_of(data).origin.source)
-        origin = table_of(data).origin._replace(license=self.license, citation=self.citation)
-        return Dataset(Table(columns, origin, names, table_of(data).selection))
+        checked_length(data, self.splits[split])
+        table = table_of(data)
+        columns = columns or table.columns
+        names = table.classes if classes is None else list(classes)
+        checked_labels(columns.get("label"), names, 0, table.origin.source)
+        origin = table.origin._replace(license=self.license, citation=self.citation)
+        return Dataset(table.replace(columns=columns, origin=origin, classes=names))
 
 
-def counted(
+def checked_length(
     data: Dataset, published: int, remedy: str = "Check that the copy is whole."
 ) -> Dataset:
-    """Warns of a copy that could pass for the published one. A small sample is taken as meant."""
+    """Warns if the length is not the published one. Up to a quarter is a deliberate sample."""
     if published // 4 < len(data) != published:
-        warnings.warn(
+        warn(
             f"{table_of(data).origin.source} gives {len(data):,} rows where the published data has "
-            f"{published:,}, so results are not comparable with others'. {remedy}",
-            stacklevel=2,
+            f"{published:,}, so results are not comparable with others'. {remedy}"
         )
     return data
 

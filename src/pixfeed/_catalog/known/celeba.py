@@ -7,24 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._catalog.known.card import Card
-from pixfeed._catalog.known.home import Home
-from pixfeed._catalog.known.numbered import file_number, open_numbered, repeated, select_split
+from pixfeed._catalog.known.location import Location
+from pixfeed._catalog.known.numbered import (
+    file_number,
+    find_duplicates,
+    open_numbered,
+    select_split,
+)
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.images.table import read_list
 from pixfeed._io.files import File
 from pixfeed._io.index import Index, stored_index
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 from pixfeed._util.progress import progress
 
 IMAGES = 202_599
 
-_ADDRESS = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
+_URL = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 CARD = Card(
     "celeba",
     {"train": 162_770, "valid": 19_867, "test": 19_962, "all": IMAGES},
-    f"non-commercial research only; see {_ADDRESS}",
+    f"non-commercial research only; see {_URL}",
     "Liu, Luo, Wang and Tang (2015), Deep Learning Face Attributes in the Wild",
 )
 _FOLDERS = "CelebA", "celebA", "celeba-dataset"
@@ -35,20 +40,21 @@ _COUNT_LINE = re.compile(rb"\A(\xef\xbb\xbf)? *\d+ *(?=[\r\n])")
 
 def celeba(root: Path | None, split: str) -> Dataset:
     CARD.check_split(split)
-    home = Home(CARD.name, root, _FOLDERS)
-    images, partition = find_images(root), _find_list(home, "Eval", "list_eval_partition")
+    location = Location(CARD.name, root, _FOLDERS)
+    images, partition = find_images(root), _find_list(location, "Eval", "list_eval_partition")
     if images is None:
         needed = "img_align_celeba.zip (with list_eval_partition.txt and list_attr_celeba.txt)"
-        raise home.lacks(needed, _ADDRESS)
+        raise location.missing_error(needed, _URL)
     if partition is None and split != "all":
-        raise home.lacks("list_eval_partition.txt", _ADDRESS, 'Only split="all" does without it')
+        reason = Message("", "Only {split} works without it", split="all")
+        raise location.missing_error("list_eval_partition.txt", _URL, reason)
 
     data, numbers = open_numbered(images)
     columns, names, chosen = dict(table_of(data).columns), None, np.ones(len(data), bool)
     if partition and split != "all":
         parts, _ = _look_up(partition, 1, _PARTS, data, numbers)
         chosen = parts[:, 0] == list(CARD.splits).index(split)
-    if attributes := _find_list(home, "Anno", "list_attr_celeba"):
+    if attributes := _find_list(location, "Anno", "list_attr_celeba"):
         present, names = _look_up(attributes, 40, _PRESENCE, data, numbers)
         columns["label"] = ArrayColumn(present.astype(np.float32))
     return CARD.describe(select_split(data, numbers, chosen, split), split, names, columns)
@@ -56,37 +62,39 @@ def celeba(root: Path | None, split: str) -> Dataset:
 
 def find_images(root: Path | None, prefer_png: bool = False) -> Path | None:
     """The folder or the zip of the aligned faces."""
-    home = Home(CARD.name, root, _FOLDERS)
-    if prefer_png and (found := home.first("img_align_celeba_png/", "Img/img_align_celeba_png/")):
+    location = Location(CARD.name, root, _FOLDERS)
+    if prefer_png and (
+        found := location.first("img_align_celeba_png/", "Img/img_align_celeba_png/")
+    ):
         return found
     places = (f"{folder}img_align_celeba{end}" for end in ("/", ".zip") for folder in ("", "Img/"))
-    if found := home.first(*places):
+    if found := location.first(*places):
         return found
-    loose = home.first("000001.png" if prefer_png else "000001.jpg", "000001.jpg")
+    loose = location.first("000001.png" if prefer_png else "000001.jpg", "000001.jpg")
     return loose and loose.parent
 
 
-def _find_list(home: Home, folder: str, stem: str) -> Path | None:
-    return home.first(f"{stem}.txt", f"{folder}/{stem}.txt", f"{stem}.csv")
+def _find_list(location: Location, folder: str, stem: str) -> Path | None:
+    return location.first(f"{stem}.txt", f"{folder}/{stem}.txt", f"{stem}.csv")
 
 
 def _look_up(
     path: Path, width: int, codes: dict[str, int], data: Dataset, numbers: NDArray[np.int64]
 ) -> tuple[NDArray[np.uint8], list[str] | None]:
-    """The list's values for each image, and the names of its columns."""
+    """Each image's values in the list at `path`, and the names of the list's columns."""
     file = File.at(path)
     key = digest("celeba", file.source_version())
     index = stored_index(key, lambda: _parse(file, width, codes), str(file))
     listed = index["numbers"]
     rows = listed.searchsorted(numbers).clip(max=len(listed) - 1)
-    if (lacking := listed[rows] != numbers).any():
-        image = table_of(data).columns["image"].name(int(lacking.argmax()))
+    if (missing := listed[rows] != numbers).any():
+        image = table_of(data).columns["image"].name(int(missing.argmax()))
         raise DataError(f"{path} does not list {image}. Use the whole list, or remove that file.")
     return index["values"][rows], index["names"].tolist() or None
 
 
 def _parse(file: File, width: int, codes: dict[str, int]) -> Index:
-    """The text lists do not name their first column, and Kaggle's CSV lists do."""
+    """Parses an official text list, whose first column has no name, or Kaggle's CSV of it."""
     with progress(f"Reading {file}"):
         content = _COUNT_LINE.sub(b"", file.read(0, file.size))
         table = read_list(content, str(file), [""] * (1 + width))
@@ -106,8 +114,8 @@ def _parse(file: File, width: int, codes: dict[str, int]) -> Index:
     numbers, values = numbers[has_header:], values[has_header:]
     if not len(numbers) or len(names) not in (0, width):
         raise DataError(f"{file} is empty, or its header is damaged. Download it again.")
-    if (twins := repeated(numbers)) is not None:
-        place = table.place(twins[1] + has_header)
+    if (duplicates := find_duplicates(numbers)) is not None:
+        place = table.place(duplicates[1] + has_header)
         raise DataError(f"An image is listed for a second time on {place}. Remove one line.")
     order = numbers.argsort()
     return {"numbers": numbers[order], "values": values[order], "names": np.array(names, str)}

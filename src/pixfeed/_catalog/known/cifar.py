@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pixfeed._catalog.known.card import Card
 from pixfeed._catalog.known.download import Remote
-from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.location import Location
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.open import open as open_source
 from pixfeed._util.arguments import flag
@@ -82,23 +82,23 @@ def cifar100(
 
 def find_cifar10(root: Path, split: str) -> list[Path]:
     """The split's batches or their archive, if they are there."""
-    return _find(_TEN, _home(_TEN, root), split)
+    return _find(_TEN, _location(_TEN, root), split)
 
 
 def _files(edition: _Edition, root: Path | None, split: str, download: bool) -> list[Path]:
     edition.card.check_split(split)
-    home = _home(edition, root)
-    return _find(edition, home, split) or home.download([edition.remote], download)
+    location = _location(edition, root)
+    return _find(edition, location, split) or location.download([edition.remote], download)
 
 
-def _home(edition: _Edition, root: Path | None) -> Home:
+def _location(edition: _Edition, root: Path | None) -> Location:
     name, stem = edition.card.name, edition.stem
-    return Home(name, root, (name.upper(), stem, stem.upper(), "datasets"))
+    return Location(name, root, (name.upper(), stem, stem.upper(), "datasets"))
 
 
-def _find(edition: _Edition, home: Home, split: str) -> list[Path]:
+def _find(edition: _Edition, location: Location, split: str) -> list[Path]:
     _, stem, batches, python, binary, remote = edition
-    found = home.matches(
+    found = location.matches(
         *(f"{folder}{batches[split]}.bin" for folder in (f"{binary}/", "")),
         *(f"{folder}{batches[split]}" for folder in (f"{python}/", f"{python}-target/*/", "")),
         *(remote.name, f"{stem}-python.tar.gz"),

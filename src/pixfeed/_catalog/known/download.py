@@ -1,4 +1,4 @@
-"""Downloads that appear whole and verified, or not at all."""
+"""Atomic downloads, verified by checksum."""
 
 import contextlib
 import os
@@ -27,12 +27,12 @@ class Remote(NamedTuple):
 
 
 def mirror() -> str:
-    """An address that replaces all public ones, or "off", or nothing."""
+    """PIXFEED_MIRROR: an address that replaces all public ones, "off", or empty."""
     return os.environ.get("PIXFEED_MIRROR", "").strip()
 
 
 def download(remote: Remote, folder: Path) -> Path:
-    """The file in `folder`, which is named after its dataset. One process fetches; others wait."""
+    """Downloads into the dataset's folder, unless the file is there. Other processes wait."""
     path, lock = folder / remote.name, folder / f".{remote.name}.lock"
     partial = folder / f".{remote.name}.partial"
     bases = (f"{mirror().rstrip('/')}/{folder.name}/",) if mirror() else remote.bases
@@ -48,25 +48,25 @@ def download(remote: Remote, folder: Path) -> Path:
                 partial.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(folder, error) from error
-    with contextlib.suppress(OSError):  # with the file in place, nobody needs to be kept out
+    with contextlib.suppress(OSError):  # the lock is not needed once the file exists
         lock.unlink()
     return path
 
 
 def _fetch_from_any(bases: tuple[str, ...], remote: Remote, partial: Path) -> None:
-    faults = []
+    problems = []
     for url in (base + remote.name for base in bases):
-        if (fault := _fetch(url, remote, partial)) is None:
+        if (problem := _fetch(url, remote, partial)) is None:
             return
-        faults.append(re.sub(r"//[^/\s]*@", "//", f"{url} {fault}"))  # without any password
+        problems.append(re.sub(r"//[^/\s]*@", "//", f"{url} {problem}"))  # without any password
     raise DataError(
-        f"Cannot download {remote.name}: {'; '.join(faults)}. Nothing was kept. Try again, set "
+        f"Cannot download {remote.name}: {'; '.join(problems)}. Nothing was kept. Try again, set "
         f"PIXFEED_MIRROR to another server, or put the file in {partial.parent} yourself."
     )
 
 
 def _fetch(url: str, remote: Remote, partial: Path) -> str | None:
-    """Writes the file. Says what went wrong, if anything did."""
+    """Downloads to `partial`, with retries. Returns what went wrong, or None on success."""
     import pooch
 
     # The checksum is of the file as published, so it must not be unpacked on the way.
@@ -75,12 +75,12 @@ def _fetch(url: str, remote: Remote, partial: Path) -> str | None:
         time.sleep(pause)
         with partial.open("wb") as file, progress(f"Downloading {remote.name}", remote.size) as bar:
             try:
-                get(url, _Sink(file, bar), None)
+                get(url, _ProgressWriter(file, bar), None)
             except (OSError, ValueError) as error:  # all errors of `requests`
-                fault = f"failed ({error})"
+                problem = f"failed ({error})"
                 status = getattr(getattr(error, "response", None), "status_code", 0)
                 if isinstance(error, ValueError) or 400 <= status < 500:
-                    return fault
+                    return problem
                 continue
             os.fsync(file.fileno())
         algorithm, _, expected = remote.checksum.partition(":")
@@ -88,11 +88,11 @@ def _fetch(url: str, remote: Remote, partial: Path) -> str | None:
         if found == expected:
             return None
         return f"has the wrong checksum ({algorithm} {found}, not {expected})"
-    return fault
+    return problem
 
 
-class _Sink:
-    """Shows the progress, and keeps a full disk from passing for a fault of the network."""
+class _ProgressWriter:
+    """Raises DataError for a full disk, so that it is not retried as a network error."""
 
     def __init__(self, file: BinaryIO, advance: Callable[[float], None]) -> None:
         self._file, self._advance = file, advance

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from pixfeed._catalog.columns import BinaryColumn
 from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
-from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.location import Location
 from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._dataset.columns.binary import BinaryColumn
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Table
 from pixfeed._formats.open import open as open_source
@@ -36,17 +36,19 @@ _SHAPES = "square", "ellipse", "heart"
 def dsprites(root: Path | None, split: str, *, download: bool = True) -> Dataset:
     CARD.check_split(split)
     allowed = flag("download", download)
-    home = Home(CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master"))
-    path = home.first(*FILE_NAMES) or home.download([_REMOTE], allowed)[0]
+    location = Location(
+        CARD.name, root, ("dSprites", "dsprites-dataset", "dsprites-dataset-master")
+    )
+    path = location.first(*FILE_NAMES) or location.download([_REMOTE], allowed)[0]
     data = read_sprites(path, ["image", "latents_classes", "latents_values"])
     if data.fields["latents_classes"].shape != (6,):
         raise DataError(f"'latents_classes' in {path} lacks the six factors. Download it again.")
-    factors = table_of(data).read(np.arange(len(data)), ["latents_classes"])["latents_classes"]
-    shapes = ArrayColumn(factors[:, 1].astype(np.int64))
-    return CARD.describe(data, split, _SHAPES, table_of(data).columns | {"label": shapes})
+    table = table_of(data)
+    shapes = ArrayColumn(table.values("latents_classes")[:, 1].astype(np.int64))
+    return CARD.describe(data, split, _SHAPES, table.columns | {"label": shapes})
 
 
 def read_sprites(path: Path, fields: list[str]) -> Dataset:
-    data = checked_size(open_source(path, image="imgs", fields=fields), 64, 1)
-    image = BinaryColumn(table_of(data).columns["image"], str(path))
-    return Dataset(Table(table_of(data).columns | {"image": image}, table_of(data).origin))
+    table = table_of(checked_size(open_source(path, image="imgs", fields=fields), 64, 1))
+    image = BinaryColumn(table.columns["image"], str(path))
+    return Dataset(Table(table.columns | {"image": image}, table.origin))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pixfeed._catalog.known.card import Card, checked_size
-from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.location import Location
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.images.table import read_list
 from pixfeed._formats.open import open as open_source
@@ -23,8 +23,8 @@ ROWS = {
     "chrabaszcz": {"train": 1_281_167, "valid": 50_000},
 }
 
-_ADDRESS = "https://image-net.org"
-_LICENSE = f"ImageNet's terms; see {_ADDRESS}"
+_URL = "https://image-net.org"
+_LICENSE = f"ImageNet's terms; see {_URL}"
 _CITATIONS = {
     "oord": "van den Oord, Kalchbrenner and Kavukcuoglu (2016), Pixel Recurrent Neural Networks",
     "chrabaszcz": "Chrabaszcz, Loshchilov and Hutter (2017), A Downsampled Variant of ImageNet as "
@@ -42,24 +42,26 @@ def oord(side: int, root: Path | None, split: str) -> Dataset:
     """Tars of PNGs, with no labels."""
     card = _card("oord", side, split)
     if not (paths := _oord_files(side, root, split)):
-        _refuse_other(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
-        raise _home("oord", side, root).lacks(f"{split}_{side}x{side}.tar", _ADDRESS)
+        _refuse_other_edition(card.name, "chrabaszcz", _chrabaszcz_files, side, root)
+        raise _location("oord", side, root).missing_error(f"{split}_{side}x{side}.tar", _URL)
     return card.describe(checked_size(open_source(paths, fields=["image"]), side), split)
 
 
 def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
     """Batches of arrays, whose labels are stored from 1."""
-    card, home = _card("chrabaszcz", side, split), _home("chrabaszcz", side, root)
+    card, location = _card("chrabaszcz", side, split), _location("chrabaszcz", side, root)
     paths = _chrabaszcz_files(side, root, split)
     parts = ("_part1", "_part2") if (side, split) == (64, "train") else ("",)
     zips = [f"Imagenet{side}_{split.removesuffix('id')}{part}_npz.zip" for part in parts]
     if not paths:
-        _refuse_other(card.name, "oord", _oord_files, side, root)
-        raise home.lacks(" and ".join(zips), _ADDRESS)
-    holders = " ".join(path.name if path.suffix == ".zip" else path.parent.name for path in paths)
-    lacking = [name for name, part in zip(zips, parts, strict=True) if part not in holders]
-    if len(lacking) == 1:
-        raise home.lacks(lacking[0], _ADDRESS, "The other part is only half of the split")
+        _refuse_other_edition(card.name, "oord", _oord_files, side, root)
+        raise location.missing_error(" and ".join(zips), _URL)
+    found_names = " ".join(
+        path.name if path.suffix == ".zip" else path.parent.name for path in paths
+    )
+    missing = [name for name, part in zip(zips, parts, strict=True) if part not in found_names]
+    if len(missing) == 1:
+        raise location.missing_error(missing[0], _URL, "The other part is only half of the split")
 
     batches = _unpacked(paths) if paths[0].suffix == ".zip" else paths
     batches = sorted(batches, key=lambda path: natural(path.name))
@@ -70,7 +72,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
                 "missing batch, or remove the second copy."
             )
     data = open_source(batches, fields=["image", "label"], label_offset=-1)
-    return card.describe(checked_size(data, side), split, _classes(home))
+    return card.describe(checked_size(data, side), split, _classes(location))
 
 
 def _card(edition: str, side: int, split: str) -> Card:
@@ -79,14 +81,14 @@ def _card(edition: str, side: int, split: str) -> Card:
     return card
 
 
-def _home(edition: str, side: int, root: Path | None) -> Home:
+def _location(edition: str, side: int, root: Path | None) -> Location:
     folders = f"imagenet{side}", f"Imagenet{side}", f"ImageNet{side}", "downsampled_imagenet"
-    return Home(f"imagenet{side}-{edition}", root, folders)
+    return Location(f"imagenet{side}-{edition}", root, folders)
 
 
 def _oord_files(side: int, root: Path | None, split: str) -> list[Path]:
     stem = f"{split}_{side}x{side}"
-    return next(_home("oord", side, root).matches(f"{stem}.tar", f"{stem}/"), [])
+    return next(_location("oord", side, root).matches(f"{stem}.tar", f"{stem}/"), [])
 
 
 def _chrabaszcz_files(side: int, root: Path | None, split: str) -> list[Path]:
@@ -95,10 +97,10 @@ def _chrabaszcz_files(side: int, root: Path | None, split: str) -> list[Path]:
     folders = f"{stem}*/", f"{stem}*/{stem}*/", ""
     patterns = [f"{folder}{batch}{end}" for folder in folders for end in (".npz", "")]
     zips = f"{stem}*_npz.zip", f"{stem}*.zip"
-    return next(_home("chrabaszcz", side, root).matches(*patterns, *zips), [])
+    return next(_location("chrabaszcz", side, root).matches(*patterns, *zips), [])
 
 
-def _refuse_other(
+def _refuse_other_edition(
     name: str,
     other: str,
     find: Callable[[int, Path | None, str], list[Path]],
@@ -113,9 +115,9 @@ def _refuse_other(
         )
 
 
-def _classes(home: Home) -> list[str] | None:
-    """The batches have no names, but ImageNet's own list of them may lie beside."""
-    if (path := home.first("map_clsloc.txt")) is None:
+def _classes(location: Location) -> list[str] | None:
+    """The batches have no class names, but ImageNet's map_clsloc.txt may be next to them."""
+    if (path := location.first("map_clsloc.txt")) is None:
         return None
     file = File.at(path)
     rows = read_list(file.read(0, BLOCK), str(file), ["synset", "label", "name"]).rows
@@ -145,9 +147,9 @@ def _unpacked(archives: list[Path]) -> list[Path]:
     return paths
 
 
-def _blocks(archive: zipfile.ZipFile, name: str, shown: str) -> Iterator[bytes]:
+def _blocks(archive: zipfile.ZipFile, name: str, description: str) -> Iterator[bytes]:
     size = archive.getinfo(name).file_size
-    with archive.open(name) as member, progress(f"Expanding {shown}", size) as advance:
+    with archive.open(name) as member, progress(f"Expanding {description}", size) as advance:
         while block := member.read(BLOCK):
             yield block
             advance(len(block))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pixfeed._catalog.known.card import Card, checked_size
 from pixfeed._catalog.known.download import Remote
-from pixfeed._catalog.known.home import Home
+from pixfeed._catalog.known.location import Location
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
 from pixfeed._util.arguments import flag
@@ -107,7 +107,7 @@ def fashion_mnist(root: Path | None, split: str, *, download: bool = True) -> Da
     return _load(_FASHION, _MNIST, root, split, flag("download", download))
 
 
-def recognised(data: Dataset, split: str) -> _Edition | None:
+def identify(data: Dataset, split: str) -> _Edition | None:
     """The dataset whose split starts with the same labels."""
     first = "".join(map(str, data[:10]["label"]))
     return next((each for each in (_MNIST, _FASHION) if each.first_labels[split] == first), None)
@@ -115,9 +115,9 @@ def recognised(data: Dataset, split: str) -> _Edition | None:
 
 def _load(own: _Edition, other: _Edition, root: Path | None, split: str, download: bool) -> Dataset:
     own.card.check_split(split)
-    home, mistaken = Home(own.card.name, root, own.folders), None
-    for data in _copies(home, own, split):
-        if recognised(data, split) is not other:
+    location, mistaken = Location(own.card.name, root, own.folders), None
+    for data in _copies(location, own, split):
+        if identify(data, split) is not other:
             return own.card.describe(data, split, own.classes)
         mistaken = table_of(data).origin.source
     if mistaken:
@@ -130,12 +130,14 @@ def _load(own: _Edition, other: _Edition, root: Path | None, split: str, downloa
         for name, (size, checksum) in own.files.items()
         if name.startswith(_STEMS[split])
     ]
-    return own.card.describe(open_source(home.download(remotes, download)[0]), split, own.classes)
+    return own.card.describe(
+        open_source(location.download(remotes, download)[0]), split, own.classes
+    )
 
 
-def _copies(home: Home, edition: _Edition, split: str) -> Iterator[Dataset]:
-    """Each copy that has both images and labels."""
+def _copies(location: Location, edition: _Edition, split: str) -> Iterator[Dataset]:
+    """Opens each local copy that has both images and labels."""
     images = f"{_STEMS[split]}-images[-.]idx3-ubyte"
-    for path, *_ in home.matches(images, f"{images}.gz", edition.npz):
+    for path, *_ in location.matches(images, f"{images}.gz", edition.npz):
         if "label" in (data := open_source(path, split)).fields:
             yield checked_size(data, 28, 1)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 
 def file_number(name: str) -> int | None:
@@ -26,16 +26,18 @@ def open_numbered(path: Path, plain_convert: bool = False) -> tuple[Dataset, NDA
     if None in found:
         raise DataError(
             f"{names[found.index(None)]} in {path} is not named by a number, as the dataset's "
-            "own images are. Move it elsewhere, or read these files with pf.open."
+            "own images are. Move it elsewhere, or open these files by their path."
         )
     numbers = np.array(found, np.int64)
-    if (twins := repeated(numbers)) is not None:
-        raise DataError(f"{names[twins[0]]} and {names[twins[1]]} are both in {path}. Remove one.")
+    if (duplicates := find_duplicates(numbers)) is not None:
+        raise DataError(
+            f"{names[duplicates[0]]} and {names[duplicates[1]]} are both in {path}. Remove one."
+        )
     return data, numbers
 
 
-def repeated(numbers: NDArray[np.int64]) -> list[int] | None:
-    """Two places that hold the same number, if there are any."""
+def find_duplicates(numbers: NDArray[np.int64]) -> list[int] | None:
+    """Two indices that hold the same number, or None."""
     order = numbers.argsort(kind="stable")
     same = np.flatnonzero(np.diff(numbers[order]) == 0)
     return order[same[0] : same[0] + 2].tolist() if len(same) else None
@@ -46,9 +48,8 @@ def select_split(
 ) -> Dataset:
     """The chosen rows, in the order of their numbers."""
     if not chosen.any():
-        raise DataError(
-            f"None of the {len(data):,} images in {table_of(data).origin.source} belongs to the split "
-            f'{split!r}. Complete the copy, or give split="all".'
-        )
+        source = table_of(data).origin.source
+        problem = f"None of the {len(data):,} images in {source} belongs to the split {split!r}."
+        raise DataError(Message(problem, "Complete the copy, or give {split}.", split="all"))
     order = numbers.argsort()
     return data.select(order[chosen[order]])

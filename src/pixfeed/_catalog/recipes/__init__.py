@@ -1,1 +1,1 @@
-"""The published pipelines, one file each: constants and composition, no mechanism."""
+"""The data pipelines of published models, one file each, composed from pixfeed's own parts."""

@@ -49,22 +49,23 @@ def _imagenet64(
 def _open(
     root: Path | None, split: str, side: int, content: str
 ) -> tuple[Dataset, NDArray[np.int64]]:
-    root = originals.given_root(root, content)
+    root = originals.required_root(root, content)
     if not os.path.exists(root) and not set(str(root)) & set("*?{"):
-        raise DataError(f"{root} is missing. It is to hold {content}.")
+        raise DataError(f"{root} is missing. It should hold {content}.")
     data = checked_size(originals.open_split(root, split), side)
     if data.fields.get("label") != ((), np.dtype(np.int64)):
         raise DataError(f"{root} has no class for each image. Give {content}.")
-    return data, originals.all_labels(data)
+    return data, table_of(data).values("label")
 
 
 def _check_range(
     data: Dataset, labels: NDArray[np.int64], low: int, high: int, content: str
 ) -> None:
     for row in np.flatnonzero((labels < low) | (labels > high)).tolist():
+        image = table_of(data).columns["image"].name(row)
         raise DataError(
-            f"{table_of(data).columns['image'].name(row)} has the label {labels[row]}, but the recipe's run "
-            f"from {low} to {high}. Give {content}; for other data, use pf.open and pf.Loader."
+            f"{image} has the label {labels[row]}, but the recipe's labels run from {low} to "
+            f"{high}. Give {content}; for other data, use pf.open and pf.Loader."
         )
 
 

@@ -19,7 +19,7 @@ _WITH_ID = re.compile(r"(n\d{8})\s+(?:\d+\s+)?(.+)")  # map_clsloc.txt has a num
 
 
 def imagenet_names(given: Names | None) -> list[str] | None:
-    """Those of a list or a text file; or else timm's, if that package is installed."""
+    """The names in a list or a text file. By default timm's, if that package is installed."""
     if given is None:
         return _names_of_timm()
     if isinstance(given, str | os.PathLike):
@@ -42,13 +42,13 @@ def _names_in(path: Path) -> list[str]:
     if 0 < len(named) < CLASSES:
         raise DataError(
             f"{path} has {len(named):,} distinct WordNet ids. Start each of its {CLASSES:,} lines "
-            "with another one, or none of them."
+            "with a different id, or none of them."
         )
     return [named[key] for key in sorted(named)] or lines
 
 
 def _names_of_timm() -> list[str] | None:
-    """Reads its data files: to import it would load torch."""
+    """Reads timm's data files directly, because importing it would load torch."""
     spec = importlib.util.find_spec("timm")
     if spec is None or spec.origin is None:
         return None

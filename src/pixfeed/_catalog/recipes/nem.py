@@ -1,16 +1,15 @@
 """Neural Expectation Maximization (Greff, van Steenkiste and Schmidhuber, 2017)."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pixfeed._catalog.columns import RangeCheckedColumn
 from pixfeed._catalog.load import load
 from pixfeed._catalog.recipes import originals
-from pixfeed._dataset.columns.narrowed import NarrowedColumn
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Table
 from pixfeed._formats.open import open as open_source
@@ -21,35 +20,35 @@ from pixfeed._transforms.normalize import Normalize
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import flag, one_of, real_number, whole_number
 from pixfeed._util.digest import spread
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message, warn
 
-_HOME = "https://www.dropbox.com/sh/1ue3lrfvbhhkt6s/AAB6WiZzH_mAtCjW6b9okMGea"
+_URL = "https://www.dropbox.com/sh/1ue3lrfvbhhkt6s/AAB6WiZzH_mAtCjW6b9okMGea"
 _VALID_LIMIT = 1_000
 _BATCH_SIZES = {"train": 64, "valid": 64, "test": 100}
 _STAND_IN_ROWS = {"train": 50_000, "valid": 10_000, "test": 10_000}
 _PROBED_ROWS = 4
 
 
-class _Set(NamedTuple):
+class _Preset(NamedTuple):
     stem: str
-    stand_in: str
-    options: dict[str, int]  # the stand-in's
+    stand_in: str  # the generated dataset that is used when there is no root
+    options: dict[str, int]  # for loading the stand-in
     frames: int  # the original's steps, and one more for the last target
     noise: Literal["bitflip", "uniform"]
     p: float = 0.2
 
 
-def _shapes(stem: str, objects: int) -> _Set:
-    return _Set(stem, "flying-shapes", {"objects": objects, "frames": 21}, 21, "bitflip")
+def _shapes(stem: str, objects: int) -> _Preset:
+    return _Preset(stem, "flying-shapes", {"objects": objects, "frames": 21}, 21, "bitflip")
 
 
-def _digits(stem: str, objects: int, frames: int = 21, **pool: int) -> _Set:
+def _digits(stem: str, objects: int, frames: int = 21, **pool: int) -> _Preset:
     options = {"objects": objects, "frames": frames, **pool}
-    return _Set(stem, "flying-mnist", options, frames, "uniform")
+    return _Preset(stem, "flying-mnist", options, frames, "uniform")
 
 
-_SETS = {
-    "shapes": _Set("shapes", "shapes", {"objects": 3}, 16, "bitflip", 0.1),
+_PRESETS = {
+    "shapes": _Preset("shapes", "shapes", {"objects": 3}, 16, "bitflip", 0.1),
     "flying_shapes": _shapes("flying_shapes", 3),
     "flying_shapes_4": _shapes("flying_shapes_4", 4),
     "flying_shapes_5": _shapes("flying_shapes_5", 5),
@@ -58,14 +57,14 @@ _SETS = {
     "flying_mnist_hard_2": _digits("flying_mnist_hard_2digits", 2),
     "flying_mnist_hard_2_51": _digits("flying_mnist_hard_2digits_51", 2, frames=51),
     "flying_mnist_hard_3": _digits("flying_mnist_hard_3digits", 3),
-    "multi_mnist_2d": _Set(
+    "multi_mnist_2d": _Preset(
         "mnist_2digits_downsampled", "multi-mnist", {"objects": 2, "size": 24}, 16, "uniform"
     ),
 }
 
 
 def _build(
-    its: _Set,
+    preset: _Preset,
     root: Path | None,
     split: str,
     *,
@@ -78,23 +77,20 @@ def _build(
     time_major: bool = False,
     white: float | None = None,
 ) -> tuple[Dataset, dict[str, Any]]:
-    count = its.frames if frames is None else whole_number("frames", frames, 1)
-    corruption = _corruption(its, noise, p)
+    count = preset.frames if frames is None else whole_number("frames", frames, 1)
+    corruption = _corruption(preset, noise, p)
     one_of("split", split, _BATCH_SIZES)
     if root is None:
-        data, white = _stand_in(its, split, fields, white), 255
+        data, white = _stand_in(preset, split, fields, white), 255
     else:
-        data, white = _stored(root, its.stem, split, fields, white)
+        data, white = _open_file(root, preset.stem, split, fields, white)
 
-    length = _stored_frames(data)
-    plain = {
-        name: c.spec.shape
-        for name, c in table_of(data).columns.items()
-        if c.spec.kind == Kind.PLAIN
-    }
+    table = table_of(data)
+    length = _stored_frames(table)
+    plain = {name: c.spec.shape for name, c in table.columns.items() if not c.spec.is_pixels}
     per_frame = [name for name, shape in plain.items() if shape[:1] == (length,)]
     window = Frames(count, stride, random=flag("random_window", random_window), per_frame=per_frame)
-    window._check_fits(length, table_of(data).origin.source)
+    window._check_fits(length, table.origin.source)
 
     transforms: list[Transform] = [window]
     if "image" in data.fields:
@@ -108,76 +104,78 @@ def _build(
     return data, arguments | {"cache": root is not None}
 
 
-def _corruption(its: _Set, noise: Any, p: float | None) -> list[Corrupt]:
+def _corruption(preset: _Preset, noise: Any, p: float | None) -> list[Corrupt]:
     if noise is None:
         if p is not None:
-            raise ValueError("p= is the probability of the noise. Leave it out with noise=None.")
+            template = "{p} is the probability of the noise. Leave it out with {noise}."
+            raise ValueError(Message("", template, noise=None))
         return []
     one_of("noise", noise, ("auto", "bitflip", "uniform"))
-    return [Corrupt(its.noise if noise == "auto" else noise, its.p if p is None else p)]
+    return [Corrupt(preset.noise if noise == "auto" else noise, preset.p if p is None else p)]
 
 
-def _stored_frames(data: Dataset) -> int:
-    for column in table_of(data).columns.values():
-        if column.spec.kind != Kind.PLAIN:
+def _stored_frames(table: Table) -> int:
+    for column in table.columns.values():
+        if column.spec.is_pixels:
             return int(column.spec.shape[0]) if len(column.spec.shape) == 4 else 1
-    raise ValueError('fields= names no pixels. Add "image" or "groups".')
+    raise ValueError(Message("", '{fields} names no pixels. Add "image" or "groups".'))
 
 
-def _stand_in(its: _Set, split: str, fields: Sequence[str], white: float | None) -> Dataset:
+def _stand_in(preset: _Preset, split: str, fields: Sequence[str], white: float | None) -> Dataset:
     if white is not None:
-        raise ValueError("white= describes a file. Give its root, or leave white= out.")
+        template = "{white} describes a file. Give its root, or leave {white} out."
+        raise ValueError(Message("", template))
     try:
-        data = load(its.stand_in, None, split, rows=_STAND_IN_ROWS[split], **its.options)
+        data = load(preset.stand_in, None, split, rows=_STAND_IN_ROWS[split], **preset.options)
     except DataError as error:
-        raise DataError(
-            f"The stand-in for {its.stem}.h5 is made of MNIST. {error} For this recipe, a root is "
-            f"the folder of {its.stem}.h5, not of MNIST."
-        ) from error
+        problem = f"The stand-in for {preset.stem}.h5 is made of MNIST."
+        remedy = "{} For this recipe, a root is the folder of {}.h5, not of MNIST."
+        raise DataError(Message(problem, remedy, error, preset.stem)) from error
     data = open_source(dict.fromkeys(data.fields, data), fields=fields)
-    warnings.warn(
-        f"No root is given, so the generated {its.stand_in!r} stands in for {its.stem}.h5. It is "
-        f"only in the same style: to compare with published numbers, fetch the file from {_HOME}.",
-        stacklevel=4,
+    warn(
+        f"No root is given, so the generated {preset.stand_in!r} stands in for {preset.stem}.h5. "
+        "It is only in the same style: to compare with published numbers, fetch the file from "
+        f"{_URL}."
     )
     return data
 
 
-def _stored(
+def _open_file(
     root: Path, stem: str, split: str, fields: Sequence[str], white: float | None
 ) -> tuple[Dataset, float]:
     """The file's rows with integer masks, and the value of white in its images."""
-    remedy = f"Fetch {stem}.h5 from {_HOME}, or leave root out for a generated stand-in."
+    remedy = f"Fetch {stem}.h5 from {_URL}, or leave root out for a generated stand-in."
     path = originals.find(root, [f"{stem}.h5"], remedy)
-    data = open_source(path, split, fields=fields, axes="TNHWC")
-    white = _find_white(data) if white is None else real_number("white", white, 1e-6)
-    columns = dict(table_of(data).columns)
-    for name, column in table_of(data).columns.items():
-        dtype, place = column.spec.dtype, f"{name!r} of the {split} rows of {path}"
+    table = table_of(open_source(path, split, fields=fields, axes="TNHWC"))
+    white = _find_white(table) if white is None else real_number("white", white, 1e-6)
+    columns = dict(table.columns)
+    for name, column in table.columns.items():
+        dtype, where = column.spec.dtype, f"{name!r} of the {split} rows of {path}"
         if name == "image" and (dtype.name, white) not in (("bool", 1), ("uint8", 255)):
-            remedy = "Give the value of white as white=, or mend the file."
-            kept = np.float32 if dtype.kind == "f" else dtype
-            columns[name] = NarrowedColumn(column, kept, white, place, remedy)
+            remedy = Message("", "Give the value of white as {white}, or fix the file.")
+            target = np.float32 if dtype.kind == "f" else dtype
+            columns[name] = RangeCheckedColumn(column, target, white, where, remedy)
         elif column.spec.kind == Kind.MASK and dtype.kind not in "iu":
-            remedy = "Mend the file, or leave the field out with fields=."
-            columns[name] = NarrowedColumn(column, np.uint8, 255, place, remedy)
-    return Dataset(Table(columns, table_of(data).origin)), white
+            remedy = Message("", "Fix the file, or leave the field out with {fields}.")
+            columns[name] = RangeCheckedColumn(column, np.uint8, 255, where, remedy)
+    return Dataset(Table(columns, table.origin)), white
 
 
-def _find_white(data: Dataset) -> float:
-    """1 or 255, from a few rows. Every row is held to it when it is read."""
-    if "image" not in data.fields:
+def _find_white(table: Table) -> float:
+    """1 or 255, inferred from a few rows. Every row is checked against it when it is read."""
+    if "image" not in table.columns:
         return 1
-    values = table_of(data).read(spread(len(data), _PROBED_ROWS), ["image"])["image"]
+    values = table.read(spread(len(table), _PROBED_ROWS), ["image"])["image"]
     brightest = float(values.max())
     if not brightest > 1:
         return 1
     if 128 <= brightest <= 255:
         return 255
-    raise DataError(
-        f"The images of {table_of(data).origin.source} reach {brightest:g}, so white seems to be neither "
-        "1 nor 255. Give its value as white=."
+    problem = (
+        f"The images of {table.origin.source} reach {brightest:g}, so white seems to be neither 1 "
+        "nor 255."
     )
+    raise DataError(Message(problem, "Give its value as {white}."))
 
 
-RECIPES = {name: functools.partial(_build, its) for name, its in _SETS.items()}
+RECIPES = {name: functools.partial(_build, preset) for name, preset in _PRESETS.items()}

@@ -2,22 +2,17 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pixfeed._catalog.known import cifar
 from pixfeed._catalog.known import mnist as digits
-from pixfeed._catalog.known.card import checked_size, counted
+from pixfeed._catalog.known.card import checked_length, checked_size
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.dataset import Dataset, table_of
-from pixfeed._dataset.table import Table
 from pixfeed._formats.open import open as open_source
-from pixfeed._util.errors import DataError, SplitNeededError
+from pixfeed._util.errors import DataError, Message, SplitNeededError, warn
 
 _IDX_FOLDERS = {
     "mnist": ("", "mnist/", "MNIST/raw/"),
@@ -27,9 +22,9 @@ _CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
 _CIFAR_REMEDY = f"Download and unpack https://www.cs.toronto.edu/~kriz/{_CIFAR_ARCHIVE}."
 
 
-def given_root(root: Path | None, content: str) -> Path:
+def required_root(root: Path | None, content: str) -> Path:
     if root is None:
-        raise ValueError(f"This recipe needs root=, the path of {content}.")
+        raise ValueError(Message("", "This recipe needs {root}, the path of {}.", content))
     return root
 
 
@@ -46,7 +41,7 @@ def find(root: Path, names: Sequence[str], remedy: str) -> Path:
 
 
 def open_split(source: Path, split: str, **options: Any) -> Dataset:
-    """Opens with Pillow's plain `convert`. A source that is not divided is all "train"."""
+    """Opens with Pillow's plain `convert`. A source without splits is all "train"."""
     if split == "train":
         with contextlib.suppress(SplitNeededError):
             return open_source(source, plain_convert=True, **options)
@@ -61,9 +56,9 @@ def cifar10(root: Path, split: str, **options: Any) -> Dataset:
             f"{root / 'cifar-10-batches-py'} is missing, or has no {split} batch. {_CIFAR_REMEDY}"
         )
     if files[0].stem == "data_batch_1" and len(files) < 5:  # it would open, with other splits
-        lacking = files[0].with_stem(f"data_batch_{len(files) + 1}")
-        raise DataError(f"{lacking} is missing. {_CIFAR_REMEDY}")
-    return counted(checked_size(open_source(files, split, **options), 32), cifar.ROWS[split])
+        missing = files[0].with_stem(f"data_batch_{len(files) + 1}")
+        raise DataError(f"{missing} is missing. {_CIFAR_REMEDY}")
+    return checked_length(checked_size(open_source(files, split, **options), 32), cifar.ROWS[split])
 
 
 def mnist(
@@ -78,23 +73,21 @@ def mnist(
     images = find(root, [f + file for f in folders for file in names("images-idx3")], remedy)
     if fields is None:
         find(images.parent, names("labels-idx1"), remedy)
-    data = counted(checked_size(open_source(images, fields=fields), 28, 1), digits.ROWS[split])
-    if "label" not in data.fields or (found := digits.recognised(data, split)) is None:
+    data = checked_length(
+        checked_size(open_source(images, fields=fields), 28, 1), digits.ROWS[split]
+    )
+    if "label" not in data.fields or (found := digits.identify(data, split)) is None:
         return data
     if found.card.name != name:  # the originals read either, and some runs rely on that
-        warnings.warn(
+        warn(
             f"{images} is {found.card.name}, but the recipe is meant for {name}: their files "
-            "have the same names. Check the root.",
-            stacklevel=2,
+            "have the same names. Check the root."
         )
-    return Dataset(Table(table_of(data).columns, table_of(data).origin, found.classes))
-
-
-def all_labels(data: Dataset) -> NDArray[Any]:
-    return np.asarray(table_of(data).read(np.arange(len(data), dtype=np.int64), ["label"])["label"])
+    return Dataset(table_of(data).replace(classes=found.classes))
 
 
 def with_labels(data: Dataset, labels: Column, classes: Sequence[str] | None) -> Dataset:
-    """The images of `data` and nothing else of it, with a label for each row of their column."""
-    columns = {"image": table_of(data).columns["image"], "label": labels}
-    return Dataset(Table(columns, table_of(data).origin, classes, table_of(data).selection))
+    """Only the images of `data`, with `labels`, which has a row for each of the image column."""
+    table = table_of(data)
+    columns = {"image": table.columns["image"], "label": labels}
+    return Dataset(table.replace(columns=columns, classes=classes, cached=False))

@@ -8,14 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pixfeed._catalog.columns import ChannelsColumn, OneHotColumn, PaddedColumn
 from pixfeed._catalog.known import celeba
-from pixfeed._catalog.known.card import checked_size, counted
+from pixfeed._catalog.known.card import checked_length, checked_size
 from pixfeed._catalog.recipes import originals
 from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._dataset.columns.channels import ChannelsColumn
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.one_hot import OneHotColumn
-from pixfeed._dataset.columns.padded import PaddedColumn
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Table
 from pixfeed._formats.open import Source
@@ -27,10 +25,10 @@ from pixfeed._loader.plans.progressive import Progressive
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.flip import Flip
 from pixfeed._util.arguments import flag, one_of, whole_number
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist"
-_MOST_CLASSES = 1 << 16  # larger numbers are dates or serial numbers
+_MAX_CLASSES = 1 << 16  # larger numbers are dates or serial numbers
 
 
 def _recipe(
@@ -49,7 +47,7 @@ def _recipe(
     batch_sizes: Mapping[int, int] | None = None,
     resolution: int | None = None,
     full_size: bool = True,
-    # These two are the Loader's, but must not undo the options above in silence.
+    # These two are the Loader's. They are taken here so that they cannot override the above.
     plan: Progressive | None = None,
     transforms: Iterable[Transform] = (),
 ) -> tuple[Dataset, dict[str, Any]]:
@@ -64,23 +62,27 @@ def _recipe(
     )
     if plan is not None and own_plan != Progressive(full_size=True):
         raise ValueError(
-            "plan= replaces lod=, start=, hold=, fade=, batch_sizes=, resolution= and full_size=. "
-            "Give those to pf.Progressive instead."
+            Message(
+                "",
+                "{plan} replaces {lod}, {start}, {hold}, {fade}, {batch_sizes}, {resolution} and "
+                "{full_size}. Give those to pf.Progressive instead.",
+            )
         )
     if flag("mirror", mirror) and isinstance(transforms, Iterable):  # the Loader refuses others
         transforms = [Flip(), *transforms]
     if max_labels is not None:
         max_labels = whole_number("max_labels", max_labels)
 
-    root = originals.given_root(root, "a pyramid, or of the images to make one from")
+    root = originals.required_root(root, "a pyramid, or of the images to make one from")
     own_labels = labels is None and max_labels != 0
     decoded = one_of("mode", "RGB" if mode is None else mode, CHANNELS)
     data = read(root, split, fields=None if own_labels else ["image"], mode=decoded)
     if mode is not None and (channels := data.fields["image"].shape[-1]) != CHANNELS[mode]:
-        raise ValueError(
-            f"mode= converts only encoded images, but {table_of(data).origin.source} holds arrays of "
-            f"{channels} channel(s). Leave it out."
+        template = (
+            "{mode} converts only encoded images, but {} holds arrays of {} channel(s). Leave it "
+            "out."
         )
+        raise ValueError(Message("", template, table_of(data).origin.source, channels))
     if labels is not None:
         data = open_source({"image": data, "label": labels})
     vectors = _label_vectors(data, max_labels)
@@ -95,41 +97,38 @@ def _recipe(
 
 def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
     """The first columns of the labels as float32; class numbers count as one-hot."""
-    if "label" not in table_of(data).columns or max_labels == 0:
-        return ArrayColumn(np.zeros((len(data), 0), np.float32))
-    values, source = originals.all_labels(data), table_of(data).origin.source
-    remedy = "Give others with labels=, or none with max_labels=0."
+    table = table_of(data)
+    if "label" not in table.columns or max_labels == 0:
+        return ArrayColumn(np.zeros((len(table), 0), np.float32))
+    values, source = table.values("label"), table.origin.source
+    remedy = "Give others with {labels}, or none with {max_labels}."
     if values.dtype.kind not in "biuf" or values.ndim > 2:
-        raise DataError(f"The labels of {source} are not a number or a vector a row. {remedy}")
+        problem = f"The labels of {source} are not a number or a vector for each row."
+        raise DataError(Message(problem, remedy, max_labels=0))
     if values.ndim == 2 or values.dtype.kind == "f":
         vectors = values.reshape(len(data), -1)[:, :max_labels]
         return ArrayColumn(np.ascontiguousarray(vectors, np.float32))
     low, high = int(values.min()), int(values.max())
-    if low < 0 or high >= _MOST_CLASSES:
-        raise DataError(f"The labels of {source} run {low}..{high}, so cannot be one-hot. {remedy}")
+    if low < 0 or high >= _MAX_CLASSES:
+        problem = f"The labels of {source} run {low}..{high}, so cannot be one-hot."
+        raise DataError(Message(problem, remedy, max_labels=0))
     width = max(len(data.classes or ()), high + 1)
     return OneHotColumn(values.astype(np.int64), min(width, max_labels or width))
 
 
 def _mnist(root: Path, **options: Any) -> Dataset:
     remedy = f"Download it from {_MNIST_URL}/."
-    digits = originals.mnist(root, "train", remedy, fields=options["fields"])
-    columns = table_of(digits).columns | {
-        "image": PaddedColumn(table_of(digits).columns["image"], 2)
-    }
+    digits = table_of(originals.mnist(root, "train", remedy, fields=options["fields"]))
+    columns = digits.columns | {"image": PaddedColumn(digits.columns["image"], 2)}
     classes = (digits.classes or list("0123456789")) if "label" in columns else None
-    return Dataset(Table(columns, table_of(digits).origin, classes))
+    return Dataset(digits.replace(columns=columns, classes=classes))
 
 
 def _mnist_rgb(root: Path, **options: Any) -> Dataset:
-    digits = _mnist(root, fields=["image"])
+    digits = table_of(_mnist(root, fields=["image"]))
     triples = np.random.RandomState(123).randint(len(digits), size=(1_000_000, 3), dtype=np.int32)
-    return Dataset(
-        Table(
-            {"image": ChannelsColumn(table_of(digits).columns["image"], triples)},
-            table_of(digits).origin,
-        )
-    )
+    image = ChannelsColumn(digits.columns["image"], triples)
+    return Dataset(Table({"image": image}, digits.origin))
 
 
 def _cifar10(root: Path, **options: Any) -> Dataset:
@@ -142,7 +141,7 @@ def _celeba(root: Path, **options: Any) -> Dataset:
     if root.name not in names:
         root = celeba.find_images(root, prefer_png=True) or originals.find(root, names, remedy)
     faces = open_source(root, fields=["image"], mode=options["mode"], plain_convert=True)
-    return counted(faces, celeba.IMAGES).resize(128, "celeba-progan")
+    return checked_length(faces, celeba.IMAGES).resize(128, "celeba-progan")
 
 
 class _Preset(NamedTuple):
@@ -163,7 +162,7 @@ def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dat
 
 
 def _find_pyramid(preset: _Preset, root: Path) -> Source | None:
-    """Only its name tells a pyramid from those of other sets, in a folder that they share."""
+    """Finds the preset's pyramid by name, since the folder may hold those of other datasets."""
     if root.suffix in (".h5", ".hdf5", ".tfrecords"):
         return root
     side = preset.side

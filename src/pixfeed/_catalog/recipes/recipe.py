@@ -10,9 +10,10 @@ from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.splits import standard_split
 from pixfeed._loader.loader import Loader
 from pixfeed._util.arguments import check_options, flag, keyword_options, one_of, whole_number
+from pixfeed._util.errors import Message, Option
 
-# Called as (root, split, *, its own options); gives the data, and its defaults for the Loader's
-# options and the common ones.
+# Called as (root, split, *, its own options). It returns the data, and defaults for the Loader's
+# options and for those in _COMMON.
 Recipe = Callable[..., tuple[Dataset, dict[str, Any]]]
 
 FAMILIES = ("progan", "vdvae", "diffusion", "nem", "wae")  # modules that have a dict RECIPES
@@ -30,7 +31,7 @@ def recipe(
     Args:
         name: Such as "progan/celeba", "vdvae/cifar10", "diffusion/imagenet64", "nem/shapes" or
             "wae/mnist". An unknown name gets the whole list.
-        root: Where the original's files lie.
+        root: The path of the original's files.
         split: "train", "valid" or "test".
         **options: The recipe's own options, any of the Loader's, and three that all recipes have.
             `limit` keeps the first rows of the split, `select` gives the listed rows in their
@@ -42,13 +43,13 @@ def recipe(
         name, options, dict.fromkeys([*own, *_COMMON, "batch_size", *keyword_options(Loader)])
     )
     chosen = {option: options.pop(option) for option in own if option in options}
-    if "transforms" in options and (
-        lost := [each for each in _ONLY_IN_TRANSFORMS if each in chosen]
-    ):
-        raise ValueError(
-            f"transforms= replaces the recipe's own, so {lost[0]}= would do nothing. Leave it out, "
-            "and put the transform for it in your list."
+    overridden = [option for option in _ONLY_IN_TRANSFORMS if option in chosen]
+    if overridden and "transforms" in options:
+        template = (
+            "{transforms} replaces the recipe's own, so {} would do nothing. Leave it out, and put "
+            "the transform for it in your list."
         )
+        raise ValueError(Message("", template, Option(overridden[0])))
     split = standard_split(split)
     data, defaults = build(local_root(root), split, **chosen)
     defaults = {"shuffle": split == "train", "limit": None, "cache": False} | defaults
@@ -64,10 +65,9 @@ def _first_rows(data: Dataset, limit: int | None, split: str) -> Dataset:
     if limit is None:
         return data
     if whole_number("limit", limit, 1) > len(data):
-        raise ValueError(
-            f"limit={limit} is more than the {len(data):,} {split} rows of "
-            f"{table_of(data).origin.source}. Give at most that, or None for all."
-        )
+        rows = f"{len(data):,} {split} rows of {table_of(data).origin.source}"
+        template = "{limit} is more than the {}. Give at most that, or None for all."
+        raise ValueError(Message("", template, rows, limit=limit))
     return data.select(slice(limit))
 
 

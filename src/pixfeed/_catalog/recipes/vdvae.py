@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixfeed._catalog.known import imagenet
-from pixfeed._catalog.known.card import checked_size, counted
+from pixfeed._catalog.known.card import checked_length, checked_size
 from pixfeed._catalog.recipes import originals
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
@@ -32,7 +32,9 @@ class _Preset(NamedTuple):
 
 def _recipe(preset: _Preset, root: Path | None, split: str) -> tuple[Dataset, dict[str, Any]]:
     one_of("split", split, ("train", "valid", "test"))
-    data = preset.read(originals.given_root(root, "the folder of VDVAE's data"), split, preset.side)
+    data = preset.read(
+        originals.required_root(root, "the folder of VDVAE's data"), split, preset.side
+    )
     target: list[Transform] = [Normalize(into="target")]
     if preset.bits < 8:
         target = [BitDepth(preset.bits, into="target"), Normalize(field="target")]
@@ -48,7 +50,9 @@ def _cifar10(root: Path, split: str, side: int) -> Dataset:
     data = originals.cifar10(root, "test" if split == "test" else "train")
     if split == "test":
         return data
-    return _part(data, split, slice(5000), seed=11172018)  # as scikit-learn's train_test_split
+    return _take_split(
+        data, split, slice(5000), seed=11172018
+    )  # as scikit-learn's train_test_split
 
 
 def _imagenet(root: Path, split: str, side: int) -> Dataset:
@@ -60,13 +64,13 @@ def _imagenet(root: Path, split: str, side: int) -> Dataset:
     data = _images(root, f"imagenet{side}-{part}.npy", side, remedy)
     if len(data) == imagenet.ROWS["chrabaszcz"][part]:
         remedy = f"That is the size of Chrabaszcz's edition, not of van den Oord's. {remedy}"
-    counted(data, imagenet.ROWS["oord"][part], remedy)
-    return data if split == "test" else _part(data, split, slice(-5000, None), seed=42)
+    checked_length(data, imagenet.ROWS["oord"][part], remedy)
+    return data if split == "test" else _take_split(data, split, slice(-5000, None), seed=42)
 
 
 def _ffhq256(root: Path, split: str, side: int) -> Dataset:
     data = _images(root, "ffhq-256.npy", side, f"Download {_FFHQ_256}/ffhq-256.npy.")
-    return _part(counted(data, 70_000), split, slice(-7000, None), seed=5)
+    return _take_split(checked_length(data, 70_000), split, slice(-7000, None), seed=5)
 
 
 def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
@@ -75,7 +79,7 @@ def _ffhq1024(root: Path, split: str, side: int) -> Dataset:
         "in ffhq1024/train and the rest in ffhq1024/valid."
     )
     part, rows = ("train", 65_000) if split == "train" else ("valid", 5_000)
-    return counted(_images(root, f"ffhq1024/{part}", side, remedy), rows, remedy)
+    return checked_length(_images(root, f"ffhq1024/{part}", side, remedy), rows, remedy)
 
 
 def _images(root: Path, name: str, side: int, remedy: str) -> Dataset:
@@ -83,8 +87,8 @@ def _images(root: Path, name: str, side: int, remedy: str) -> Dataset:
     return checked_size(open_source(path, fields=["image"], plain_convert=True), side)
 
 
-def _part(data: Dataset, split: str, held_out: slice, seed: int) -> Dataset:
-    """The `held_out` end of NumPy's legacy permutation of the rows; or, for "train", the rest."""
+def _take_split(data: Dataset, split: str, held_out: slice, seed: int) -> Dataset:
+    """Shuffles with NumPy's legacy generator. "train" is all but the slice `held_out`."""
     order = np.random.RandomState(seed).permutation(len(data))
     rest = np.delete(order, held_out)
     if not len(rest):

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column, InMemory, Rows
 from pixfeed._dataset.columns.conditioning import ConditioningColumn
-from pixfeed._dataset.columns.generated import GeneratedColumn
 from pixfeed._dataset.columns.packed import PackedColumn, UnpackedColumn
 from pixfeed._dataset.columns.pyramid import PyramidColumn
 from pixfeed._dataset.columns.shelved import ShelvedColumn
@@ -40,7 +39,8 @@ def cached(column: Column) -> Column:
         return UncutColumn(column, UnpackedColumn(packed, CachedBuckets(packed)))
     shape, dtype = column.field
     is_stored = isinstance(column, ArrayColumn | CachedColumn | ShelvedColumn | StoredColumn)
-    is_quick = is_stored or isinstance(column, GeneratedColumn | ConditioningColumn)
+    is_generated = not getattr(column, "worth_caching", True)
+    is_quick = is_stored or is_generated or isinstance(column, ConditioningColumn)
     if is_quick or dtype.hasobject or 0 in shape:
         return column
     return CachedBuckets(column) if column.bucketing() else CachedColumn(column)

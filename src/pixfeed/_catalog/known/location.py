@@ -1,4 +1,4 @@
-"""Where a well-known dataset's files lie, and what to do when they do not."""
+"""Finds a well-known dataset's files, and downloads or asks for those that are missing."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,17 +6,18 @@ from pathlib import Path
 
 from pixfeed._catalog.known.download import Remote, download, mirror
 from pixfeed._io.cache_folder import cache_folder
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message, Option
 
 
-class Home:
+class Location:
     """The folders that may hold a dataset: its own, those that other tools use, and the root."""
 
     def __init__(self, name: str, root: Path | None, folders: Sequence[str] = ()) -> None:
         self.name = name
         self.root = cache_folder() / "datasets" if root is None else root
         if os.path.isfile(self.root):
-            raise DataError(f"root={root} is a file. Give its folder, or read it with pf.open.")
+            remedy = "Give its folder as {root}, or open the file by its path."
+            raise DataError(Message(f"The root {root} is a file.", remedy))
         self.folder = self.root / name
         self._folders = [self.root / each for each in dict.fromkeys([name, *folders, ""])]
 
@@ -33,15 +34,21 @@ class Home:
 
     def download(self, remotes: Sequence[Remote], allowed: bool) -> list[Path]:
         if not allowed or mirror().lower() == "off":
-            reason = "PIXFEED_MIRROR=off" if allowed else "download=False"
+            setting = "PIXFEED_MIRROR=off" if allowed else Option("download", False)
+            reason = Message("", "{} forbids downloads", setting)
             names = " and ".join(remote.name for remote in remotes)
-            raise self.lacks(names, remotes[0].bases[0], f"{reason} forbids downloads")
+            raise self.missing_error(names, remotes[0].bases[0], reason)
         return [download(remote, self.folder) for remote in remotes]
 
-    def lacks(
+    def missing_error(
         self, what: str, address: str, reason: str = "You must accept its terms yourself"
     ) -> DataError:
         return DataError(
-            f"{self.name} needs {what}, which {self.root} does not hold. {reason}. Fetch that "
-            f"from {address} and put it in {self.folder}, or give the root of your copy."
+            Message(
+                f"{self.name} needs {what}, which {self.root} does not hold.",
+                "{}. Fetch that from {} and put it in {}, or give the root of your copy.",
+                reason,
+                address,
+                self.folder,
+            )
         )

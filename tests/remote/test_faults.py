@@ -226,7 +226,7 @@ def test_a_server_that_ignores_range_serves_only_small_files(http, monkeypatch):
     published(http)
     http.server.takes_ranges = False
     assert np.array_equal(http.open()[[30, 2]]["image"], NOISE[[30, 2]])
-    monkeypatch.setattr(http_module, "_SERVED_WHOLE", 1000)
+    monkeypatch.setattr(http_module, "_MAX_WITHOUT_RANGE", 1000)
     with pytest.raises(pf.DataError, match="a.npy ignores Range.*Download the file first"):
         http.open()
 

@@ -1,1 +1,1 @@
-"""Bytes: ranges of files, and the cache folder."""
+"""Reads bytes from files, archives and remote storage, and keeps the cache folder."""

@@ -1,4 +1,4 @@
-"""The members of zips and tars, read at random."""
+"""Random access to the members of zips and tars."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -26,8 +26,8 @@ from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_IN_MEMORY, MAX_MEMBER_BYTES
 from pixfeed._util.progress import progress
 
-_COMPARED = 1 << 20  # bytes at a time
-_UNPACK = "If that is true, unpack the archive; if not, download or copy it again."
+_COMPARE_BLOCK = 1 << 20  # bytes at a time
+_UNPACK_REMEDY = "If that is true, unpack the archive; if not, download or copy it again."
 _PLACE = np.dtype(
     [("archive", "<u4"), ("offset", "<i8")]
     + [(field, "<u4") for field in ("extent", "packed", "size", "crc")]
@@ -37,7 +37,7 @@ _PLACE = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Archives:
-    """Archives as they were given, and the files that hold their bytes at random access."""
+    """The archives as they were given, and as `plain` files: a .tar.gz is expanded first."""
 
     given: FileSet
     plain: FileSet
@@ -47,7 +47,7 @@ class Archives:
         return cls(files, FileSet.of(map(expanded, files)))
 
     def scan(self) -> tuple["ArchiveMembers", int]:
-        """All members, a zip's sorted by name, and the count of the clutter that is left out."""
+        """All members (a zip's sorted by name), and how many were left out as clutter."""
         names: list[str] = []
         places, clutter = [], 0
         where = self.given[0] if len(self.given) == 1 else self.given.root
@@ -63,7 +63,7 @@ class Archives:
                     entries = list(listed)
                 except OSError as error:
                     raise unreadable(given.path, error) from error
-                found = unpacked(entries, given.path, functools.partial(_alike, file))
+                found = unpacked(entries, given.path, functools.partial(_same_content, file))
                 kept = [name for name in found if not any(map(is_clutter, name.split("/")))]
                 if zipped:
                     kept.sort()
@@ -74,11 +74,11 @@ class Archives:
         return ArchiveMembers(self, Strings.of(names), np.concatenate(places)), clutter
 
 
-def _alike(file: File, first: Place, second: Place) -> bool:
+def _same_content(file: File, first: Place, second: Place) -> bool:
     if (first.size, first.crc) != (second.size, second.crc):
         return False
     size = first.size if first.method == BARE else 0  # a tar has no checksums
-    parts = ((at, min(_COMPARED, size - at)) for at in range(0, size, _COMPARED))
+    parts = ((at, min(_COMPARE_BLOCK, size - at)) for at in range(0, size, _COMPARE_BLOCK))
     return all(
         file.read(first.offset + at, n) == file.read(second.offset + at, n) for at, n in parts
     )
@@ -123,13 +123,13 @@ class ArchiveMembers(NamedMembers):
         return Spans.of(contents)  # type: ignore[arg-type]
 
     def each(self, rows: Sequence[int]) -> Iterator[bytes]:
-        """These are all kept in memory, so the limit on expansion holds for their sum."""
+        """The caller keeps them all in memory, so the expansion limit applies to their sum."""
         places = self.places[np.array(rows, np.int64)]
         packed = np.minimum(places["packed"], places["extent"])
         if (over := _expands_too_far(packed.cumsum(), places["size"].cumsum())).any():
             raise DataError(
                 f"The texts up to {self.name(rows[int(over.argmax())])} claim to expand more than "
-                f"{MAX_EXPANSION_IN_MEMORY} times. {_UNPACK}"
+                f"{MAX_EXPANSION_IN_MEMORY} times. {_UNPACK_REMEDY}"
             )
         return super().each(rows)
 
@@ -154,7 +154,7 @@ class ArchiveMembers(NamedMembers):
     def fingerprint(self) -> str:
         places = self.places[spread(len(self), 16)]
         places["offset"] += places["extent"] // 2
-        places = places[places["method"] == BARE]  # a zip's checksums cover more than any sample
+        places = places[places["method"] == BARE]  # a zip's members have checksums instead
         sample = self._raw(places, np.minimum(places["extent"] // 2, 4096))
         names = self.names
         return digest(
@@ -172,7 +172,7 @@ class ArchiveMembers(NamedMembers):
             claim = f"expand more than {MAX_EXPANSION_IN_MEMORY} times"
         else:
             return
-        raise BadRowError(f"{self.name(row)} claims to {claim}. {_UNPACK}")
+        raise BadRowError(f"{self.name(row)} claims to {claim}. {_UNPACK_REMEDY}")
 
     def _raw(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> Spans:
         which, offsets = places["archive"].astype(np.int64), places["offset"].astype(np.int64)

@@ -1,7 +1,7 @@
 """What the cache folder holds, and how to remove it.
 
-Only files that have a note (see `note_use`) are ever listed or removed, so a cache folder that
-also holds other things, or is someone's home, is safe.
+Only files that pixfeed recorded with `note_use` are listed or removed. So other files are safe,
+even if the cache folder is someone's home folder.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
         return self.name.partition("/")[0]
 
     def is_called(self, name: str) -> bool:
-        """By its kind, its name, or at least eight digits of its key."""
+        """Whether `name` is its kind, its name, or its name with at least 8 digits of the key."""
         name = name.rstrip("/")
         is_key = self.kind != "datasets" and len(name) >= len(self.kind) + 9
         return name in (self.kind, self.name) or (is_key and self.name.startswith(name))
@@ -57,7 +57,7 @@ def list_entries() -> list[Entry]:
 
 
 def beyond(entries: Iterable[Entry], size: float) -> list[Entry]:
-    """The least recently used, which must go for the others to fit into `size` bytes."""
+    """The least recently used entries, without which the rest fit into `size` bytes."""
     total, surplus = 0, []
     for entry in sorted(entries, key=lambda entry: -entry.last_use):
         total += entry.size
@@ -67,7 +67,7 @@ def beyond(entries: Iterable[Entry], size: float) -> list[Entry]:
 
 
 def remove(entry: Entry) -> bool:
-    """False if a process is just now making it, in which case it stays."""
+    """Returns False, and keeps the entry, if a process is writing it."""
     folder = cache_folder()
     try:
         with contextlib.ExitStack() as stack:
@@ -105,7 +105,7 @@ def _noted_files() -> Iterator[Entry]:
 
 
 def _on_disk(path: Path) -> dict[Path, int]:
-    """The sizes of the file, and of what a killed process has left of it. Links are not ours."""
+    """The sizes of the file and of a partial copy left by a killed process. Links are skipped."""
     sizes = {}
     for each in path, path.with_name(f"{path.name}.partial"):
         with contextlib.suppress(OSError):

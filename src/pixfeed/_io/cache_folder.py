@@ -1,4 +1,4 @@
-"""The folder for all that pixfeed derives from data, or downloads."""
+"""The folder for everything that pixfeed derives from data or downloads."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ import platformdirs
 
 from pixfeed._util.errors import DataError, in_units
 
-NOTES = "notes"  # a tree like the cache folder's own, with a note for each file that pixfeed wrote
+NOTES = "notes"  # this subfolder mirrors the cache folder, with a note for each of pixfeed's files
 
 
 def cache_folder() -> Path:
@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 class CannotStoreError(DataError):
-    """The cache folder does not take what it is given. Some callers can do without it."""
+    """Writing to the cache folder failed. Some callers go on without it."""
 
 
 def unwritable(error: OSError) -> CannotStoreError:
@@ -48,10 +48,10 @@ def stored(
     source: str = "",
     is_sound: Callable[[Path], bool] = os.path.exists,
 ) -> Path:
-    """The cache's file of this name, such as "expanded/<key>", made by `write` unless it is sound.
+    """The path of a cached file such as "expanded/<key>". `write` makes it unless `is_sound`.
 
-    The file appears whole or not at all. Of several processes, one writes it and the others wait.
-    `write` must raise DataError for faults of its source: an OSError is blamed on the cache.
+    The write is atomic. Of several processes, one writes and the others wait. `write` must raise
+    DataError if its source fails, because an OSError is reported as a failure of the cache.
     """
     path = cache_folder() / name
     note_use(path, source)
@@ -77,11 +77,11 @@ def stored(
 
 
 def note_use(path: Path, source: str = "", content: str = "") -> None:
-    """Marks a file of the cache folder as ours and as used now, and says what it is for.
+    """Records that a cached file is pixfeed's, that it was used now, and what it is for.
 
-    The file's own time cannot serve for that, since it keys what is derived from the file.
+    Touching the file itself would change its source version, and so the keys derived from it.
     """
-    with contextlib.suppress(OSError, ValueError):  # it is read-only, or lies elsewhere
+    with contextlib.suppress(OSError, ValueError):  # it is read-only, or the path is outside it
         note = cache_folder() / NOTES / path.relative_to(cache_folder())
         about = os.path.abspath(source) if os.path.exists(source) else source, content
         if (known := read_note(note)) == about or (known and not source):

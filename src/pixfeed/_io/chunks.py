@@ -1,7 +1,7 @@
 """The chunks of an HDF5 dataset.
 
-h5py holds one lock over all its calls, so gzip chunks are only located with it, and then read and
-inflated by each thread for itself. Nothing stays open between reads.
+h5py holds a global lock during every call. So it is only used to locate gzip chunks, which threads
+then read and inflate in parallel. No file stays open between reads.
 """
 
 import contextlib
@@ -28,10 +28,10 @@ from pixfeed._util.progress import progress
 H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
 
 _GZIP, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
-_DENSEST = 1032  # the most bytes that deflate makes of one
-_UNWRITTEN = 1 << 26  # bytes of fill values that an array which is read whole may have
-_WORTH_AN_INDEX = 1000  # chunks; fewer are located faster than an index is stored
-_AT_ONCE = 16 << 20  # packed bytes
+_MAX_DEFLATE_RATIO = 1032  # the highest compression ratio that deflate can reach
+_MAX_FILL_BYTES = 1 << 26  # fill values allowed in an array that is read whole
+_MIN_CHUNKS_TO_INDEX = 1000  # chunks; fewer are located faster than an index is stored
+_READ_BYTES = 16 << 20  # compressed bytes read at a time
 
 
 @contextlib.contextmanager
@@ -56,13 +56,13 @@ def _root(stream: object) -> Any:
 
 
 def read_whole(dataset: Any, file: File, name: str) -> NDArray[Any]:
-    """All values of an open dataset, provided that `file` can account for them."""
+    """All values of an open dataset, unless its shape is too large for `file` to hold."""
     _check_sizes(dataset, name)
     shape = dataset.shape or ()
     size = math.prod(shape) * max(dataset.dtype.itemsize, 8)
     if dataset.chunks:  # HDF5 takes kilobytes to keep track of each, written or not
         size = max(size, 8192 * math.prod(_grid(shape, dataset.chunks)))
-    if size > _UNWRITTEN + _DENSEST * file.size:
+    if size > _MAX_FILL_BYTES + _MAX_DEFLATE_RATIO * file.size:
         raise DataError(
             f"{name} has the shape {shape}, far more than its file can hold. Write the file again."
         )
@@ -90,8 +90,8 @@ def chunks_of(dataset: Any, file: File, name: str) -> "Chunks":
     if filters[:1] == [_SHUFFLE] and pipeline[0][2] != (dataset.dtype.itemsize,):
         locatable = False  # it has shuffled units of another size
     if locatable and has_numpy_type(dataset) and filters in ([], [_GZIP], [_SHUFFLE, _GZIP]):
-        return _Located(dataset, file, name, filters)
-    return _ThroughH5py(dataset, file, name)
+        return _DirectChunks(dataset, file, name, filters)
+    return _H5pyChunks(dataset, file, name)
 
 
 def has_numpy_type(dataset: Any) -> bool:
@@ -102,7 +102,7 @@ def has_numpy_type(dataset: Any) -> bool:
 
 
 def _check_sizes(dataset: Any, name: str) -> None:
-    """What was never written takes no room, so a small file can claim any shape."""
+    """Unwritten chunks take no room, so a small file can claim any shape."""
     shape, itemsize = dataset.shape or (), dataset.dtype.itemsize
     if math.prod(filter(None, shape)) * itemsize >= 1 << 60:
         raise damaged(name, ValueError(f"its shape is {shape}"))
@@ -158,7 +158,9 @@ class Chunks(ABC):
         )
 
 
-class _ThroughH5py(Chunks):
+class _H5pyChunks(Chunks):
+    """Reads any dataset, under h5py's lock."""
+
     def read(self, numbers: NDArray[np.int64]) -> Generator[NDArray[Any], None, None]:
         with open_hdf5(self._file, self.name) as root:
             dataset = root[self._key]
@@ -167,20 +169,22 @@ class _ThroughH5py(Chunks):
                 try:
                     chunk = dataset[tuple(slice(start, start + step) for start, step in corner)]
                 except OSError as error:
-                    if error.errno:  # the disk's fault, not the chunk's
+                    if error.errno:  # an I/O error, not a damaged chunk
                         raise
                     raise self._bad(number, error) from error
                 yield chunk
 
 
-class _Located(_ThroughH5py):
+class _DirectChunks(_H5pyChunks):
+    """Reads raw or gzip chunks straight from the file."""
+
     def __init__(self, dataset: Any, file: File, name: str, filters: list[int]) -> None:
         super().__init__(dataset, file, name)
         self._files = FileSet.of([file])
         self._filters = filters
         self._fill = np.array(_fill_value(dataset), self.dtype)
         self._bytes = math.prod(self.chunk) * self.dtype.itemsize
-        if math.prod(self.grid) < _WORTH_AN_INDEX:
+        if math.prod(self.grid) < _MIN_CHUNKS_TO_INDEX:
             self._index = self._locate(dataset)
         else:
             self._index = stored_index(
@@ -200,7 +204,7 @@ class _Located(_ThroughH5py):
 
     def _packed(self, places: NDArray[np.int64]) -> Iterator[memoryview]:
         offsets, sizes = self._index["offsets"][places], self._index["sizes"][places]
-        step = max(1, _AT_ONCE // int(sizes.max(initial=1)))
+        step = max(1, _READ_BYTES // int(sizes.max(initial=1)))
         for i in range(0, len(places), step):
             some = slice(i, i + step)
             yield from self._files.read(np.zeros_like(sizes[some]), offsets[some], sizes[some])
@@ -210,7 +214,7 @@ class _Located(_ThroughH5py):
         if mask:
             applied = [each for i, each in enumerate(applied) if not mask >> i & 1]
         if _GZIP in applied:
-            if self._bytes > _DENSEST * len(data):
+            if self._bytes > _MAX_DEFLATE_RATIO * len(data):
                 raise self._bad(number, "it is too short")
             try:
                 data = deflate.zlib_decompress(data, self._bytes)
@@ -218,9 +222,9 @@ class _Located(_ThroughH5py):
                 if len(data) == self._bytes and self._is_at_an_edge(number):
                     # A dataset may leave these unfiltered, by an option that only HDF5 can see.
                     [chunk] = super().read(np.array([number]))
-                    bare = np.ndarray(self.chunk, self.dtype, data)
-                    if bare[tuple(map(slice, chunk.shape))].tobytes() == chunk.tobytes():
-                        return bare
+                    unfiltered = np.ndarray(self.chunk, self.dtype, data)
+                    if unfiltered[tuple(map(slice, chunk.shape))].tobytes() == chunk.tobytes():
+                        return unfiltered
                 raise self._bad(number, "it does not inflate") from error
         if len(data) != self._bytes:
             raise self._bad(number, f"it has {len(data):,} bytes, not {self._bytes:,}")
@@ -233,17 +237,17 @@ class _Located(_ThroughH5py):
         return bool((np.add(self._corner(number), self.chunk) > self.shape).any())
 
     def _locate(self, dataset: Any) -> Index:
-        """The written chunks by rising number, and then a number that no chunk has."""
+        """The written chunks sorted by number, followed by a sentinel for `searchsorted`."""
         found, width = array("q"), 3 + len(self.shape)
 
-        def note(chunk: Any) -> None:
-            if len(found) > width * self._file.size:  # the nodes of its tree share their children
+        def add(chunk: Any) -> None:
+            if len(found) > width * self._file.size:  # a damaged B-tree can repeat its nodes
                 raise ValueError("its list of chunks has no end")
             found.extend((chunk.byte_offset, chunk.size, chunk.filter_mask, *chunk.chunk_offset))
 
         try:
             with progress(f"Indexing {self.name}"):
-                dataset.id.chunk_iter(note)
+                dataset.id.chunk_iter(add)
             table = np.array(found, np.int64).reshape(-1, width)
             numbers = np.ravel_multi_index(tuple((table[:, 3:] // self.chunk).T), self.grid)
         except H5PY_ERRORS as error:

@@ -18,21 +18,21 @@ from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK, MAX_XZ_M
 from pixfeed._util.progress import progress
 
 BLOCK = 1 << 20
-_SPARED = 256 << 20  # bytes of the disk that a large expansion leaves to others
-_SNIFFED = 4096
+_RESERVED_BYTES = 256 << 20  # disk space that a large expansion must leave free
+_SNIFF_BYTES = 4096
 
 _Expander = Callable[[BinaryIO, int], Iterator[bytes]]  # gives blocks of up to that size
 
 
 def head(file: File, size: int = 1024) -> bytes:
-    """The first bytes of what the file holds, seen through any compression."""
-    start = file.read(0, max(size, _SNIFFED))
-    expander = _expander_for(start[:_SNIFFED])
+    """The file's first bytes, decompressed if it is compressed."""
+    start = file.read(0, max(size, _SNIFF_BYTES))
+    expander = _expander_for(start[:_SNIFF_BYTES])
     if expander is None:
         return start[:size]
     start = b""
     with file.open() as packed:
-        for block in _blamed_on(file, expander(packed, size)):
+        for block in _reporting_damage(file, expander(packed, size)):
             if len(start := start + block) >= size:
                 break
     return start[:size]
@@ -40,42 +40,42 @@ def head(file: File, size: int = 1024) -> bytes:
 
 def expanded(file: File, limit: int | None = None) -> File:
     """The file itself or, if it is compressed, its content, which may not exceed `limit` bytes."""
-    expander = _expander_for(file.read(0, _SNIFFED))
+    expander = _expander_for(file.read(0, _SNIFF_BYTES))
     if expander is None:
         return file
 
     def blocks() -> Iterator[bytes]:
         with file.open() as packed, progress(f"Expanding {file}", file.size) as advance:
-            taken = given = 0
-            for block in _blamed_on(file, expander(packed, BLOCK)):
-                given += len(block)
-                if limit is not None and given > limit:
+            consumed = produced = 0
+            for block in _reporting_damage(file, expander(packed, BLOCK)):
+                produced += len(block)
+                if limit is not None and produced > limit:
                     raise DataError(
                         f"{file} is longer than its header says: it expands to more than "
                         f"{limit:,} bytes. Download, copy or write it again."
                     )
-                if given > FREE_EXPANSION + MAX_EXPANSION_ON_DISK * packed.tell():
+                if produced > FREE_EXPANSION + MAX_EXPANSION_ON_DISK * packed.tell():
                     raise DataError(
                         f"{file} expands more than {MAX_EXPANSION_ON_DISK:,} times. If that is "
                         "plausible, decompress it yourself."
                     )
                 yield block
-                advance(packed.tell() - taken)
-                taken = packed.tell()
+                advance(packed.tell() - consumed)
+                consumed = packed.tell()
 
     return store_expansion(file.source_version(), str(file), blocks())
 
 
 def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -> File:
-    """The cache's file for `key`, written from `blocks` if need be. `name` is the source's.
+    """The cache's file for `key`, written from `blocks` if it is missing. `name` is for messages.
 
-    What a stream will expand to is not known beforehand, so the room is checked at each block.
+    The expanded size is not known in advance, so free space is checked at each block.
     """
 
     def write(out: BinaryIO) -> None:
         for block in blocks:
             size = out.tell() + len(block)
-            if shutil.disk_usage(cache_folder()).free < len(block) + min(size, _SPARED):
+            if shutil.disk_usage(cache_folder()).free < len(block) + min(size, _RESERVED_BYTES):
                 raise DataError(
                     f"{name} expands to {size:,} bytes or more, and the cache folder "
                     f"{cache_folder()} has no room for that. If that size is plausible, make room "
@@ -83,7 +83,7 @@ def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -
                 )
             out.write(block)
 
-    return File.at(sealed(f"expanded/{key}", write, name, thorough=False))
+    return File.at(sealed(f"expanded/{key}", write, name, always_verify=False))
 
 
 def damaged(name: str, error: Exception) -> DataError:
@@ -91,7 +91,7 @@ def damaged(name: str, error: Exception) -> DataError:
 
 
 def _expander_for(start: bytes) -> _Expander | None:
-    if starts_with_record(start):  # its length can look like a signature
+    if starts_with_record(start):  # a TFRecord's first length can look like a signature
         return None
     if start.startswith(b"\x1f\x8b\x08"):
         return lambda packed, size: _blocks(gzip.GzipFile(fileobj=packed).read, size)
@@ -101,7 +101,7 @@ def _expander_for(start: bytes) -> _Expander | None:
         return lambda packed, size: _streams(_xz_stream, packed, size)
     if re.match(rb"\x78[\x01\x5e\x9c\xda]", start):
         try:  # two bytes are too weak a signature
-            return _zlib_blocks if zlib.decompressobj().decompress(start, _SNIFFED) else None
+            return _zlib_blocks if zlib.decompressobj().decompress(start, _SNIFF_BYTES) else None
         except zlib.error:
             return None
     return None
@@ -111,15 +111,15 @@ def _blocks(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
     return iter(lambda: read(size), b"")
 
 
-def _streams(begin: Callable[[], Any], packed: BinaryIO, size: int) -> Iterator[bytes]:
-    """Python's own readers take a later stream that is damaged or padded for the file's end."""
-    stream = begin()
+def _streams(new_stream: Callable[[], Any], packed: BinaryIO, size: int) -> Iterator[bytes]:
+    """Reads joined streams. Python's readers stop silently at one that is damaged or padded."""
+    stream = new_stream()
     while data := packed.read(1 << 13):
         while data or not (stream.eof or stream.needs_input):
             if stream.eof:
                 if not (data := data.lstrip(b"\0")):
                     break
-                stream = begin()
+                stream = new_stream()
             if block := stream.decompress(data, size):
                 yield block
             data = stream.unused_data if stream.eof else b""
@@ -143,7 +143,7 @@ def _zlib_blocks(packed: BinaryIO, size: int) -> Iterator[bytes]:
         raise EOFError("other bytes follow the stream")
 
 
-def _blamed_on(file: File, blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _reporting_damage(file: File, blocks: Iterator[bytes]) -> Iterator[bytes]:
     try:
         yield from blocks
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

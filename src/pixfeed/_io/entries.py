@@ -15,15 +15,15 @@ from pixfeed._util.limits import (
     MAX_NESTING,
 )
 
-STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods, and bytes with no header or checksum
+STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods; a tar's bytes, with no checksum
 
 
 class Place(NamedTuple):
-    """Where a member's bytes lie in its archive."""
+    """Where a member's bytes are in its archive."""
 
     offset: int
     extent: int  # bytes to read from the offset, with any header
-    packed: int
+    packed: int  # the compressed size
     size: int
     crc: int
     method: int
@@ -38,9 +38,9 @@ Entry = tuple[str, Place | Link]
 
 
 def unpacked(
-    entries: Iterable[Entry], archive: str, alike: Callable[[Place, Place], bool]
+    entries: Iterable[Entry], archive: str, same_content: Callable[[Place, Place], bool]
 ) -> dict[str, Place]:
-    """The files by name, in the order of `entries`. Two of one name must be `alike`."""
+    """The files by name, in the order of `entries`. Duplicates must have the same content."""
     found: dict[str, Place | Link] = {}
     linked = False
     for name, entry in entries:
@@ -61,7 +61,7 @@ def unpacked(
         earlier, found[name] = found.get(name), entry
         if not isinstance(earlier, Place) or any(map(is_clutter, name.split("/"))):
             continue
-        if not (isinstance(entry, Place) and alike(earlier, entry)):
+        if not (isinstance(entry, Place) and same_content(earlier, entry)):
             raise DataError(
                 f"{archive} holds two different files named {name}. If both are data, write it "
                 "with unique names; if the later replaces the earlier, unpack it."
@@ -82,7 +82,7 @@ def _check_path(path: str, archive: str) -> None:
 
 
 def _clean(name: str) -> str:
-    """The name with no way out of the archive, as tar and unzip make it."""
+    """Normalises a name as tar and unzip do, so that it cannot point outside the archive."""
     if name.startswith((".", "/")) or "/." in name or "//" in name:
         return posixpath.normpath("/" + name).lstrip("/")
     return name
@@ -107,27 +107,29 @@ class _Links:
         for name in self._entries:
             yield from self._below(name, name, ())
 
-    def _below(self, path: str, shown: str, inside: tuple[str, ...]) -> Iterator[tuple[str, Place]]:
-        """The files at or below `path`, named as if it were `shown`."""
+    def _below(
+        self, path: str, alias: str, ancestors: tuple[str, ...]
+    ) -> Iterator[tuple[str, Place]]:
+        """The files at or below `path`, named as if it were `alias`."""
         self._steps_left -= 1
-        if self._steps_left < 0 or len(inside) > MAX_NESTING:
-            raise self._error(shown, "is part of a maze of links")
-        _check_path(shown, self._archive)
+        if self._steps_left < 0 or len(ancestors) > MAX_NESTING:
+            raise self._error(alias, "is part of a maze of links")
+        _check_path(alias, self._archive)
         real = path if isinstance(self._entries.get(path), Place) else self._resolve(path)
         if isinstance(entry := self._entries.get(real), Place):
-            yield shown, entry
+            yield alias, entry
         elif real not in self._children:
             raise self._error(path, "is a link to something that the archive does not hold")
-        elif real and real not in inside and not path.startswith(f"{real}/"):  # else a circle
+        elif real and real not in ancestors and not path.startswith(f"{real}/"):  # else a cycle
             for child in self._children[real]:
                 yield from self._below(
-                    child, f"{shown}/{posixpath.basename(child)}", (*inside, real)
+                    child, f"{alias}/{posixpath.basename(child)}", (*ancestors, real)
                 )
 
     def _follow(self, path: str) -> str:
         done: list[str] = []
         ahead, followed = path.split("/")[::-1], 0
-        while ahead and len(done) <= MAX_NESTING + 1:  # nothing lies deeper
+        while ahead and len(done) <= MAX_NESTING + 1:  # no entry is deeper
             part = ahead.pop()
             if part == "..":
                 if not done:

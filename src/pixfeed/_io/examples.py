@@ -13,22 +13,22 @@ from pixfeed._util.limits import MAX_FEATURES
 
 
 class Examples:
-    """The features of these keys in whole records. They mean nothing unless a record is sound."""
+    """The features named by `keys` in each record. Check `states` before using a record's."""
 
     def __init__(
-        self, records: Spans, keys: Sequence[str], spare: int = 0, *, thorough: bool = True
+        self, records: Spans, keys: Sequence[str], spare: int = 0, *, verify_all: bool = True
     ) -> None:
         self.keys, self._buffer, packed = tuple(keys), records.buffer, Strings.of(keys)
         self.states = np.empty(len(records), np.uint8)
         self._found = np.zeros((len(records), max(len(keys) + spare, 1), 4), np.int64)
         kernels.parse_examples(
             *(records.buffer, records.starts, records.stops),
-            *(packed.buffer, packed.bounds, MAX_FEATURES, thorough, self.states, self._found),
+            *(packed.buffer, packed.bounds, MAX_FEATURES, verify_all, self.states, self._found),
         )
 
     @classmethod
     def with_all_keys(cls, records: Spans) -> "Examples":
-        """Finds and sorts the keys too, up to one more than are allowed. Give it few records."""
+        """Parses all keys, sorted: MAX_FEATURES + 1 at most. It is meant for a few records."""
         listed = cls(records, [], spare=MAX_FEATURES)
         found = listed._found[listed.states == SOUND]
         found = found[found[:, :, COUNT] > 0]
@@ -50,7 +50,7 @@ class Examples:
         return self._of(key)[:, COUNT]
 
     def strings(self, key: str) -> Spans:
-        """The string of each record, which must have one under this key, or nothing at all."""
+        """Each record's string. The feature must be a single string, or absent."""
         found = self._of(key)
         return Spans(self._buffer, found[:, START].copy(), found[:, STOP].copy())
 

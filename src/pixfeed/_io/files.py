@@ -1,4 +1,4 @@
-"""Files as they were when they were listed, read by byte range."""
+"""Files that are read by byte range, and must not change after they were listed."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ def is_clutter(name: str) -> bool:
 
 
 def reads_plainly() -> bool:
-    """Whether the user forbids maps of sources: one whose file shrinks kills the process."""
+    """Whether PIXFEED_MMAP is off. Users set it because a mapped file that shrinks crashes."""
     return one_of("PIXFEED_MMAP", os.environ.get("PIXFEED_MMAP") or "on", ("on", "off")) == "off"
 
 
@@ -79,7 +79,7 @@ class File:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """A seekable stream, provided that the file is unchanged, and stays so to the end."""
+        """A seekable stream. Raises if the file has changed, on entry and again on exit."""
         with contextlib.ExitStack() as stack:
             try:
                 stream = stack.enter_context(open(self.path, "rb"))
@@ -88,7 +88,7 @@ class File:
             self._check_unchanged(stream)
             try:
                 yield stream
-            except Exception:  # a change must not pass for damage
+            except Exception:  # report a changed file as changed, not as damaged
                 self._check_unchanged(stream)
                 raise
             self._check_unchanged(stream)
@@ -114,12 +114,12 @@ class File:
         """Differs for another file, and once this one is edited."""
         folder, name = os.path.split(self.path)
         if folder == os.path.abspath(cache_folder() / "expanded"):
-            return name  # its source's stamp: to expand it again must not orphan any latents
+            return name  # its source's version, so that latents survive a second expansion
         return digest(self.path, self.size, self.modified)
 
     @staticmethod
     def gather(files: Sequence["File"]) -> "FileSet":
-        """The kind of set that can hold a file like this one."""
+        """A FileSet of these files. RemoteFile overrides it."""
         names = Strings.of(file.path.lstrip("/") for file in files)
         sizes, modified = [file.size for file in files], [file.modified for file in files]
         return FileSet(os.sep, names, np.array(sizes, np.int64), np.array(modified, np.int64))
@@ -143,7 +143,7 @@ class FileSet:
 
     @staticmethod
     def of(files: Iterable[File]) -> "FileSet":
-        """These files wherever they lie, such as shards of which some are in the cache folder."""
+        """A set of files from any folders, such as shards of which some are in the cache."""
         files = list(files)
         return next((type(file) for file in files if file.is_remote), File).gather(files)
 
@@ -168,18 +168,18 @@ class FileSet:
         return File.at(path) if os.path.isfile(path) else None
 
     def fetch_heads(self, which: NDArray[np.int64]) -> None:
-        """Says that the start of each of these files is about to be read, one after another."""
+        """A hint that these files' first bytes will be read. Remote sets prefetch them."""
 
     def folders_in(self, path: str) -> set[str]:
-        """The names of the filled folders in a folder near the root, as far as it may be read."""
+        """The names of the readable, non-empty subfolders of `path`."""
 
-        def is_filled(folder: str) -> bool:
+        def has_files(folder: str) -> bool:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 return any(not is_clutter(entry.name) for entry in entries)
             return False
 
         with contextlib.suppress(OSError), os.scandir(path) as entries:
-            return {e.name for e in entries if not is_clutter(e.name) and is_filled(e.path)}
+            return {e.name for e in entries if not is_clutter(e.name) and has_files(e.path)}
         return set()
 
     def read(
@@ -206,7 +206,7 @@ class FileSet:
             ranges = np.stack(columns, axis=1, dtype=np.int64)[order]
             if read_ranges(self.root, self.names.buffer, ranges, spans.buffer):
                 return
-        # This works on every system, and says what went wrong.
+        # The fallback works on every system, and gives a precise error.
         for number, group in itertools.groupby(order.tolist(), lambda i: int(which[i])):
             file = self[number]
             with file.open() as stream:

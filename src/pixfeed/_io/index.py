@@ -1,7 +1,6 @@
-"""What a format learns by scanning its files is kept in the cache folder."""
+"""Keeps the result of scanning a source's files in the cache folder."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from pixfeed._io.cache_folder import CannotStoreError
 from pixfeed._io.sealed import sealed
 from pixfeed._util.digest import digest
+from pixfeed._util.errors import Message, warn
 from pixfeed._util.version import VERSION
 
 Index = dict[str, NDArray[Any]]
@@ -24,12 +24,12 @@ def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
         np.savez(out, **built())  # type: ignore[arg-type]  # no array is named allow_pickle
 
     try:
-        path = sealed(f"index/{digest(key, VERSION)}.npz", write, source, thorough=True)
+        path = sealed(f"index/{digest(key, VERSION)}.npz", write, source, always_verify=True)
         with open(path, "rb") as stream, np.load(stream) as arrays:
             return dict(arrays)
-    except FileNotFoundError:  # the cache is just being cleared
+    except FileNotFoundError:  # another process is clearing the cache
         return built()
     except CannotStoreError as error:
         index = built()
-        warnings.warn(f"{error} Until then, each run indexes the data again.", stacklevel=1)
+        warn(Message(error, "Until then, each run indexes the data again."))
         return index

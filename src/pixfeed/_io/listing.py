@@ -13,7 +13,7 @@ import numpy as np
 from pixfeed._io.files import FileSet, is_clutter, unreadable
 from pixfeed._io.packed import Strings
 from pixfeed._io.urls import collapsed_scheme
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _Entry = tuple[str, int, int]  # name, size, time of modification
 
@@ -71,7 +71,9 @@ def expand_braces(pattern: str) -> Iterator[str]:
     first, last, words = braces.groups()
     numbers = () if words else range(int(first), int(last) + 1)
     if not (words or numbers):
-        raise ValueError(f"The range in {pattern} is empty. Put the lower number first.")
+        raise ValueError(
+            Message(f"The range in {pattern} is empty.", "Put the lower number first.")
+        )
     for word in words.split(",") if words else (str(n).zfill(len(first)) for n in numbers):
         yield from expand_braces(pattern[: braces.start()] + word + pattern[braces.end() :])
 
@@ -99,7 +101,7 @@ def _matches(pattern: str) -> Iterator[str]:
 
 
 def _glob(folder: str, parts: list[str], ancestors: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Python's own passes over unreadable folders, and its "**" goes round a circle of links."""
+    """Unlike Python's glob, it reports unreadable folders, and "**" stops at cycles of links."""
     part, *below = parts
     if part == "**":
         inside = ancestors | {os.path.realpath(folder)}
@@ -127,7 +129,7 @@ def _children(folder: str, part: str, only_folders: bool) -> list[str]:
             for name in fnmatch.filter(entries, part)
             if not only_folders or entries[name].is_dir()
         ]
-    except (FileNotFoundError, NotADirectoryError, ValueError):  # the last: no file has such a name
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # ValueError: an invalid name
         return []
     except OSError as error:
         raise unreadable(error.filename or folder, error) from error
@@ -147,6 +149,6 @@ def _walk(
             yield prefix + entry.name, status.st_size, status.st_mtime_ns
         elif stat.S_ISDIR(status.st_mode):
             status = os.stat(entry.path)  # Windows leaves the inode out of a listing
-            place = status.st_dev, status.st_ino
-            if place not in ancestors:  # or else a link leads round in a circle
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {place}, clutter)
+            inode = status.st_dev, status.st_ino
+            if inode not in ancestors:  # otherwise links form a cycle
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {inode}, clutter)

@@ -1,4 +1,4 @@
-"""Encoded rows, wherever they lie: the files of a folder, the members of an archive, records."""
+"""One interface to rows of bytes: the files of a folder, an archive's members, or records."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ class NamedMembers(Members):
 
 
 class WholeFiles(NamedMembers):
-    """One file a row."""
+    """Each row is one file."""
 
     def __init__(self, files: FileSet) -> None:
         self.names = files.names

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class Spans:
-    """Byte strings that lie anywhere in `buffer`."""
+    """Byte strings: the i-th is `buffer[starts[i] : stops[i]]`."""
 
     buffer: NDArray[np.uint8]
     starts: NDArray[np.int64]

@@ -1,7 +1,7 @@
 """The encoded images in a column of Parquet shards.
 
 To read one row, Parquet must decompress its whole row group. So each shard's images are copied
-once into the cache folder, where they lie end to end, followed by a table of their sizes.
+once into the cache folder, end to end and followed by a table of their sizes.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def arrow() -> Any:
 
 @contextlib.contextmanager
 def open_parquet(file: File) -> Iterator[Any]:
-    """A `ParquetFile`. Whatever fails while it is open is blamed on the file."""
+    """A `ParquetFile`. Arrow's errors within the block are reported as damage to the file."""
     pa = arrow()
     with file.open() as stream:
         try:
@@ -71,7 +71,7 @@ class ParquetImages(Members):
                 advance(source.size)
         self._copies = FileSet.of(copies)
         tables = [_table(copy) for copy in copies]
-        self._firsts = np.cumsum([0, *(len(sizes) for sizes, _ in tables)])
+        self._first_rows = np.cumsum([0, *(len(sizes) for sizes, _ in tables)])
         self._offsets = np.concatenate([np.cumsum(sizes) - sizes for sizes, _ in tables])
         self._sizes, self._kinds = map(np.concatenate, zip(*tables, strict=True))
 
@@ -83,13 +83,13 @@ class ParquetImages(Members):
         if not kinds.any():
             return spans
         return Spans.of(
-            bytes(data) if kind == _BYTES else self._follow(row, data)
+            bytes(data) if kind == _BYTES else self._read_linked(row, data)
             for row, kind, data in zip(rows.tolist(), kinds.tolist(), spans, strict=True)
         )
 
     def name(self, row: int) -> str:
         number = self._shard_of(row)
-        return f"{self._key!r} in row {row - self._firsts[number]} of {self._sources[number]}"
+        return f"{self._key!r} in row {row - self._first_rows[number]} of {self._sources[number]}"
 
     def fingerprint(self) -> str:
         rows = spread(len(self), 16)
@@ -97,26 +97,26 @@ class ParquetImages(Members):
         return digest(self._key, self._sizes, *sample)
 
     def source_version(self) -> str:
-        rows, stamps = np.flatnonzero(self._kinds == _PATH), []
+        rows, versions = np.flatnonzero(self._kinds == _PATH), []
         for row, path in zip(rows.tolist(), self._stored(rows), strict=True):
             with contextlib.suppress(BadRowError):  # reported when the row is asked for
-                stamps.append(self._linked(row, path).source_version())
-        return digest(self._sources.source_version(), *stamps)
+                versions.append(self._linked_file(row, path).source_version())
+        return digest(self._sources.source_version(), *versions)
 
     def _shard_of(self, rows: Any) -> Any:
-        return np.searchsorted(self._firsts, rows, "right") - 1
+        return np.searchsorted(self._first_rows, rows, "right") - 1
 
     def _stored(self, rows: NDArray[np.int64]) -> Spans:
         return self._copies.read(self._shard_of(rows), self._offsets[rows], self._sizes[rows])
 
-    def _follow(self, row: int, path: memoryview) -> bytes:
+    def _read_linked(self, row: int, path: memoryview) -> bytes:
         if self._kinds[row] == _NULL:
             raise BadRowError(f"{self.name(row)} is null. Remove that row.")
-        file = self._linked(row, path)
+        file = self._linked_file(row, path)
         return file.read(0, file.size)
 
-    def _linked(self, row: int, stored_path: memoryview) -> File:
-        """The file that a path names, from the shard's folder or from the dataset's."""
+    def _linked_file(self, row: int, stored_path: memoryview) -> File:
+        """The file at a path that is relative to the shard's folder or to the dataset's."""
         path, root = str(stored_path, "utf-8", "replace"), os.path.join(self._sources.root, "")
         folders = os.path.dirname(self._sources.names[self._shard_of(row)]), ""
         base = os.path.join(os.path.normpath(root), "")
@@ -134,10 +134,10 @@ class ParquetImages(Members):
 def _copy(source: File, key: str) -> File:
     def blocks() -> Iterator[bytes | memoryview]:
         sizes, kinds = [np.empty(0, np.int64)], [np.empty(0, np.uint8)]
-        for spans, its_kinds in _cells(source, key):
+        for spans, batch_kinds in _cells(source, key):
             yield spans.buffer.data
             sizes.append(spans.stops - spans.starts)
-            kinds.append(its_kinds)
+            kinds.append(batch_kinds)
         for table in np.concatenate(sizes), np.concatenate(kinds), np.int64(sum(map(len, kinds))):
             yield table.tobytes()
 

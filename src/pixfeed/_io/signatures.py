@@ -1,8 +1,11 @@
-"""Tells a TFRecord by its first bytes, in plain Python: opening other files must load no kernel."""
+"""Recognises a TFRecord by its first bytes."""
 
 
 def starts_with_record(head: bytes) -> bool:
-    """Whether these bytes begin with a length and its masked CRC-32C."""
+    """Whether these bytes begin as a TFRecord does: with a length and its masked CRC-32C.
+
+    It is plain Python, so that opening other files compiles no kernel.
+    """
     if len(head) < 12 or any(head[5:8]):
         return False
     crc = int.from_bytes(head[:8], "little") ^ 0xFFFFFFFF

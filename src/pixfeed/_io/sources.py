@@ -13,7 +13,7 @@ def list_source(patterns: Sequence[str], storage_options: Mapping[str, Any]) -> 
     kinds = {Url.parse(each).scheme if is_url(each) else None: each for each in patterns}
     if len(kinds) > 1:
         first, second, *_ = map(shown, kinds.values())
-        raise DataError(f"{first} and {second} lie in different kinds of storage. Copy one over.")
+        raise DataError(f"{first} and {second} are in different kinds of storage. Copy one over.")
     if None in kinds:
         return list_files(patterns)
     from pixfeed._io.remote.listing import list_urls

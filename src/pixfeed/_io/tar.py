@@ -1,6 +1,6 @@
 """Lists a tar: v7, ustar, GNU or pax.
 
-`tarfile` is several times slower, and takes a damaged header for the end of the archive.
+`tarfile` is several times slower, and mistakes a damaged header for the end of the archive.
 """
 
 import re
@@ -25,21 +25,21 @@ _Extended = dict[bytes, bytes]
 
 
 def is_tar(head: bytes) -> bool:
-    return len(head) >= _BLOCK and (head[257:262] == b"ustar" or _is_sound(head[:_BLOCK]))
+    return len(head) >= _BLOCK and (head[257:262] == b"ustar" or _has_valid_checksum(head[:_BLOCK]))
 
 
-def tar_entries(file: File, shown: str, advance: Callable[[float], None]) -> Iterator[Entry]:
-    """The files and links, in their order. `advance` is told of each share of the whole."""
+def tar_entries(file: File, archive: str, advance: Callable[[float], None]) -> Iterator[Entry]:
+    """The files and links, in their order. `advance` gets progress, in fractions of the file."""
     with file.open() as stream:
-        offset = start = told = 0
-        shared: _Extended = {}  # what is said of all later members
-        own: _Extended = {}  # and of the next one
-        described = False  # whether there has to be a next one
+        offset = start = reported = 0
+        shared: _Extended = {}  # extended headers for all later members
+        own: _Extended = {}  # and for the next member only
+        expects_member = False  # whether an extended header came last
         while len(header := _read(stream, offset, _BLOCK)) == _BLOCK:
-            if header == _ZEROS and not described:
-                offset = start = _after_end(stream, start, offset, file.size, shown)
+            if header == _ZEROS and not expects_member:
+                offset = start = _after_end(stream, start, offset, file.size, archive)
                 if offset == file.size:
-                    advance(1 - told / file.size)
+                    advance(1 - reported / file.size)
                     return
                 shared = {}
                 continue
@@ -47,37 +47,37 @@ def tar_entries(file: File, shown: str, advance: Callable[[float], None]) -> Ite
             try:
                 size = _size(header, extended)
                 if kind in _EXTENSIONS:
-                    said = _extension(kind, stream, size, shown)
+                    values = _extension(kind, stream, size, archive)
                     if kind == b"g":
-                        shared |= said
-                    elif any(own.setdefault(key, value) != value for key, value in said.items()):
+                        shared |= values
+                    elif any(own.setdefault(key, value) != value for key, value in values.items()):
                         raise ValueError  # the member between two extensions is lost
             except ValueError as error:
-                raise _broken(shown, f"is damaged at byte {offset:,}") from error
-            offset, described = offset + _BLOCK, kind in _EXTENSIONS
+                raise _error(archive, f"is damaged at byte {offset:,}") from error
+            offset, expects_member = offset + _BLOCK, kind in _EXTENSIONS
             if kind not in _EXTENSIONS:
                 name, own = _text(extended.get(b"path") or _name(header)), {}
                 if offset + size > file.size:
-                    raise _broken(shown, f"is cut off within {name:.200}")
+                    raise _error(archive, f"is cut off within {name:.200}")
                 if size and name.endswith("/") and kind not in _NO_FILES:  # readers differ on it
-                    raise _broken(shown, f"is damaged: the folder {name:.200} has a size")
-                _check_whole(kind, extended, f"{name:.200} in {shown}")
+                    raise _error(archive, f"is damaged: the folder {name:.200} has a size")
+                _check_supported(kind, extended, f"{name:.200} in {archive}")
                 if kind in b"12":
                     target = _text(extended.get(b"linkpath") or header[157:257])
                     yield name, Link(target, hard=kind == b"1")
                 elif kind not in _NO_FILES:
                     yield name, Place(offset, size, size, size, 0, BARE)
             offset += size + -size % _BLOCK
-            if offset - told > 1 << 22:
-                advance((offset - told) / file.size)
-                told = offset
-        raise _broken(shown, f"is cut off at byte {file.size:,}")
+            if offset - reported > 1 << 22:
+                advance((offset - reported) / file.size)
+                reported = offset
+        raise _error(archive, f"is cut off at byte {file.size:,}")
 
 
-def _after_end(stream: BinaryIO, start: int, end: int, file_size: int, shown: str) -> int:
-    """Where the zeros at `end` stop. Another tar may be joined there to the one from `start`.
+def _after_end(stream: BinaryIO, start: int, end: int, file_size: int, archive: str) -> int:
+    """Where the zeros at `end` stop. A second tar may follow the one that began at `start`.
 
-    Other runs of zeros have replaced members, as in a download that set its room aside and stopped.
+    Zeros that are not padding mean lost members, as in an unfinished, preallocated download.
     """
     zeros = 0
     while zeros <= MAX_TAR_PADDING and (ahead := _read(stream, end + zeros, 2 * _RECORD)):
@@ -93,10 +93,10 @@ def _after_end(stream: BinaryIO, start: int, end: int, file_size: int, shown: st
             _END < zeros < _END + _RECORD and (end + zeros - start) % _RECORD == 0
         ):
             return end + zeros
-    raise _broken(shown, f"is damaged at byte {end:,}: zeros stand where members should")
+    raise _error(archive, f"is damaged at byte {end:,}: zeros stand where members should")
 
 
-def _check_whole(kind: bytes, extended: _Extended, member: str) -> None:
+def _check_supported(kind: bytes, extended: _Extended, member: str) -> None:
     if kind == b"S" or b"GNU.sparse.major" in extended or b"GNU.sparse.size" in extended:
         raise DataError(f"{member} is sparse. Pack it without --sparse.")
     if kind == b"M":
@@ -108,7 +108,7 @@ def _read(stream: BinaryIO, offset: int, size: int) -> bytes:
     return stream.read(size)
 
 
-def _is_sound(header: bytes) -> bool:
+def _has_valid_checksum(header: bytes) -> bool:
     try:
         stated = _number(header[148:156])
     except ValueError:
@@ -121,7 +121,7 @@ def _is_sound(header: bytes) -> bool:
 
 def _size(header: bytes, extended: _Extended) -> int:
     """How many bytes follow this header."""
-    if not _is_sound(header):
+    if not _has_valid_checksum(header):
         raise ValueError
     kind = header[156:157]
     stated = kind not in _EXTENSIONS and extended.get(b"size")
@@ -150,11 +150,11 @@ def _text(field: bytes) -> str:
     return field.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
-def _extension(kind: bytes, stream: BinaryIO, size: int, shown: str) -> _Extended:
+def _extension(kind: bytes, stream: BinaryIO, size: int, archive: str) -> _Extended:
     """What a GNU long name or a pax header says."""
     if size > MAX_METADATA_BYTES:
         raise DataError(
-            f"{shown} has an extended header of over {MAX_METADATA_BYTES >> 20} MiB. Pack it "
+            f"{archive} has an extended header of over {MAX_METADATA_BYTES >> 20} MiB. Pack it "
             "without extended attributes."
         )
     data = stream.read(size + -size % _BLOCK)
@@ -178,5 +178,5 @@ def _extension(kind: bytes, stream: BinaryIO, size: int, shown: str) -> _Extende
     return records
 
 
-def _broken(shown: str, problem: str) -> DataError:
-    return DataError(f"{shown} {problem}. Download or copy it again.")
+def _error(archive: str, problem: str) -> DataError:
+    return DataError(f"{archive} {problem}. Download or copy it again.")

@@ -26,7 +26,7 @@ from pixfeed._util.digest import digest, remembered, spread
 from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.limits import MAX_FEATURES, MAX_ROW_BYTES
 
-_EMPTY_STREAM = 32  # bytes that zlib may take to say nothing
+_EMPTY_STREAM = 32  # the most bytes that an empty zlib stream takes
 _REMEDY = "Write or copy the file again."
 _PROBLEMS = {
     DAMAGED: "its checksum is wrong",
@@ -36,7 +36,7 @@ _PROBLEMS = {
 
 
 def is_empty(head: bytes) -> bool:
-    """Whether a file holds nothing. An empty zlib stream is too short to pass for compressed."""
+    """Whether a file holds nothing. An empty zlib stream is too short for `expanded` to detect."""
     try:
         return not head or (len(head) <= _EMPTY_STREAM and not zlib.decompress(head))
     except zlib.error:
@@ -89,7 +89,7 @@ class Shards:
         return f"the record at offset {position - self.starts[number]} of {source}{note}"
 
     def fault(self, position: int, state: int) -> str:
-        """The place of a record that is not sound, and what is wrong with it."""
+        """Where a bad record is, and what is wrong with it."""
         return f"{self.place(position)}: {_PROBLEMS[state]}"
 
 
@@ -97,7 +97,7 @@ class Feature(Members):
     """One feature of every record: its string, or its list of numbers converted to `dtype`.
 
     `bounds` has each record's position, and then the end of the last. `states` are what a scan
-    found: a read parses no other feature, but a fault in any spoils the row.
+    found. A read parses only this feature, but damage to any other makes the row bad too.
     """
 
     def __init__(
@@ -122,7 +122,7 @@ class Feature(Members):
     def read(self, rows: NDArray[np.int64]) -> Spans:
         key, starts = self._key, self._bounds[rows]
         records = self._read(starts, self._bounds[rows + 1] - starts)
-        examples = Examples(records, [key], thorough=False)
+        examples = Examples(records, [key], verify_all=False)
         states = examples.states
         if self._states is not None:
             states = np.maximum(states, self._states[rows])
@@ -132,13 +132,13 @@ class Feature(Members):
             raise BadRowError(f"Cannot read {fault}. {_REMEDY}")
         counts, other = examples.counts(key), examples.kinds(key) != self._kind
         if self._kind == BYTES:
-            self._refuse(rows, other | (counts != 1), "it is missing, or is not one string")
+            self._raise_if(rows, other | (counts != 1), "it is missing, or is not one string")
             return examples.strings(key)
-        self._refuse(rows, other, "it is missing, or is another kind of list")
-        stated = examples.numbers(key)
-        numbers = stated.astype(self._dtype)
-        if self._kind == INTS and (lost := numbers != stated).any():
-            self._refuse(np.repeat(rows, counts), lost, f"its values do not fit {self._dtype}")
+        self._raise_if(rows, other, "it is missing, or is another kind of list")
+        parsed = examples.numbers(key)
+        numbers = parsed.astype(self._dtype)
+        if self._kind == INTS and (lost := numbers != parsed).any():
+            self._raise_if(np.repeat(rows, counts), lost, f"its values do not fit {self._dtype}")
         sizes = counts * numbers.itemsize
         stops = np.cumsum(sizes)
         return Spans(numbers.view(np.uint8), stops - sizes, stops)
@@ -149,7 +149,7 @@ class Feature(Members):
     @remembered
     def fingerprint(self) -> str:
         ends = self._bounds[spread(len(self), 16) + 1]
-        checksums = self._read(ends - 4, np.full_like(ends, 4))  # each speaks for a whole record
+        checksums = self._read(ends - 4, np.full_like(ends, 4))  # each covers a whole record
         return digest(self._key, self._bounds, *map(bytes, checksums))
 
     def source_version(self) -> str:
@@ -159,7 +159,7 @@ class Feature(Members):
         which = self._shards.file_at(positions)
         return self._shards.contents.read(which, positions - self._shards.starts[which], sizes)
 
-    def _refuse(self, rows: NDArray[np.int64], bad: NDArray[np.bool_], problem: str) -> None:
+    def _raise_if(self, rows: NDArray[np.int64], bad: NDArray[np.bool_], problem: str) -> None:
         if bad.any():
             raise BadRowError(f"Cannot read {self.name(rows[bad][0])}: {problem}. {_REMEDY}")
 

@@ -1,4 +1,4 @@
-"""URLs, parted into what may be shown and what may hold credentials."""
+"""Splits URLs into the part that is safe to show and the parts that may hold credentials."""
 
 import re
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ def shown(source: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Any text, with each URL in it as it may be shown. "?..." marks a query that is left out."""
+    """The text without the credentials of any URL in it. "?..." replaces a query."""
 
     def show(found: re.Match[str]) -> str:
         url = Url.parse(found[0])

@@ -18,9 +18,9 @@ from pixfeed._util.limits import MAX_NAME_BYTES
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
 LONGEST_HEADER = LOCAL_HEADER.size + 2 * 0xFFFF
 _END = struct.Struct("<4s6xH10x")  # signature, and the count of entries
-_LISTED = b"PK\x01\x02"  # starts each entry in the list of members
+_CENTRAL_HEADER = b"PK\x01\x02"  # starts each entry in the list of members
 _UTF8_FLAG, _UNICODE_PATH = 0x800, b"up"  # the second is the tag of an extra field
-_TRUSTED_SIZE = 1 << 24  # beyond it, memory is taken only as real bytes come out
+_TRUSTED_SIZE = 1 << 24  # larger stated sizes are not allocated in advance
 _METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 
 
@@ -39,7 +39,7 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
             with zipfile.ZipFile(stream) as archive:
                 infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
                 _check_count(len(infos), stream, file.size - _END.size - len(archive.comment))
-            if any(_LISTED in i.orig_filename.encode() + i.comment for i in infos):
+            if any(_CENTRAL_HEADER in i.orig_filename.encode() + i.comment for i in infos):
                 raise ValueError("one entry runs into the next")
             if infos and 0 < infos[0].header_offset < file.size:  # zipfile would skip that
                 raise ValueError("it leaves out the start, as if two zips were joined")
@@ -56,7 +56,7 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
                 f"{shown} is cut off or damaged: its list of members is unreadable ({error}). "
                 "Download or copy it again."
             ) from error
-    # Only a local header tells its own length. Reading up to the next one saves a seek a member.
+    # A local header's length is stored only in it. Reading up to the next one saves a seek.
     stops = [info.header_offset for info in infos[1:]] + [file.size]
     for info, stop in zip(infos, stops, strict=False):
         name = _name(info)
@@ -65,8 +65,8 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
         _check(info, f"{name} in {shown}", file.size)
         offset, packed = info.header_offset, info.compress_size
         extent = min(min(stop, file.size) - offset, LONGEST_HEADER + packed)
-        # Nothing else guards the list of members, whose names give the labels.
-        crc = info.CRC ^ zlib.crc32(_spelled(info))
+        # The checksum covers the name too: names give the labels, and nothing else checks them.
+        crc = info.CRC ^ zlib.crc32(_raw_name(info))
         place = Place(offset, extent, packed, info.file_size, crc, info.compress_type)
         if stat.S_ISLNK(info.external_attr >> 16):
             if max(packed, info.file_size) > MAX_NAME_BYTES:
@@ -126,15 +126,15 @@ def _name_and_data(raw: memoryview, packed: int) -> tuple[memoryview, memoryview
 
 
 def _name(info: zipfile.ZipInfo) -> str:
-    """The same in every version of Python, of which only some know the Unicode path."""
+    """The member's name in any version of Python: only some read the Unicode path field."""
     name = info.orig_filename
     if not name.isascii() or _UNICODE_PATH in info.extra:
         with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 without the flag that says so
-            name = (_unicode_path(info) or _spelled(info)).decode()
+            name = (_unicode_path(info) or _raw_name(info)).decode()
     return name.partition("\0")[0].replace("\\", "/")
 
 
-def _spelled(info: zipfile.ZipInfo) -> bytes:
+def _raw_name(info: zipfile.ZipInfo) -> bytes:
     return info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_FLAG else "cp437")
 
 
@@ -144,14 +144,14 @@ def _unicode_path(info: zipfile.ZipInfo) -> bytes:
     while at < len(extra):
         tag, start = extra[at : at + 2], at + 4
         at = start + int.from_bytes(extra[at + 2 : start], "little")
-        version_and_crc = b"\1" + zlib.crc32(_spelled(info)).to_bytes(4, "little")
+        version_and_crc = b"\1" + zlib.crc32(_raw_name(info)).to_bytes(4, "little")
         if tag == _UNICODE_PATH and extra.startswith(version_and_crc, start, at):
             return extra[start + 5 : at]
     return b""
 
 
 def _check_count(count: int, stream: BinaryIO, end: int) -> None:
-    """zipfile does not. Past 16 bits, writers either give the largest number or let it wrap."""
+    """Checks the entry count, which zipfile does not. Above 16 bits, writers clamp or wrap it."""
     stream.seek(end)
     signature, stated = _END.unpack(stream.read(_END.size))
     if signature == b"PK\5\6" and stated not in (0xFFFF, count & 0xFFFF):
@@ -159,19 +159,20 @@ def _check_count(count: int, stream: BinaryIO, end: int) -> None:
 
 
 def _compare_names(infos: list[zipfile.ZipInfo], stream: BinaryIO) -> None:
-    """A damaged name shows when its member is read. But it could hide it, or add a class.
+    """Compares names in the list of members with those in the local headers.
 
-    Either sets it apart in its folder, its suffix or as clutter, so one of each sort is checked.
+    Reading a member checks its name, but a damaged name could hide the member or add a class. Such
+    a name has an odd folder or suffix, or looks like clutter, so one name of each group is checked.
     """
-    sorts = {}
+    groups = {}
     for info in (info for info in infos if info.file_size):
         folder, _, name = info.filename.rpartition("/")
-        sorts[folder, name.rpartition(".")[2] if "." in name else "", is_clutter(name)] = info
-    for info in sorts.values():
+        groups[folder, name.rpartition(".")[2] if "." in name else "", is_clutter(name)] = info
+    for info in groups.values():
         stream.seek(info.header_offset)
-        with contextlib.suppress(BadMemberError):  # that concerns only its own row
-            raw = memoryview(stream.read(LOCAL_HEADER.size + len(_spelled(info)) + 1))
-            if _name_and_data(raw, 0)[0] != _spelled(info):
+        with contextlib.suppress(BadMemberError):  # reported when that row is read
+            raw = memoryview(stream.read(LOCAL_HEADER.size + len(_raw_name(info)) + 1))
+            if _name_and_data(raw, 0)[0] != _raw_name(info):
                 raise ValueError(f"{info.filename!r} has another name in its own header")
 
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
-_WORTH_POOLING = 1 << 16  # bytes; below this, malloc reuses memory by itself
+_MIN_POOLED_SIZE = 1 << 16  # bytes; below this, malloc reuses memory by itself
 _CACHE_LINE, _HUGE_PAGE = 64, 1 << 21
 
 
 def ordinary_memory(size: int) -> memoryview:
-    """Aligned at least as JAX and TensorFlow need it in order to share it."""
+    """Pageable memory, aligned so that JAX and TensorFlow can use it without a copy."""
     # Whole huge pages, which NumPy asks Linux for, make writing a batch a tenth faster.
     alignment = _HUGE_PAGE if 2 * size >= _HUGE_PAGE else _CACHE_LINE
     raw = np.empty(size + -size % alignment + alignment, np.uint8)
@@ -44,11 +44,11 @@ class BufferPool:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         count = math.prod(shape)
         size = count * dtype.itemsize
-        if size < _WORTH_POOLING or dtype.hasobject:
+        if size < _MIN_POOLED_SIZE or dtype.hasobject:
             return np.empty(shape, dtype)
         with self._lock:
             buffer = self._free_buffer(size)
-            # Its base is no array, so every view, and any tensor made from one, keeps it alive.
+            # This array is the base of every view, so it lives while any view or tensor does.
             lease = np.frombuffer(buffer.memory, dtype, count)
             buffer.lease = weakref.ref(lease)
         return lease.reshape(shape)
@@ -58,6 +58,6 @@ class BufferPool:
             if buffer.lease() is None and size <= len(buffer.memory) < 2 * size:
                 return buffer
         if len(self._buffers) >= self._limit:
-            del self._buffers[0]  # it now lives only as long as its lease
+            del self._buffers[0]  # its memory is freed once its arrays are gone
         self._buffers.append(_Buffer(self._memory(size)))
         return self._buffers[-1]

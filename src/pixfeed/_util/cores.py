@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def _quotas() -> Iterator[int]:
-    """In cores, those of the control groups that hold this process, and of their parents."""
+    """The CPU quotas, in cores, of this process's cgroups and of their parents."""
     try:
         memberships = _MEMBERSHIPS.read_text(errors="surrogateescape").splitlines()
     except OSError:

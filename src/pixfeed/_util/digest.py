@@ -11,7 +11,7 @@ Part: TypeAlias = "str | int | float | bytes | NDArray[Any] | tuple[Part, ...] |
 
 
 def digest(*parts: Part) -> str:
-    """32 hex digits that are the same on any machine. An array counts by its values alone."""
+    """32 hex digits that are the same on any machine. Of an array, only the values are hashed."""
     hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -26,13 +26,13 @@ def digest(*parts: Part) -> str:
 
 
 def spread(length: int, count: int) -> NDArray[np.int64]:
-    """Up to `count` evenly spaced numbers of range(length), the first and the last among them."""
+    """Up to `count` evenly spaced indices in range(length), including the first and the last."""
     count = min(count, length)
     return np.array([i * (length - 1) // max(count - 1, 1) for i in range(count)], np.int64)
 
 
 def remembered(fingerprint: Callable[[Any], str]) -> Callable[[Any], str]:
-    """Makes a method take its sample only once, since the bytes may be far away."""
+    """Computes a `fingerprint` method only once, since it may read remote bytes."""
 
     def method(self: Any) -> str:
         if "_fingerprint" not in vars(self):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 def needs(module: str, purpose: str, install: str | None = None) -> Iterator[None]:
     """Around an import: if `module` is missing, the error says how to install it.
 
-    It names the package and not pixfeed's extra, so it holds however pixfeed was installed.
+    It names the package, not pixfeed's extra, so the command works however pixfeed was installed.
     """
     try:
         yield

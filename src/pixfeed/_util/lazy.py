@@ -8,15 +8,15 @@ from typing import Any, Generic, TypeVar, cast
 Value = TypeVar("Value")
 
 _computing: dict[tuple[int, str], threading.RLock] = {}
-if hasattr(os, "register_at_fork"):  # the threads that hold them are not in the child
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that hold these locks
     os.register_at_fork(after_in_child=_computing.clear)
 
 
 class lazy(Generic[Value]):
-    """A cached property of which all threads get the same value, and only one computes it.
+    """A thread-safe cached property: one thread computes the value, and the others wait for it.
 
-    Python 3.11's has one lock for all instances, which a fork can leave locked. Later ones have
-    none, so every thread would make the same table, or its own map of a file.
+    `functools.cached_property` has one lock for all instances in Python 3.11, which a fork can
+    leave locked. Later versions have no lock, so several threads would compute the value.
     """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:

@@ -1,4 +1,4 @@
-"""How much a file may claim. Each lies well above real use, and docs/limits.md states it."""
+"""Limits against damaged or hostile files, well above real use. docs/limits.md lists them."""
 
 MAX_PIXELS = 1 << 27  # of one image
 MAX_SIDE = 1 << 20  # decoders and filters take memory for each row and column
@@ -7,7 +7,7 @@ MAX_METADATA_BYTES = 1 << 24  # of a PNG's text, or of a tar's extended header
 MAX_MEMBER_BYTES = 1 << 30  # of one file in an archive
 MAX_NAME_BYTES = 4096  # of a member, or of a link's target; as in Linux
 MAX_NESTING = 100  # of folders in an archive, of groups in HDF5, and of JSON's lists and objects
-MAX_TAR_PADDING = 1 << 22  # more zeros than these stand for lost members
+MAX_TAR_PADDING = 1 << 22  # a longer run of zeros means that members are lost
 MAX_LINKS_IN_A_ROW = 40  # within an archive; as in Linux
 MAX_FILES_PER_ENTRY = 100  # of an archive: links to folders of links multiply without end
 MAX_CAPTIONS = 1000  # that the rows of a table give one image

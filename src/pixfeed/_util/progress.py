@@ -15,6 +15,7 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
 
     terminal = console.Console(stderr=True)
     with progress.Progress(console=terminal, transient=True, redirect_stdout=False) as bars:
-        shown = "".join(each if each.isprintable() else "?" for each in description)  # names files
+        # A description may quote a file name.
+        shown = "".join(each if each.isprintable() else "?" for each in description)
         task = bars.add_task(markup.escape(shown), total=total)
         yield lambda amount: bars.advance(task, amount)

@@ -1,9 +1,10 @@
-"""Finds this process's place in a distributed job, without importing or starting a framework."""
+"""Finds this process's rank and the world size, without importing or starting a framework."""
 
 import os
 import sys
 
 from pixfeed._util.cores import usable_cores
+from pixfeed._util.errors import Message
 
 
 def find_world_size(given: int | None) -> int:
@@ -13,7 +14,8 @@ def find_world_size(given: int | None) -> int:
         return job[1]
     world_size = _from_environment("WORLD_SIZE", low=1)
     if world_size is None and _from_environment("RANK"):
-        raise ValueError("RANK is set, but WORLD_SIZE is not. Set both, or give world_size=.")
+        problem = "RANK is set, but WORLD_SIZE is not."
+        raise ValueError(Message(problem, "Set both, or give {world_size}."))
     return world_size or 1
 
 
@@ -23,14 +25,19 @@ def find_rank(given: int | None, world_size: int) -> int:
     rank = given if given is not None else job[0] if (job := _job()) else _from_environment("RANK")
     if rank is None:
         raise ValueError(
-            f"The world size is {world_size}, but this process has no rank, so every process would "
-            "get the same samples. Start torch.distributed or jax.distributed before the first "
-            "batch, set RANK, or give the Loader rank=."
+            Message(
+                f"The world size is {world_size}, but this process has no rank, so every process "
+                "would get the same samples.",
+                "Start torch.distributed or jax.distributed before the first batch, set RANK, or "
+                "give the Loader {rank}.",
+            )
         )
     if rank >= world_size:
         raise ValueError(
-            f"The rank is {rank}, but the world size is {world_size}. Give the Loader both rank= "
-            "and world_size=, with the rank below the world size."
+            Message(
+                f"The rank is {rank}, but the world size is {world_size}.",
+                "Give the Loader both {rank} and {world_size}, with the rank below the world size.",
+            )
         )
     return rank
 
@@ -50,6 +57,7 @@ def refuse_repeating_workers() -> None:
 
 
 def _job() -> tuple[int, int] | None:
+    """The rank and the world size, if torch.distributed or jax.distributed has started."""
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()

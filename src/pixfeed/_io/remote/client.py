@@ -1,4 +1,4 @@
-"""What every kind of server offers."""
+"""The interface to one kind of remote storage."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Found(NamedTuple):
 
 
 class Client(ABC):
-    """Lives on the session's loop. A `url` has no credentials and no escapes.
+    """Runs on the session's event loop. A `url` has no credentials and no escapes.
 
     Each call is one attempt, and may raise anything.
     """
@@ -26,7 +26,7 @@ class Client(ABC):
 
     @abstractmethod
     async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
-        """These bytes and, if the answer tells, what they were taken from."""
+        """These bytes, and the object's size and version if the response has them."""
 
     @abstractmethod
     async def children(self, url: str) -> list[Found | str]:
@@ -42,6 +42,6 @@ def plain_etag(etag: str) -> str:
 
 
 def needs_extra(scheme: str) -> DataError:
-    """Like `_extras.needs`, it names the package, which holds however pixfeed was installed."""
+    """Names the package to install, as `extras.needs` does."""
     package = "s3fs" if scheme in S3_SCHEMES else "'fsspec[http]'"
     return DataError(f"Reading {scheme}:// URLs needs a package. Run: pip install {package}")

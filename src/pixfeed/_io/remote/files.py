@@ -1,4 +1,4 @@
-"""`File` and `FileSet` behind URLs. In `modified` they have a number for the ETag."""
+"""`File` and `FileSet` for URLs. Their `modified` holds a hash of the ETag."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -21,8 +21,8 @@ from pixfeed._util.errors import DataError
 from pixfeed._util.lazy import lazy
 from pixfeed._util.progress import progress
 
-_HEAD = 10_240  # bytes that tell a format, and hold any array's header
-_MOST_HEADS = 10_000
+_HEAD = 10_240  # enough bytes to detect a format, and for any array's header
+_MAX_HEADS = 10_000
 _PROBES = 32  # after so many look-ups, a listing of the folder is likely to be quicker
 _BLOCK = 1 << 24
 
@@ -47,7 +47,7 @@ class RemoteFile(File):
         except Exception:
             if stream.failure is None:
                 raise
-        if stream.failure:  # a parser may have hidden it, or taken it for damage
+        if stream.failure:  # a parser may have swallowed it, or reported it as damage
             raise stream.failure
 
     def read(self, offset: int, size: int) -> bytes:
@@ -60,7 +60,7 @@ class RemoteFile(File):
 
     @lazy
     def mapped(self) -> NDArray[np.uint8]:
-        """A copy in the cache folder: the last resort, for layouts that ranges do not suit."""
+        """A copy in the cache folder: the last resort, where range requests do not fit."""
 
         def blocks() -> Iterator[bytes]:
             with progress(f"Downloading {self}", self.size) as advance:
@@ -80,42 +80,44 @@ class RemoteFile(File):
 
     @staticmethod
     def gather(files: Sequence[File]) -> FileSet:
-        own = [file.store if isinstance(file, RemoteFile) else None for file in files]
-        return RemoteFileSet.build("", [(f.path, f.size, f.modified) for f in files], own)
+        file_stores = [file.store if isinstance(file, RemoteFile) else None for file in files]
+        return RemoteFileSet.build("", [(f.path, f.size, f.modified) for f in files], file_stores)
 
 
 @dataclass(frozen=True, eq=False)
 class RemoteFileSet(FileSet):
-    """Without a root, the names are whole, and some may be local files, whose store is None."""
+    """With an empty root, names are full URLs or local paths. A local file's store is None."""
 
     stores: tuple[Store | None, ...] = field(repr=False)
-    homes: NDArray[np.int32]  # each file's store
+    store_of_file: NDArray[np.int32]  # each file's store
 
     @classmethod
     def build(
-        cls, root: str, entries: Sequence[tuple[str, int, int]], own: Sequence[Store | None]
+        cls, root: str, entries: Sequence[tuple[str, int, int]], file_stores: Sequence[Store | None]
     ) -> Self:
         names, sizes, versions = zip(*entries, strict=True)
-        numbers = {store: number for number, store in enumerate(dict.fromkeys(own))}
-        homes = np.array([numbers[store] for store in own], np.int32)
+        numbers = {store: number for number, store in enumerate(dict.fromkeys(file_stores))}
+        store_of_file = np.array([numbers[store] for store in file_stores], np.int32)
         columns = Strings.of(names), np.array(sizes, np.int64), np.array(versions, np.int64)
-        return cls(root, *columns, tuple(numbers), homes)
+        return cls(root, *columns, tuple(numbers), store_of_file)
 
     def __getitem__(self, i: int) -> File:
         path = f"{self.root}/{self.names[i]}" if self.root else self.names[i]
         details = path, int(self.sizes[i]), int(self.modified[i])
-        store = self.stores[self.homes[i]]
+        store = self.stores[self.store_of_file[i]]
         return File(*details) if store is None else RemoteFile(*details, store)
 
     def take(self, which: NDArray[np.int64] | list[int]) -> Self:
-        return replace(super().take(which), homes=self.homes[np.asarray(which, np.int64)])
+        return replace(
+            super().take(which), store_of_file=self.store_of_file[np.asarray(which, np.int64)]
+        )
 
     def find(self, name: str) -> File | None:
         store = self.stores[0]
         return None if store is None else _find(store, f"{self.root}/{name}")
 
     def fetch_heads(self, which: NDArray[np.int64]) -> None:
-        which = which[:_MOST_HEADS]
+        which = which[:_MAX_HEADS]
         which = which[[isinstance(f, RemoteFile) and not f._head for f in self.take(which)]]
         heads = self.read(which, np.zeros_like(which), np.minimum(self.sizes[which], _HEAD))
         for file, head in zip(self.take(which), heads, strict=True):
@@ -147,7 +149,7 @@ class RemoteFileSet(FileSet):
 
 
 def _find(store: Store, url: str) -> File | None:
-    # A server that lets nobody list its objects denies those that are missing.
+    # A server that forbids listing answers "denied" for a missing object.
     with contextlib.suppress(MissingError, DeniedError):
         listed = _neighbours(store, url.rpartition("/")[0])
         if entry := url if listed is None else listed.get(url):

@@ -9,16 +9,16 @@ from urllib.parse import unquote
 
 from pixfeed._io.remote.client import Client, Found, needs_extra, plain_etag
 from pixfeed._io.remote.http import Connections
-from pixfeed._io.remote.requests import IN_FLIGHT, lasting_failure, timeout
+from pixfeed._io.remote.requests import IN_FLIGHT, permanent_error, timeout
 from pixfeed._io.urls import S3_SCHEMES, Url
 from pixfeed._util.errors import DataError
 from pixfeed._util.lazy import lazy
 
 _VERSIONS = ("ETag", "etag", "blob_id", "sha", "mtime", "LastModified", "modify", "created")
-# With any other option, a request may need more than its URL can say.
+# With any other option, a signed URL may not be enough for a request.
 _SIGNABLE = {"anon", "endpoint_url", "key", "profile", "region_name", "secret", "token", "use_ssl"}
 _SIGNATURE_AGE = 300  # seconds
-_MOST_SIGNATURES = 10_000
+_MAX_SIGNATURES = 10_000
 
 
 class FsspecClient(Client):
@@ -64,8 +64,10 @@ class FsspecClient(Client):
             if name and not is_marker:
                 child, kind = f"{url}/{name.rstrip('/')}", details["type"]
                 # A link is listed with its own size, and a size may be left to `info`.
-                is_told = kind == "directory" or (kind == "file" and details["size"] is not None)
-                found.append(_found(child, details) if is_told else child)
+                is_complete = kind == "directory" or (
+                    kind == "file" and details["size"] is not None
+                )
+                found.append(_found(child, details) if is_complete else child)
         return found
 
     async def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -88,7 +90,7 @@ class S3Client(FsspecClient):
     """Signs an object's URL once, and reads its ranges over plain HTTP.
 
     botocore spends more CPU on a request than decoding spends on an image, and s3fs hides the
-    ETag of what it reads. Where a signed URL is refused, s3fs reads after all.
+    ETag of what it reads. If a signed URL is refused, it falls back to s3fs.
     """
 
     def __init__(self, given: Url, options: Mapping[str, Any]) -> None:
@@ -113,15 +115,15 @@ class S3Client(FsspecClient):
     async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
         if self._signs:
             try:
-                answer = await self._connections.read(await self._sign(url), url, start, stop, {})
+                response = await self._connections.read(await self._sign(url), url, start, stop, {})
                 self._signing_works = True
-                return answer
+                return response
             except Exception as error:
-                if not lasting_failure(error, url):
+                if not permanent_error(error, url):
                     raise
             self._signed.pop(url, None)
         data, _ = await super().read(url, start, stop)
-        self._signs = self._signing_works  # if it ever did, a key has merely expired
+        self._signs = self._signing_works  # if signing ever worked, a key has only expired
         return data, None
 
     @lazy
@@ -134,7 +136,7 @@ class S3Client(FsspecClient):
         address, made = self._signed.get(url, ("", 0.0))
         if not address or time.time() - made > _SIGNATURE_AGE:
             address = await self._system._url(self._path(url), expires=3 * _SIGNATURE_AGE)
-            if len(self._signed) >= _MOST_SIGNATURES:
+            if len(self._signed) >= _MAX_SIGNATURES:
                 self._signed.clear()
             self._signed[url] = address, time.time()
         return address
@@ -156,7 +158,7 @@ def _system_type(scheme: str) -> Any:
 
 
 def _configured(system_type: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """With those of fsspec's configuration files and `FSSPEC_` variables."""
+    """The options, merged with fsspec's configuration files and `FSSPEC_` variables."""
     from fsspec.config import apply_config
 
     return dict(apply_config(system_type, options))

@@ -1,7 +1,7 @@
 """Range requests over HTTP.
 
-fsspec's own reads hide the status and the headers, so they would take a whole file for a range, and
-a new version for the old one. Its options, and its session, are used all the same.
+fsspec's own reads hide the status and the headers, so they notice neither an ignored Range nor a
+changed file. Only its options and its session are used.
 """
 
 import functools
@@ -18,7 +18,7 @@ from pixfeed._io.remote.requests import StatusError, timeout
 from pixfeed._io.urls import Url
 from pixfeed._util.errors import DataError
 
-_SERVED_WHOLE = 4 << 20  # bytes up to which a server may ignore Range
+_MAX_WITHOUT_RANGE = 4 << 20  # bytes up to which a server may ignore Range
 _CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-\d+|\*)/(\d+)")
 _LINK = re.compile(r"""(?i)<a\s[^>]*?href=["']?([^"'>]+)""")
 
@@ -34,14 +34,14 @@ class Connections:
         except ImportError:
             raise needs_extra("http") from None
         self._system = HTTPFileSystem(asynchronous=True, skip_instance_cache=True, **options)
-        self._exact = functools.lru_cache(1024)(functools.partial(yarl.URL, encoded=True))
+        self._encoded_url = functools.lru_cache(1024)(functools.partial(yarl.URL, encoded=True))
         self._timeout = aiohttp.ClientTimeout
 
     async def get(self, address: str, headers: dict[str, str]) -> Any:
         """The response, whose body is yet to be read."""
-        url, patience = self._exact(address), timeout()
+        url, seconds = self._encoded_url(address), timeout()
         options = {
-            "timeout": self._timeout(sock_connect=patience, sock_read=patience),
+            "timeout": self._timeout(sock_connect=seconds, sock_read=seconds),
             "proxy": _proxy(url.scheme, url.host),
             **self._system.kwargs,
             "auto_decompress": False,  # ranges count the bytes as they are stored
@@ -56,7 +56,7 @@ class Connections:
         """A range of the object at `address`, which is known as `url`."""
         headers = {**headers, "Range": f"bytes={start}-{stop - 1}"}
         async with await self.get(address, headers) as response:
-            found, first = _described(response, url)
+            found, first = _parse_response(response, url)
             if found.size is None or response.status == 416:
                 return b"", found
             if response.status == 200:
@@ -113,8 +113,8 @@ def unescaped(url: str) -> str:
     return unquote(url, errors="surrogateescape")
 
 
-def _described(response: Any, url: str) -> tuple[Found, int]:
-    """The object behind an answer to a range request, and where in it the body starts."""
+def _parse_response(response: Any, url: str) -> tuple[Found, int]:
+    """The object that a range response describes, and the offset at which its body starts."""
     status, headers = response.status, response.headers
     if status not in (200, 206, 416):
         raise StatusError(status)
@@ -127,7 +127,7 @@ def _described(response: Any, url: str) -> tuple[Found, int]:
     size = response.content_length if status == 200 else stated and int(stated[2])
     if size is None:
         raise DataError(f"The server does not tell the length of {url}. Download it first.")
-    if status == 200 and size > _SERVED_WHOLE:
+    if status == 200 and size > _MAX_WITHOUT_RANGE:
         raise DataError(
             f"The server of {url} ignores Range, so it would send all {size:,} bytes for each "
             "row. Download the file first, or use a server that takes range requests."

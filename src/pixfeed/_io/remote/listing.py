@@ -46,15 +46,15 @@ def list_urls(patterns: Sequence[str], options: Mapping[str, Any]) -> Listing:
 
     folders = [top.url.split("/")[: None if top.size is None else -1] for _, top in tops]
     root = "/".join(os.path.commonprefix(folders))  # noqa: RUF071 (these are lists)
-    entries, own = [], []
+    entries, file_stores = [], []
     for (store, _), (files, _) in zip(tops, contents, strict=True):
         entries += [(f.url[len(root) + 1 :], f.size or 0, store.number(f)) for f in files]
-        own += [store] * len(files)
+        file_stores += [store] * len(files)
     if not entries:
         raise DataError(f"The folder {wanted[0][1]} is empty. Give the folder that holds the data.")
     is_folder = len(patterns) == len(tops) == 1 and tops[0][1] == Found(wanted[0][1].rstrip("/"))
     clutter = sum(count for _, count in contents)
-    return Listing(RemoteFileSet.build(root, entries, own), clutter, is_folder)
+    return Listing(RemoteFileSet.build(root, entries, file_stores), clutter, is_folder)
 
 
 async def _matches(store: Store, url: str) -> list[Found]:
@@ -73,7 +73,7 @@ async def _matches(store: Store, url: str) -> list[Found]:
 
 
 async def _glob(store: Store, folder: str, parts: list[str]) -> list[Found]:
-    """Lists one level at a time, so that it passes by whatever else the bucket holds."""
+    """Lists one level at a time, to skip the rest of the bucket."""
     try:
         listed = await (store.descendants(folder) if "**" in parts else store.children(folder))
     except MissingError:
@@ -81,7 +81,7 @@ async def _glob(store: Store, folder: str, parts: list[str]) -> list[Found]:
     chosen = []
     for entry in listed:
         names = url_of(entry)[len(folder) + 1 :].split("/")
-        is_match = _fits(names, parts if "**" in parts else parts[:1])
+        is_match = _is_match(names, parts if "**" in parts else parts[:1])
         if is_match and not any(map(is_clutter, set(names) - set(parts))):
             chosen.append(entry)
     found = await for_all(store.known, chosen)
@@ -92,12 +92,12 @@ async def _glob(store: Store, folder: str, parts: list[str]) -> list[Found]:
     return [each for part in below for each in part]
 
 
-def _fits(names: list[str], parts: list[str]) -> bool:
+def _is_match(names: list[str], parts: list[str]) -> bool:
     if not parts or not names:
         return not parts and not names
     if parts[0] == "**":
-        return len(parts) == 1 or any(_fits(names[i:], parts[1:]) for i in range(len(names)))
-    return fnmatch.fnmatchcase(names[0], parts[0]) and _fits(names[1:], parts[1:])
+        return len(parts) == 1 or any(_is_match(names[i:], parts[1:]) for i in range(len(names)))
+    return fnmatch.fnmatchcase(names[0], parts[0]) and _is_match(names[1:], parts[1:])
 
 
 async def _contents(store: Store, top: Found) -> tuple[list[Found], int]:

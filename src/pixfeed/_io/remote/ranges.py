@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pixfeed._io.remote.requests import for_all, run
 from pixfeed._io.remote.store import Store
 
-_GAP = 16 << 10  # bytes between two ranges that cost less than a request
+_GAP = 16 << 10  # reading a gap of this many bytes is cheaper than another request
 _PIECE = 1 << 20  # bytes of one request, and so the most that a retry repeats
 
 
@@ -26,7 +26,7 @@ class Range(NamedTuple):
 
 
 def read_ranges(ranges: Iterable[Range]) -> None:
-    """Fills them all. Neighbours share a request if they are given by rising offset."""
+    """Fills them all. Neighbours share a request if they are sorted by offset."""
     if requests := list(_requests(ranges)):
         run(_read(requests))
 
@@ -52,16 +52,16 @@ def _requests(ranges: Iterable[Range]) -> Iterator[list[Range]]:
 
 
 async def _read(requests: list[list[Range]]) -> None:
-    unsure: set[Object] = set()
+    unverified: set[Object] = set()
 
     async def fill(group: list[Range]) -> None:
         source, start, _ = group[0]
         stop = max(each.offset + len(each.out) for each in group)
-        data, is_sure = await source.store.read(*source[1:], start, stop)
-        if not is_sure:
-            unsure.add(source)
+        data, is_verified = await source.store.read(*source[1:], start, stop)
+        if not is_verified:
+            unverified.add(source)
         for _, offset, out in group:
             out[:] = memoryview(data)[offset - start :][: len(out)]
 
     await for_all(fill, requests)
-    await for_all(lambda source: source.store.check(*source[1:]), list(unsure))
+    await for_all(lambda source: source.store.check(*source[1:]), list(unverified))

@@ -1,7 +1,6 @@
-"""Runs requests side by side on one thread, each with a timeout and bounded retries.
+"""Runs concurrent requests on one thread, each with a timeout and bounded retries.
 
-What other libraries say in their errors may quote a signed URL or a key. So none of their text is
-passed on, and none of their errors is chained.
+Other libraries' errors may quote a signed URL or a key, so they are never quoted or chained.
 """
 
 import asyncio
@@ -15,7 +14,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message, Option
 from pixfeed._util.threads import check_wanted
 
 Item = TypeVar("Item")
@@ -24,6 +23,7 @@ Result = TypeVar("Result")
 IN_FLIGHT = 64  # requests of one process
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 20.0  # seconds
+_ANONYMOUS = Option("storage_options", {"anon": True}, 'storage_options={"anon": True}')
 _jitter = random.SystemRandom()
 
 
@@ -82,15 +82,15 @@ def run(work: Coroutine[Any, Any, Result]) -> Result:
 
 
 async def for_all(work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]) -> list[Result]:
-    """The results in order. The first failure ends all the rest."""
+    """The results in order. The first failure cancels the rest."""
     results: list[Any] = [None] * len(items)
     waiting = enumerate(items)
 
-    async def take_turns() -> None:
+    async def worker() -> None:
         for i, item in waiting:
             results[i] = await work(item)
 
-    tasks = [asyncio.ensure_future(take_turns()) for _ in range(min(len(items), IN_FLIGHT))]
+    tasks = [asyncio.ensure_future(worker()) for _ in range(min(len(items), IN_FLIGHT))]
     try:
         await asyncio.gather(*tasks)
     finally:
@@ -99,22 +99,24 @@ async def for_all(work: Callable[[Item], Awaitable[Result]], items: Sequence[Ite
     return results
 
 
-async def patiently(request: Callable[[], Awaitable[Result]], name: str, parts: int = 1) -> Result:
-    """Repeats a request until it succeeds. `parts` is how many round trips it may take."""
+async def with_retries(
+    request: Callable[[], Awaitable[Result]], name: str, parts: int = 1
+) -> Result:
+    """Retries temporary failures with backoff. The time limit grows with `parts`."""
     retries, limit = int(_setting("PIXFEED_REMOTE_RETRIES", 7, 0)), 10 * parts * timeout()
     attempts = 0
     while True:
         try:
-            async with session().slots, asyncio.timeout(limit):  # ends a mere trickle too
+            async with session().slots, asyncio.timeout(limit):  # also ends a very slow response
                 return await request()
         except DataError as error:
             failure = type(error)(*error.args)
             break
         except Exception as error:
-            problem, lasting = _describe(error), lasting_failure(error, name)
+            problem, permanent = _describe(error), permanent_error(error, name)
         attempts += 1
-        if lasting or attempts > retries:
-            failure = lasting or DataError(
+        if permanent or attempts > retries:
+            failure = permanent or DataError(
                 f"Cannot read {name}: {problem}, in {attempts} attempt{'s' * (attempts > 1)}. "
                 "Check the address and the connection, or raise PIXFEED_REMOTE_RETRIES."
             )
@@ -124,45 +126,46 @@ async def patiently(request: Callable[[], Awaitable[Result]], name: str, parts: 
     raise failure
 
 
-def lasting_failure(error: Exception, name: str) -> DataError | None:
-    """The error to raise, unless it is worth trying again."""
+def permanent_error(error: Exception, name: str) -> DataError | None:
+    """The error to raise, or None if a retry may help."""
     status, kind, problem = _status(error), type(error).__name__, _describe(error)
     if isinstance(error, FileNotFoundError) or status in (404, 410, 416):
         return MissingError(f"{name} does not exist. Check the URL.")
     if status is not None and (status >= 500 or status in (408, 429)):
         return None
-    if _s3_answer(error).get("Error", {}).get("Code") == "InvalidObjectState":  # sent with a 403
+    if _s3_response(error).get("Error", {}).get("Code") == "InvalidObjectState":  # sent with a 403
         return DeniedError(f"{name} is archived, as in S3 Glacier. Restore it first.")
     if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in kind:
+        remedy = "Check the credentials, and that they have not expired. A public bucket needs {}."
         return DeniedError(
-            f"Cannot read {name}: access is denied ({problem}). Check the credentials, and that "
-            'they have not expired. A public bucket needs storage_options={"anon": True}.'
+            Message(f"Cannot read {name}: access is denied ({problem}).", remedy, _ANONYMOUS)
         )
     is_misuse = isinstance(error, ValueError | TypeError | LookupError | NotImplementedError)
     if status or is_misuse or re.search("Certificate|SSLError|Profile|Validation|Redirect", kind):
-        return DeniedError(f"Cannot read {name}: {problem}. Check the URL and storage_options.")
+        remedy = "Check the URL and the options given in {storage_options}."
+        return DeniedError(Message(f"Cannot read {name}: {problem}.", remedy))
     return None
 
 
 def _status(error: Exception) -> int | None:
     if isinstance(error, StatusError):
         return error.status
-    answer = _s3_answer(error)
-    if answer.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it with a 400
+    response = _s3_response(error)
+    if response.get("Error", {}).get("Code") == "RequestTimeout":  # S3 sends it with a 400
         return 408
-    status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     return status if isinstance(status, int) else None
 
 
-def _s3_answer(error: Exception) -> dict[str, Any]:
-    answer = getattr(error.__cause__, "response", None)
-    return answer if isinstance(answer, dict) else {}
+def _s3_response(error: Exception) -> dict[str, Any]:
+    response = getattr(error.__cause__, "response", None)
+    return response if isinstance(response, dict) else {}
 
 
 def _describe(error: Exception) -> str:
     """What went wrong, in words that cannot hold a secret."""
     if status := _status(error):
-        code = str(_s3_answer(error).get("Error", {}).get("Code"))
+        code = str(_s3_response(error).get("Error", {}).get("Code"))
         is_word = code != "None" and re.fullmatch(r"([A-Z][a-z]+)+", code)
         return f"the server answers {status}" + (f" {code}" if is_word else "")
     if "Timeout" in type(error).__name__:

@@ -10,7 +10,7 @@ from pixfeed._io.files import changed, is_clutter
 from pixfeed._io.remote.client import Client, Found
 from pixfeed._io.remote.filesystems import FsspecClient, S3Client
 from pixfeed._io.remote.http import Connections, HttpClient
-from pixfeed._io.remote.requests import MissingError, for_all, patiently, session
+from pixfeed._io.remote.requests import MissingError, for_all, session, with_retries
 from pixfeed._io.urls import S3_SCHEMES, Url
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
@@ -18,7 +18,7 @@ from pixfeed._util.errors import DataError
 Result = TypeVar("Result")
 
 _PAGES = 100  # a listing may take this many times as long as other requests
-_DEEPEST = 40  # folders
+_MAX_DEPTH = 40  # folders
 
 
 class Store:
@@ -39,26 +39,26 @@ class Store:
         return vars(self) | {"_clients": {}, "heads": {}, "neighbours": {}}
 
     def number(self, found: Found) -> int:
-        """A version in 64 bits. If the server tells none, it is negative and never the same."""
+        """The object's version as an int64. If the server gives none, it is random and negative."""
         if found.version is None:
             return -1 - secrets.randbits(62)
         return int(digest(self._selector, found.version)[:15], 16)
 
     async def find(self, url: str) -> Found:
-        return await self._ask(lambda client: client.find(url), url)
+        return await self._request(lambda client: client.find(url), url)
 
     async def children(self, url: str) -> list[Found | str]:
-        return await self._ask(lambda client: client.children(url), url, _PAGES)
+        return await self._request(lambda client: client.children(url), url, _PAGES)
 
     async def known(self, entry: Found | str) -> Found:
         return await self.find(entry) if isinstance(entry, str) else entry
 
     async def descendants(self, url: str, depth: int = 0) -> list[Found | str]:
-        """The files below a folder. Clutter may be among them, and its folders may stand for it."""
-        listed = await self._ask(lambda client: client.descendants(url), url, _PAGES)
+        """The files below a folder. Clutter is listed too, but its folders may not be entered."""
+        listed = await self._request(lambda client: client.descendants(url), url, _PAGES)
         if listed is not None:
             return [*listed]
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise DataError(f"The folders in {url} lead round in a circle. Give a list of files.")
 
         async def below(entry: Found | str) -> list[Found | str]:
@@ -72,7 +72,7 @@ class Store:
     async def read(
         self, url: str, size: int, version: int, start: int, stop: int
     ) -> tuple[bytes, bool]:
-        """A range, and whether it is sure to be of that version. If not, `check` afterwards."""
+        """A range, and whether the response confirmed the version. If not, call `check`."""
 
         async def request(client: Client) -> tuple[bytes, bool]:
             data, found = await client.read(url, start, stop)
@@ -83,7 +83,7 @@ class Store:
             return data, found is not None
 
         try:
-            return await self._ask(request, url)
+            return await self._request(request, url)
         except MissingError:
             raise changed(url) from None
 
@@ -94,10 +94,10 @@ class Store:
         if found.size != size or (version >= 0 and self.number(found) != version):
             raise changed(found.url)
 
-    async def _ask(
+    async def _request(
         self, request: Callable[[Client], Awaitable[Result]], url: str, parts: int = 1
     ) -> Result:
-        return await patiently(lambda: request(self._client()), url, parts)
+        return await with_retries(lambda: request(self._client()), url, parts)
 
     def _client(self) -> Client:
         if (process := os.getpid()) not in self._clients:
@@ -118,10 +118,10 @@ def url_of(entry: Found | str) -> str:
 
 
 def _shared(make: Callable[[], Result], *settings: object) -> Result:
-    """One for all stores with the same settings, since connections are slow to make."""
+    """Stores with the same settings share a client, since connections are slow to make."""
     prefixes = "AWS_", "FSSPEC_", "PIXFEED_REMOTE_"
     environment = sorted(pair for pair in os.environ.items() if pair[0].startswith(prefixes))
     key, clients = repr((settings, environment)), session().clients
     if key not in clients:
-        clients[key] = make(), settings  # kept, since a repr may be a mere address
+        clients[key] = make(), settings  # keeps them alive: the key may hold their addresses
     return clients[key][0]  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import Any
 from pixfeed._util.errors import DataError
 
 _FIRST, _LARGEST = 1 << 16, 1 << 24  # bytes that are read ahead
-_SKIP = 1 << 20  # a jump ahead of up to this still counts as reading on, as through a tar
+_SKIP = 1 << 20  # a seek forward of up to this still counts as sequential, as through a tar
 _WINDOWS = 4
 
 
@@ -61,12 +61,12 @@ class Stream(io.BufferedIOBase):
             if start <= self._position < start + len(data):
                 return start, data
         start, data = self._windows[0]
-        reads_on = 0 <= self._position - start - len(data) <= _SKIP
-        self._ahead = min(max(2 * self._ahead * reads_on, _FIRST), _LARGEST)
-        start = max(min(self._position, self._size - _FIRST), 0)  # lists lie at a file's end
+        is_sequential = 0 <= self._position - start - len(data) <= _SKIP
+        self._ahead = min(max(2 * self._ahead * is_sequential, _FIRST), _LARGEST)
+        start = max(min(self._position, self._size - _FIRST), 0)  # indexes are at a file's end
         # h5py calls this under its lock. If the loop's thread collected one of h5py's objects
         # meanwhile, each would wait for the other.
-        if collects := gc.isenabled():  # else another thread may be about to enable it again
+        if gc_was_enabled := gc.isenabled():  # else another thread may be about to enable it again
             gc.disable()
         try:
             data = self._read(start, max(self._position - start + wanted, self._ahead))
@@ -74,7 +74,7 @@ class Stream(io.BufferedIOBase):
             self.failure = error
             raise
         finally:
-            if collects:
+            if gc_was_enabled:
                 gc.enable()
         self._windows.appendleft((start, data))
         return start, data

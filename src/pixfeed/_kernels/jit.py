@@ -19,7 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is locked for good
+if hasattr(os, "register_at_fork"):  # or a child could inherit the lock while it is held
     os.register_at_fork(
         before=_compiling.acquire,
         after_in_parent=_compiling.release,
@@ -59,26 +59,26 @@ def kernel(
 def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Makes a function callable from kernels, into which it is inlined."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    made = _ForKernels(lambda numba: numba.njit(error_model="numpy", **options)(function))
+    made = _Deferred(lambda numba: numba.njit(error_model="numpy", **options)(function))
     return cast("Callable[P, R]", made)
 
 
 def intrinsic(define: Callable[..., Any]) -> Callable[..., Any]:
     """Numba's `intrinsic`: `define` takes the types, and gives a signature and LLVM code."""
-    return cast("Callable[..., Any]", _ForKernels(lambda numba: numba.extending.intrinsic(define)))
+    return cast("Callable[..., Any]", _Deferred(lambda numba: numba.extending.intrinsic(define)))
 
 
-class _ForKernels:
-    """Stands, in a kernel's eyes, for what `make` returns once Numba is there."""
+class _Deferred:
+    """Kernels see this as the result of `make`, which is called once Numba is imported."""
 
-    waiting: ClassVar[list["_ForKernels"]] = []
+    waiting: ClassVar[list["_Deferred"]] = []
 
     def __init__(self, make: Callable[[Any], object]) -> None:
         self._make = make
         self.waiting.append(self)
 
     def prepare(self, numba: Any) -> None:
-        self._made = self._make(numba)  # its type holds it only weakly
+        self._made = self._make(numba)  # Numba's type has only a weak reference to it
         context = numba.core.registry.cpu_target.typing_context
         context.refresh()
         self._numba_type_ = context.resolve_value_type(self._made)
@@ -103,19 +103,19 @@ class _Kernel(Generic[P, R]):
             return self._compiled
 
     def _load_or_compile(self) -> Callable[P, R]:
-        for afresh in False, True:  # the second try replaces damaged files
+        for clear_cache in False, True:  # the second try replaces damaged files
             with contextlib.suppress(Exception):
-                return self._jit(cache=True, afresh=afresh)
-        return self._jit(cache=False)  # the cache is unwritable, or a real fault recurs here
+                return self._jit(cache=True, clear_cache=clear_cache)
+        return self._jit(cache=False)  # the cache is unwritable, or a real error is raised again
 
-    def _jit(self, *, cache: bool, afresh: bool = False) -> Callable[P, R]:
+    def _jit(self, *, cache: bool, clear_cache: bool = False) -> Callable[P, R]:
         import numba
 
         import pixfeed._kernels.vectors  # noqa: F401  # it must register its types beforehand
 
-        while _ForKernels.waiting:
-            _ForKernels.waiting[0].prepare(numba)
-            del _ForKernels.waiting[0]
+        while _Deferred.waiting:
+            _Deferred.waiting[0].prepare(numba)
+            del _Deferred.waiting[0]
         signature = tuple(_numba_type(numba, each) for each in self._parameters)
         # Each variant gets files of its own: processes that share one can mix variants up.
         constants = [cell.cell_contents for cell in self._function.__closure__ or ()]
@@ -123,7 +123,7 @@ class _Kernel(Generic[P, R]):
         variant = repr((signature, constants, cpu, numba.config.BOUNDSCHECK)).encode()
         suffix = hashlib.sha256(_sources() + variant).hexdigest()[:16]
         self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
-        if afresh:  # with no signature, this only empties the kernel's cache
+        if clear_cache:  # with no signature, this only empties the kernel's cache
             numba.njit(cache=True)(self._function).recompile()
 
         options = {"nogil": self._release_gil, "cache": cache, "no_cfunc_wrapper": True}
@@ -140,5 +140,5 @@ def _numba_type(numba: Any, parameter: _Array | DTypeLike) -> Any:
 
 @functools.cache
 def _sources() -> bytes:
-    """Numba sees an edit only in a kernel's own file, not in the helpers that it inlines."""
+    """All kernels' source, for the cache key: Numba misses edits to helpers in other files."""
     return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))

@@ -1,4 +1,4 @@
-"""Sorts out a batch's plain JPEG files, which a decoder can be given without a further look."""
+"""Finds the plain JPEG files of a batch, which can be decoded without further checks."""
 
 from typing import Any
 
@@ -15,8 +15,8 @@ def plain_jpeg_shapes(
 ) -> NDArray[np.int64]:
     """Each file's height, width and components, or zeros unless it is plain.
 
-    A plain file is not progressive, and has 8 bits, a tidy header, and no metadata that could turn
-    the image.
+    A plain file is not progressive, and has 8 bits, a well-formed header, and no metadata that
+    could rotate the image.
     """
     shapes = np.zeros((len(starts), 3), np.int64)
     _scan(data, starts, stops, shapes)

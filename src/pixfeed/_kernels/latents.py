@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
 from pixfeed._kernels.jit import helper, kernel, reads, writes
-from pixfeed._kernels.normal import _draw
+from pixfeed._kernels.normal import draw_normal
 from pixfeed._kernels.philox import CHUNK, GROUP, STREAM
 
 _LINE = 16  # values that share a cache line, at least
@@ -37,17 +37,17 @@ def draw_latents(
     chunk = max(CHUNK // planes // step, 1) * step
     repeats = chunk * planes // len(shift) + 2
     bits = stored.view(np.int32 if stored.itemsize == 4 else np.int16)
-    draw = _drawer(planes, step, chunk, stored.itemsize, stored.dtype == np.float16)
+    draw = _sampling_kernel(planes, step, chunk, stored.itemsize, stored.dtype == np.float16)
     draw(*stream, bits, rows, np.tile(shift, repeats), np.tile(scale, repeats), len(shift), out)
 
 
 @helper
-def _widened(stored: Any, is_whole: Any, is_ieee: Any) -> Any:
+def _to_float32(stored: Any, is_float32: Any, is_float16: Any) -> Any:
     """float32 from the bits of a finite float32, float16 or bfloat16."""
     bits = simd.convert(stored, np.int32)
-    if is_whole:
+    if is_float32:
         return simd.bitcast(bits, np.float32)
-    if not is_ieee:
+    if not is_float16:
         return simd.bitcast(bits << 16, np.float32)
     size = bits & 0x7FFF
     subnormal = simd.bitcast(simd.convert(size, np.float32) * 2.0**-24, np.int32)
@@ -56,9 +56,11 @@ def _widened(stored: Any, is_whole: Any, is_ieee: Any) -> Any:
 
 
 @functools.cache
-def _drawer(planes: int, step: int, chunk: int, width: int, is_ieee: bool) -> Callable[..., None]:
-    lanes, is_whole = step * planes, width == 4
-    moments, factors = reads(np.int32 if is_whole else np.int16, 3), reads(np.float32)
+def _sampling_kernel(
+    planes: int, step: int, chunk: int, width: int, is_float16: bool
+) -> Callable[..., None]:
+    lanes, is_float32 = step * planes, width == 4
+    moments, factors = reads(np.int32 if is_float32 else np.int16, 3), reads(np.float32)
     filled = writes(np.float32, 4, strided=True)
 
     @kernel(*STREAM, moments, reads(np.int64), factors, factors, np.int64, filled)
@@ -80,26 +82,28 @@ def _drawer(planes: int, step: int, chunk: int, width: int, is_ieee: bool) -> Ca
             row = rows[i]
             for t in range(frames):
                 for wanted in range(0, elements, chunk):
-                    start = min(wanted, elements - step)  # the last steps overlap those before
+                    start = min(wanted, elements - step)  # the last step may overlap the one before
                     size = min(chunk, elements - start)
                     number = (t * elements + start) * planes
-                    phase, soon_row, soon = number % period, row, number + size * planes
-                    if soon == stored.shape[2]:
-                        soon_row, soon = rows[min(i + 1, count - 1)], 0
+                    phase, next_row, next_at = number % period, row, number + size * planes
+                    if next_at == stored.shape[2]:
+                        next_row, next_at = rows[min(i + 1, count - 1)], 0
                     if last:
-                        skipped = _draw(key, call, positions[i], number, size * planes, scratch)
+                        skipped = draw_normal(
+                            key, call, positions[i], number, size * planes, scratch
+                        )
                     for unclamped in range(0, size, step):
                         j = min(unclamped, size - step)
                         k = j * planes
                         for ahead in range(k, k + lanes, _LINE):
-                            simd.prefetch(stored, (soon_row, 0, soon + ahead))
-                            simd.prefetch(stored, (soon_row, last, soon + ahead))
+                            simd.prefetch(stored, (next_row, 0, next_at + ahead))
+                            simd.prefetch(stored, (next_row, last, next_at + ahead))
                         mean = simd.load(stored, (row, 0, number + k), lanes, 1)
-                        x = _widened(mean, is_whole, is_ieee)
+                        x = _to_float32(mean, is_float32, is_float16)
                         if last:
                             deviation = simd.load(stored, (row, 1, number + k), lanes, 1)
                             z = simd.load(scratch, skipped + k, lanes, 1)
-                            x = x + _widened(deviation, is_whole, is_ieee) * z
+                            x = x + _to_float32(deviation, is_float32, is_float16) * z
                         x = x - simd.load(shift, phase + k, lanes, 1)
                         x = x * simd.load(scale, phase + k, lanes, 1)
                         for plane in range(planes):

@@ -39,11 +39,11 @@ def enlarge(source: NDArray[Any], out: NDArray[Any]) -> None:
     words = np.dtype(f"u{min(source.itemsize, 8)}")
     source, out = source.view(words), out.view(words)
     flat = source.reshape(len(source), -1), out.reshape(len(out), -1)
-    _enlarger(words, source.shape[2], len(out) // len(source))(*flat)
+    _enlarge_kernel(words, source.shape[2], len(out) // len(source))(*flat)
 
 
 @functools.cache
-def _enlarger(dtype: np.dtype[Any], channels: int, factor: int) -> Callable[..., None]:
+def _enlarge_kernel(dtype: np.dtype[Any], channels: int, factor: int) -> Callable[..., None]:
     @kernel(reads(dtype, 2), writes(dtype, 2))
     def repeat(source: Any, out: Any) -> None:
         for y in range(len(source)):

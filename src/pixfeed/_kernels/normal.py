@@ -44,8 +44,8 @@ def _box_muller(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 @helper
-def _draw(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) -> Any:
-    """Puts `count` normals, from number `start` on, at the returned place in `out`."""
+def draw_normal(key: Any, call: Any, position: Any, start: Any, count: Any, out: Any) -> Any:
+    """Writes `count` normals, from number `start` on. Returns their offset in `out`."""
     skipped = start & 3
     # Two loops, because together they would need more registers than there are.
     for i in range(0, skipped + count, GROUP):
@@ -68,7 +68,7 @@ def fill_normal(key: Any, call: Any, positions: Any, out: Any) -> None:
     for i in range(count):
         for start in range(0, size, CHUNK):
             part = out[i, start : start + CHUNK]
-            _draw(key, call, positions[i], start, len(part), scratch)
+            draw_normal(key, call, positions[i], start, len(part), scratch)
             for j in range(len(part)):
                 part[j] = scratch[j]
 
@@ -86,12 +86,12 @@ def mix_noise(
     indexed (sample, frame, element, plane), and are contiguous along the elements.
     """
     elements, planes = clean.shape[2:]
-    mix = _mixer(planes, 8 if elements >= 8 and planes <= 16 else 1, len(mixes) > 1)
+    mix = _mixing_kernel(planes, 8 if elements >= 8 and planes <= 16 else 1, len(mixes) > 1)
     mix(*stream, clean, weights, noise, mixes[0], mixes[-1])
 
 
 @functools.cache
-def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
+def _mixing_kernel(planes: int, step: int, has_second: bool) -> Callable[..., None]:
     chunk = max(CHUNK // planes // step, 1) * step
     lanes = step * planes
     given, filled = reads(np.float32, 4, strided=True), writes(np.float32, 4, strided=True)
@@ -112,25 +112,25 @@ def _mixer(planes: int, step: int, twice: bool) -> Callable[..., None]:
         for i in range(count):
             for t in range(frames):
                 for wanted in range(0, elements, chunk):
-                    start = min(wanted, elements - step)  # the last steps overlap those before
+                    start = min(wanted, elements - step)  # the last step may overlap the one before
                     size = min(chunk, elements - start)
                     number = (t * elements + start) * planes
-                    skipped = _draw(key, call, positions[i], number, size * planes, scratch)
+                    skipped = draw_normal(key, call, positions[i], number, size * planes, scratch)
                     for unclamped in range(0, size, step):
                         j = min(unclamped, size - step)
                         at = (i, t, start + j, 0)
                         z = simd.transpose(simd.load(scratch, skipped + j * planes, lanes, 1), step)
                         x = simd.load(clean, at, step, planes)
                         for plane in range(planes):  # the next chunk, while its normals are drawn
-                            soon = (i, t, start + j, plane, chunk)
-                            simd.prefetch(clean, soon)
-                            simd.prefetch(noise, soon)
-                            simd.prefetch(first, soon)
-                            if twice:
-                                simd.prefetch(second, soon)
+                            next_at = (i, t, start + j, plane, chunk)
+                            simd.prefetch(clean, next_at)
+                            simd.prefetch(noise, next_at)
+                            simd.prefetch(first, next_at)
+                            if has_second:
+                                simd.prefetch(second, next_at)
                         simd.store(noise, at, z, planes)
                         simd.store(first, at, x * weights[i, 0, 0] + z * weights[i, 0, 1], planes)
-                        if twice:
+                        if has_second:
                             mixed = x * weights[i, 1, 0] + z * weights[i, 1, 1]
                             simd.store(second, at, mixed, planes)
 

@@ -62,7 +62,7 @@ class Permutation:
     size: int
 
     def __call__(self, places: NDArray[np.int64], turn: int = 0) -> NDArray[np.int64]:
-        """What stands at these places, which must lie in range(size)."""
+        """The permutation's values at these places, which must be in range(size)."""
         values = places.copy()
         permute(self.key, turn, self.size, values)
         return values

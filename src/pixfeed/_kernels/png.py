@@ -1,7 +1,7 @@
 """Checks, inflates and unfilters a batch of PNG files in one call.
 
 It takes the common kinds only: not interlaced, at most 8 bits, with no transparency chunk and no
-metadata that could turn the image. Other files, and damaged ones, are left to the caller.
+metadata that could rotate the image. Other files, and damaged ones, are left to the caller.
 Whatever NumPy can do for the batch is done there, since every line here is compiled at first use.
 """
 
@@ -48,10 +48,10 @@ def decode_pngs(
     ids: bool,
     on_white: bool,
 ) -> NDArray[np.bool_]:
-    """Does the jobs that it can, and says which. The caller has checked the files' headers.
+    """Returns which jobs it could decode. The caller has checked the files' headers.
 
-    With `ids`, samples are given as they are stored. Where alpha is not wanted, the image is laid
-    `on_white`, or else alpha is dropped.
+    With `ids`, samples are given as they are stored. If `out` has no alpha, the image is
+    composited on white with `on_white`; otherwise its alpha is dropped.
     """
     done = np.zeros(len(jobs), np.bool_)
     if _FUNCTIONS is not None and len(jobs):
@@ -69,8 +69,8 @@ def _word(data: Any, at: int) -> Any:
 
 
 @helper
-def _gather(
-    c: Any, data: Any, source: Any, start: int, stop: int, packed: Any, palette: Any
+def _join_chunks(
+    functions: Any, data: Any, source: Any, start: int, stop: int, packed: Any, palette: Any
 ) -> tuple[int, bool]:
     """Joins the data chunks in `packed`. Gives their length, or 0, and whether it met a palette."""
     at, filled, has_palette = start + 8, 0, False
@@ -79,18 +79,20 @@ def _gather(
         end = at + 8 + length
         if end + 4 > stop:
             break
-        if call(c[_CRC], (0, source + at + 4, length + 4)) & 0xFFFFFFFF != _word(data, end):
+        if call(functions[_CRC], (0, source + at + 4, length + 4)) & 0xFFFFFFFF != _word(data, end):
             break
         if kind == _IEND:
             return filled, has_palette
-        turns = (kind == _EXIF) | (key == _RAW_KEY) | (key == _XML_KEY) | (key == _EXIF_KEY)
+        may_rotate = (kind == _EXIF) | (key == _RAW_KEY) | (key == _XML_KEY) | (key == _EXIF_KEY)
         if kind == _IDAT:
-            call(c[_MEMCPY], (np.int64(packed.ctypes.data) + filled, source + at + 8, length))
+            call(
+                functions[_MEMCPY], (np.int64(packed.ctypes.data) + filled, source + at + 8, length)
+            )
             filled += length
         elif (kind == _PLTE) & (length % 3 == 0) & (length <= _PALETTE_BYTES) & (not has_palette):
-            call(c[_MEMCPY], (palette, source + at + 8, length))
+            call(functions[_MEMCPY], (palette, source + at + 8, length))
             has_palette = length > 0
-        elif (at > start + 8) & (turns | (kind == _TRNS) | (kind & _ANCILLARY == 0)):
+        elif (at > start + 8) & (may_rotate | (kind == _TRNS) | (kind & _ANCILLARY == 0)):
             break
         at = end + 4
     return 0, False
@@ -137,7 +139,7 @@ def _convert(
     ids: bool,
     white: bool,
 ) -> None:
-    """Makes `lines[2]` of `lines[line]`, which is RGBA or has one sample a pixel."""
+    """Converts `lines[line]`, which is RGBA or has one sample a pixel, into `lines[2]`."""
     opaque = simd.bitcast(simd.splat(np.uint32(0xFF000000), 1), np.uint8)
     scale, x = 1 if ids else 255 // ((1 << depth) - 1), 0
     while x < width:
@@ -168,7 +170,7 @@ def _convert(
     writes(np.bool_),
 )
 def _decode(
-    c: Any,
+    functions: Any,
     data: Any,
     jobs: Any,
     channels: int,
@@ -181,30 +183,32 @@ def _decode(
     done: Any,
 ) -> None:
     """`lines` holds two unfiltered lines, a converted one, and the palette."""
-    inflater = call(c[_ALLOCATE], ())
+    inflater = call(functions[_ALLOCATE], ())
     source, scratch = np.int64(data.ctypes.data), np.int64(lines.ctypes.data)
     stride = lines.shape[1]
     for i in range(len(jobs) if inflater else 0):
         height, width, depth = jobs[i, HEIGHT], jobs[i, WIDTH], jobs[i, DEPTH]
         samples = 3 if jobs[i, COLOUR] == _RGB else 4 if jobs[i, COLOUR] == _RGBA else 1
         length = (width * samples * depth + 7) >> 3
-        call(c[_MEMSET], (lines, 0, lines.size))
-        size, has_palette = _gather(
-            c, data, source, jobs[i, START], jobs[i, STOP], packed, scratch + 3 * stride
+        call(functions[_MEMSET], (lines, 0, lines.size))
+        size, has_palette = _join_chunks(
+            functions, data, source, jobs[i, START], jobs[i, STOP], packed, scratch + 3 * stride
         )
         indexed = jobs[i, COLOUR] == _PALETTE
         if indexed and not has_palette:
             continue
-        if np.int32(call(c[_INFLATE], (inflater, packed, size, raw, height * (1 + length), 0))):
+        if np.int32(
+            call(functions[_INFLATE], (inflater, packed, size, raw, height * (1 + length), 0))
+        ):
             continue
-        place, sound = np.int64(out.ctypes.data) + jobs[i, PLACE], True
+        place, valid = np.int64(out.ctypes.data) + jobs[i, PLACE], True
         as_stored = (samples == channels) & (depth == 8)
         for y in range(height):
-            sound &= raw[y * (1 + length)] <= _PAETH
+            valid &= raw[y * (1 + length)] <= _PAETH
             _unfilter(raw, y * (1 + length), length, samples, lines, y & 1)
             if not as_stored:
                 _convert(lines, y & 1, jobs[i, COLOUR], width, depth, channels, ids, on_white)
             finished = scratch + stride * (y & 1 if as_stored else 2)
-            call(c[_MEMCPY], (place + y * width * channels, finished, width * channels))
-        done[i] = sound
-    call(c[_FREE], (inflater,))
+            call(functions[_MEMCPY], (place + y * width * channels, finished, width * channels))
+        done[i] = valid
+    call(functions[_FREE], (inflater,))

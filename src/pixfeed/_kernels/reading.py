@@ -52,8 +52,8 @@ def _read(libc: Any, root: Any, names: Any, ranges: Any, name: Any, status: Any,
     folder = np.int32(call(libc[_OPENAT], (_AT_FDCWD, root, _READ_ONLY, 0)))
     if folder < 0:
         return False
-    file, opened, i, sound = np.int32(-1), -1, 0, True
-    while sound and i < len(ranges):
+    file, opened, i, ok = np.int32(-1), -1, 0, True
+    while ok and i < len(ranges):
         if ranges[i, NAME_START] != opened:
             opened = ranges[i, NAME_START]
             length = ranges[i, NAME_STOP] - opened
@@ -68,9 +68,9 @@ def _read(libc: Any, root: Any, names: Any, ranges: Any, name: Any, status: Any,
             if file < 0:
                 break
         place, size = np.int64(out.ctypes.data) + ranges[i, PLACE], ranges[i, SIZE]
-        sound = call(libc[_PREAD], (file, place, size, ranges[i, OFFSET])) == size
+        ok = call(libc[_PREAD], (file, place, size, ranges[i, OFFSET])) == size
         if i + 1 == len(ranges) or ranges[i + 1, NAME_START] != opened:
-            # Only a look after the reads also sees a change that came during them.
+            # Check after the reads, to catch a change during them too.
             name[0] = 0
             query = (file, name, _AT_EMPTY_PATH, _WANT_SIZE_AND_TIME, status)
             if np.int32(call(libc[_STATX], query)) != 0:
@@ -82,4 +82,4 @@ def _read(libc: Any, root: Any, names: Any, ranges: Any, name: Any, status: Any,
     if file >= 0:
         call(libc[_CLOSE], (file,))
     call(libc[_CLOSE], (folder,))
-    return sound and i == len(ranges)
+    return ok and i == len(ranges)

@@ -1,9 +1,9 @@
 """Resamples images in two passes, down and across, rounding after each as Pillow does.
 
-Images are (N, H, W, C), of any strides, and already cut to the spans of their taps, whose tables
-are `down` and `across`. `out` is contiguous.
+Images are (N, H, W, C), of any strides, and already cropped to the pixels that the filter reads.
+`down` and `across` are its tables of taps. `out` is contiguous.
 
-Bytes are always weighed a vector at a time, all lanes by one weight. Going down, the vector is a
+Bytes are always multiplied a vector at a time, all lanes by one weight. Going down, the vector is a
 piece of a row. Going across, a strip of rows is transposed so that it is a piece of a column. One
 kernel thus serves any filter and any number of channels.
 """
@@ -22,7 +22,7 @@ from pixfeed._kernels.taps import COUNT, FRACTION_BITS, START, WEIGHTS
 Table = NDArray[Any]
 
 _LANES = 32
-_TILE = 16  # `simd.transpose_bytes` turns this many columns of a strip
+_TILE = 16  # `simd.transpose_bytes` transposes this many columns of a strip
 _HALF = 1 << (FRACTION_BITS - 1)
 
 
@@ -45,10 +45,10 @@ def resample_rgba(
     down_first: bool,
     out: NDArray[np.uint8],
 ) -> None:
-    """Weighs colours by their alpha, so that hidden ones stay hidden."""
-    weighed = images.copy()
-    _multiply_by_alpha(weighed.reshape(-1).view(np.uint32))
-    resample_bytes(weighed, down, across, down_first, out)
+    """Premultiplies by alpha, so that transparent pixels do not tint their neighbours."""
+    premultiplied = images.copy()
+    _multiply_by_alpha(premultiplied.reshape(-1).view(np.uint32))
+    resample_bytes(premultiplied, down, across, down_first, out)
     _divide_by_alpha(out.reshape(-1).view(np.uint32))
 
 
@@ -60,8 +60,8 @@ def resample_floats(
     for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
         lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
         sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
-        weigh = _float_weigher(out.dtype)
-        weigh(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
+        resample = _float_kernel(out.dtype)
+        resample(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
         planes = np.moveaxis(sums, 0, axis)
     for channel in range(out.shape[3]):  # NumPy is slow where the last axis is short
         out[..., channel] = planes[:, channel]
@@ -84,9 +84,9 @@ def _padded(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 @helper
-def _weighed(source: Any, x: int, y: int, step: int, table: Any, i: int) -> Any:
+def _weighted_sum(source: Any, x: int, y: int, step: int, table: Any, i: int) -> Any:
     """A vector of the i-th results. The source's pixels are its rows `y`, `y + step` and so on."""
-    taps = np.uint64(i)  # an unsigned index is not tested for counting from the end
+    taps = np.uint64(i)  # Numba skips its check for negative indices on an unsigned one
     y += table[taps, START] * step
     total = simd.splat(np.int32(_HALF), _LANES)
     for k in range(table[taps, COUNT]):
@@ -114,7 +114,7 @@ def _resample_bytes(
     count, height, width = out.shape
     between = np.empty((height, old_width) if down_first else (old_height, width), np.uint8)
     strip, sums = np.empty((old_width, _LANES), np.uint8), np.empty((width, _LANES), np.uint8)
-    for turn in range(2 * count):  # a turn for each pass, so that each is compiled only once
+    for turn in range(2 * count):  # one iteration a pass, so that each is compiled only once
         first = turn & 1 == 0
         source = images[turn >> 1] if first else between
         target = between if first else out[turn >> 1]
@@ -123,7 +123,7 @@ def _resample_bytes(
             for y in range(down.shape[0]):
                 for x in range(0, columns, _LANES):
                     x = min(x, columns - _LANES)
-                    simd.store(target, (y, x), _weighed(source, x, 0, 1, down, y), 1)
+                    simd.store(target, (y, x), _weighted_sum(source, x, 0, 1, down, y), 1)
             continue
         for y in range(0, rows, _LANES):
             y = min(y, rows - _LANES)
@@ -132,7 +132,7 @@ def _resample_bytes(
                 simd.transpose_bytes(source, (y, x), strip, (x, 0), _LANES)
             for x in range(across.shape[0]):
                 for byte in range(pixel):
-                    vector = _weighed(strip, 0, byte, pixel, across, x)
+                    vector = _weighted_sum(strip, 0, byte, pixel, across, x)
                     simd.store(sums, (x * pixel + byte, 0), vector, 1)
             for x in range(0, width, _TILE):
                 x = min(x, width - _TILE)
@@ -162,9 +162,9 @@ def _divide_by_alpha(pixels: Any) -> None:
 
 
 @functools.cache
-def _float_weigher(dtype: np.dtype[Any]) -> Callable[..., None]:
+def _float_kernel(dtype: np.dtype[Any]) -> Callable[..., None]:
     @kernel(reads(dtype, 2), reads(np.float64, 2), writes(dtype, 2))
-    def weigh(lines: Any, table: Any, out: Any) -> None:
+    def resample(lines: Any, table: Any, out: Any) -> None:
         totals = np.empty(out.shape[1], np.float64)
         for i in range(len(out)):
             totals[:] = 0.0
@@ -175,4 +175,4 @@ def _float_weigher(dtype: np.dtype[Any]) -> Callable[..., None]:
             for x in range(len(totals)):
                 out[i, x] = totals[x]
 
-    return weigh
+    return resample

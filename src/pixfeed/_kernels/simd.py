@@ -1,4 +1,4 @@
-"""`vectors.py` as kernels name it. That needs Numba, so it is imported at the first compilation."""
+"""A lazy alias of `vectors.py`, so that Numba is imported only when a kernel is compiled."""
 
 import importlib
 from typing import Any

@@ -13,8 +13,8 @@ _SOLID = 128  # the value from which a sprite's pixel counts in a mask
 
 
 @helper
-def _inked(lines: Any) -> tuple[int, int]:
-    """The first line that is not blank, and how many there are up to the last such."""
+def _trimmed(lines: Any) -> tuple[int, int]:
+    """The start and the length of the lines that remain without the blank margins."""
     first, end = 0, len(lines)
     while first < end and not lines[first].any():
         first += 1
@@ -24,23 +24,23 @@ def _inked(lines: Any) -> tuple[int, int]:
 
 
 @helper
-def _place(start: Any, speed: Any, time: Any, places: Any) -> Any:
-    """Where in range(places) a sprite is, that set out from the fraction `start` of the way."""
+def _position(start: Any, speed: Any, time: Any, places: Any) -> Any:
+    """A bouncing sprite's position in range(places). `start` is a fraction of that range."""
     unfolded = ((start * places + speed * time) >> FRACTION_BITS) % (2 * places)
     return min(unfolded, 2 * places - 1 - unfolded)
 
 
 @helper
-def _lay(line: Any, out: Any) -> None:
+def _paint_image(line: Any, out: Any) -> None:
     for x in range(len(line)):
         out[x] = max(out[x], line[x])
 
 
 @helper
-def _claim(line: Any, number: Any, out: Any) -> None:
+def _paint_mask(line: Any, number: Any, out: Any) -> None:
     for x in range(len(line)):
-        claimed = OVERLAP if out[x] else number
-        out[x] = claimed if line[x] >= _SOLID else out[x]
+        value = OVERLAP if out[x] else number
+        out[x] = value if line[x] >= _SOLID else out[x]
 
 
 @kernel(reads(np.uint8, 4), reads(np.int64, 3), reads(np.int64, 3), np.bool_, writes(np.uint8, 4))
@@ -56,16 +56,16 @@ def paint(sprites: Any, starts: Any, speeds: Any, as_mask: Any, out: Any) -> Non
         pixels[:] = 0
         for k in range(sprites.shape[1]):
             sprite = sprites[i, k]
-            (top, high), (left, wide) = _inked(sprite), _inked(sprite.T)
+            (top, rows), (left, columns) = _trimmed(sprite), _trimmed(sprite.T)
             for t in range(frames):
-                y = _place(starts[i, k, 0], speeds[i, k, 0], t, height - high + 1)
-                x = _place(starts[i, k, 1], speeds[i, k, 1], t, width - wide + 1)
-                for j in range(high):
-                    line, under = sprite[top + j, left : left + wide], out[i, t, y + j, x:]
+                y = _position(starts[i, k, 0], speeds[i, k, 0], t, height - rows + 1)
+                x = _position(starts[i, k, 1], speeds[i, k, 1], t, width - columns + 1)
+                for j in range(rows):
+                    line, target = sprite[top + j, left : left + columns], out[i, t, y + j, x:]
                     if as_mask:
-                        _claim(line, k + 1, under)
+                        _paint_mask(line, k + 1, target)
                     else:
-                        _lay(line, under)
+                        _paint_image(line, target)
         if as_mask:
             for j in range(len(pixels)):
                 pixels[j] = 0 if pixels[j] == OVERLAP else pixels[j]

@@ -32,8 +32,8 @@ def _little_endian(buffer: Any, at: Any, size: Any) -> Any:
 def _length(buffer: Any, at: Any) -> Any:
     """The length that a record's header states, or -1 if the header is damaged."""
     length = _little_endian(buffer, at, 8)
-    sound = masked_crc(buffer, at, at + 8) == _little_endian(buffer, at + 8, 4)
-    return length if sound and 0 <= length < 1 << 62 else -1
+    valid = masked_crc(buffer, at, at + 8) == _little_endian(buffer, at + 8, 4)
+    return length if valid and 0 <= length < 1 << 62 else -1
 
 
 @helper
@@ -121,7 +121,7 @@ def _key_number(buffer: Any, start: Any, stop: Any, keys: Any, bounds: Any) -> A
 
 @helper
 def _parse(
-    buffer: Any, at: Any, stop: Any, keys: Any, bounds: Any, most: Any, thorough: Any, found: Any
+    buffer: Any, at: Any, stop: Any, keys: Any, bounds: Any, limit: Any, verify_all: Any, found: Any
 ) -> Any:
     entries, spare = 0, len(bounds) - 1
     while at < stop:
@@ -135,7 +135,7 @@ def _parse(
             if entry_tag != _FIRST:
                 continue
             entries += 1
-            if entries > most:
+            if entries > limit:
                 return CROWDED
             key, span = (part, part), (part, entry)
             while part < entry:
@@ -146,7 +146,7 @@ def _parse(
                     key = start, part
             k = _key_number(buffer, key[0], key[1], keys, bounds)
             is_other = k == len(bounds) - 1
-            if is_other and not thorough:
+            if is_other and not verify_all:
                 continue
             kind, count, first, last = _values(buffer, span[0], span[1], found[0, :0])
             if kind < 0:
@@ -197,16 +197,16 @@ def parse_examples(
     stops: Any,
     keys: Any,
     bounds: Any,
-    most: Any,
-    thorough: Any,
+    limit: Any,
+    verify_all: Any,
     states: Any,
     found: Any,
 ) -> None:
-    """Verifies each record, and finds its features, `most` at most. `keys` are strings end to end.
+    """Verifies each record, and finds up to `limit` features. `keys` are strings end to end.
 
     `found` is (records, keys or more, 4) and zeroed. It gets each key's KIND, COUNT, and the START
-    and STOP of its string or of its numbers. Other features are verified if `thorough`, and spare
-    places get the spans of their keys.
+    and STOP of its string or of its numbers. With `verify_all`, other features are verified too,
+    and the spans of their keys fill any spare rows of `found`.
     """
     for i in range(len(starts)):
         start, stop = starts[i] + HEADER, stops[i] - 4
@@ -217,7 +217,7 @@ def parse_examples(
         ):
             states[i] = DAMAGED
         else:
-            states[i] = _parse(buffer, start, stop, keys, bounds, most, thorough, found[i])
+            states[i] = _parse(buffer, start, stop, keys, bounds, limit, verify_all, found[i])
 
 
 @kernel(reads(np.uint8), reads(np.int64, 2, strided=True), writes(np.int64))

@@ -24,7 +24,7 @@ def dequantize(
 
     u keeps 16 bits, which float32 holds beside a byte, so no sum rounds up into the next step.
     """
-    _dequantizer(source.shape[2])(*stream, source, step, out)
+    _dequantize_kernel(source.shape[2])(*stream, source, step, out)
 
 
 def corrupt(
@@ -39,7 +39,7 @@ def corrupt(
 
     It becomes `white - x`, or with `replace` the next call's draw, times 256 for bytes.
     """
-    _corrupter(source.dtype, source.shape[2], replace)(*stream, source, p, white, out)
+    _corrupt_kernel(source.dtype, source.shape[2], replace)(*stream, source, p, white, out)
 
 
 def _chunk(planes: int) -> int:
@@ -47,11 +47,11 @@ def _chunk(planes: int) -> int:
 
 
 @functools.cache
-def _dequantizer(planes: int) -> Callable[..., None]:
+def _dequantize_kernel(planes: int) -> Callable[..., None]:
     chunk = _chunk(planes)
 
     @kernel(*STREAM, reads(np.uint8, 4), np.int64, writes(np.float32, 4))
-    def spread(key: Any, call: Any, positions: Any, source: Any, step: Any, out: Any) -> None:
+    def add_noise(key: Any, call: Any, positions: Any, source: Any, step: Any, out: Any) -> None:
         scratch = np.empty(chunk * planes + GROUP, np.float32)
         count, frames, _, elements = source.shape
         kept, unit = np.uint8(256 - step), np.float32(step / 65536)
@@ -69,11 +69,11 @@ def _dequantizer(planes: int) -> Callable[..., None]:
                             fraction = np.int32(u[np.uint64(j * planes)] * np.float32(65536))
                             y[j] = np.float32(np.uint8(x[j] & kept)) + np.float32(fraction) * unit
 
-    return spread
+    return add_noise
 
 
 @functools.cache
-def _corrupter(dtype: np.dtype[Any], planes: int, replace: bool) -> Callable[..., None]:
+def _corrupt_kernel(dtype: np.dtype[Any], planes: int, replace: bool) -> Callable[..., None]:
     chunk, is_bytes = _chunk(planes), dtype == np.uint8
 
     @kernel(*STREAM, reads(dtype, 4), np.float32, dtype, writes(dtype, 4))

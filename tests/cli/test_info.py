@@ -11,7 +11,7 @@ def test_it_describes_every_split(cli, tmp_path):
     (tmp_path / "d" / "README").write_text("Pets.")
     train, valid = cli.json("info", "d")["splits"]
     assert [(it["split"], it["rows"]) for it in (train, valid)] == [("train", 3), ("valid", 1)]
-    assert (train["format"], train["ignored_files"]) == ("a folder of images", 1)
+    assert (train["format"], train["ignored_files"]) == ("a folder of pictures", 1)
     assert [tuple(each.values()) for each in valid["classes"]] == [(0, "cat", 0), (1, "dog", 1)]
     assert train["fields"]["image"]["sizes"] == [
         {"height": 8, "width": 9, "rows": 2},

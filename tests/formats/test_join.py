@@ -6,7 +6,7 @@ from PIL import Image
 from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._dataset.dataset import table_of
+from pixfeed._dataset.dataset import Dataset, table_of
 
 PIXELS, IDS = random_pixels(4, 12, 16, 3), random_pixels(4, 12, 16, 1) // 64 * 7
 STEMS = ["a", "a.c2c", "c", "d"]  # "a.c2c.png" sorts before "a.png", but after "a.BMP"
@@ -213,10 +213,8 @@ def test_mingled_parts_are_not_mistaken_for_others():
 
 
 def test_the_terms_of_the_sources_are_kept():
-    data = pf.open(PIXELS)
-    data = data._view(
-        table_of(data).selection, table_of(data).origin._replace(license="CC0", citation="A title")
-    )
+    table = table_of(pf.open(PIXELS))
+    data = Dataset(table.replace(origin=table.origin._replace(license="CC0", citation="A title")))
     both = pf.open({"image": data, "other": data, "label": range(4)})
     assert (both.license, both.citation) == ("CC0", "A title")
 

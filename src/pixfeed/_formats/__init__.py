@@ -1,1 +1,1 @@
-"""Formats: each finds the rows of a source, and returns them as a Dataset."""
+"""Formats: each finds the rows of a source, and returns them as a Table."""

@@ -45,8 +45,8 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
     unsure = np.flatnonzero(~is_image & ~is_text)
     files.fetch_heads(unsure)
     for number in unsure.tolist():
-        its_format = _format_of(files[number])
-        (found.setdefault(its_format, []) if its_format else unknown).append(number)
+        format = _format_of(files[number])
+        (found.setdefault(format, []) if format else unknown).append(number)
     sizes = {each: files.sizes[numbers].sum() for each, numbers in found.items()}
     if not found[folder] or sizes[folder] < _IMAGES_ARE_NOT * sum(sizes.values()):
         del found[folder]

@@ -1,16 +1,18 @@
-"""What a format is given, and what it offers."""
+"""The interface of a format, and the request that it is given."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._image.decoding import Decoding
 from pixfeed._io.files import File, FileSet
 from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError, Message, Option
 
-USUAL_MASKS = "mask", "groups", "segmentation"  # which `pf.open` needs no option for
+USUAL_MASKS = "mask", "groups", "segmentation"  # the default of `masks=`
+ONLY_IMAGES = Option("fields", ["image"], 'fields=["image"]')  # the remedy for a faulty field
 
 
 @dataclass(frozen=True)
@@ -21,34 +23,51 @@ class Request:
     split: str | None  # "train", "valid", "test", or any other name as it was given
     image: str | None  # the key of the main image
     label: str | None  # the key of its label
-    fields: tuple[str, ...] | None  # a format need not make other fields than these
+    fields: tuple[str, ...] | None  # None for all; a format may skip the others
     masks: tuple[str, ...]  # the fields that are masks, if they have the shape of pixels
     axes: str | None
     decoding: Decoding
-    field: str = "image"  # the source's key, if it is a value in a dict
-    image_size: tuple[int, int] | None = None  # that of the dict's main image
-    is_folder: bool = False  # the source is one whole folder, not a choice of its files
+    field: str = "image"  # the field that this source is for, in a dict of sources
+    image_size: tuple[int, int] | None = None  # the size of the main image, in a dict of sources
+    is_folder: bool = False  # the source is a whole folder, not a glob or a list
     is_list: bool = False  # the caller has put the files in order
     storage_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def is_main(self) -> bool:
-        """Whether the source must hold images. A dict's others may be labels or plain values."""
+        """Whether the source must hold images. The other sources of a dict need not."""
         return self.field == "image"
 
     def kind_of(self, field: str) -> Kind:
-        """What a field is, given that it has a value for each pixel."""
+        """Whether a field of pixels is an image or a mask."""
         is_mask = field == "label" or field in self.masks or field.removesuffix("s") in self.masks
-        return "mask" if is_mask else "picture"
+        return Kind.MASK if is_mask else Kind.IMAGE
+
+    def wants(self, field: str) -> bool:
+        return self.fields is None or field in self.fields
+
+    def requires(self, field: str) -> bool:
+        """Whether it is an error if this field cannot be made. Any other is left out."""
+        return field in ("image", "label", *self.masks, *(self.fields or ()))
+
+    def check_fields(self, available: Collection[str], source: str) -> None:
+        for field in self.fields or ():
+            if field not in available:
+                names = ", ".join(available)
+                raise DataError(
+                    Message(
+                        f"{source} has no field {field!r}.", "Give {fields} some of: {}.", names
+                    )
+                )
 
 
 class Format(Protocol):
     """A module that reads one format."""
 
-    NAME: str
+    NAME: str  # in messages and in `pixfeed info --json`
 
     def recognises(self, head: bytes, file: File) -> bool:
-        """Whether a file is of this format. `head` is its first kilobyte, seen through gzip."""
+        """Whether a file is of this format. `head` is its first kilobyte, decompressed."""
 
-    def read(self, files: FileSet, request: Request) -> Dataset:
+    def read(self, files: FileSet, request: Request) -> Table:
         """The requested split of these files, which were all recognised."""

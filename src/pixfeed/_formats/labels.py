@@ -1,4 +1,4 @@
-"""Labels as every format gives them: numbered, shifted, and held to the declared classes."""
+"""Numbers labels, shifts them, and checks them against the declared classes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _UNLABELLED = -1  # as in the test splits of Hugging Face and TFDS
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_MOST_NUMBERED_CLASSES = 1_000_000
+_MAX_NUMBERED_CLASSES = 1_000_000
 
 
 def label_column(parts: Sequence[NDArray[Any]], place: str) -> Column:
-    """These labels end to end: classes as int64, and any other numbers as float32."""
+    """Concatenates labels: classes as int64, and any other numbers as float32."""
     if any(part.dtype.kind == "u" and part.max(initial=0) >= 1 << 63 for part in parts):
         raise DataError(f"{place} has labels beyond int64. Number the classes from 0.")
     values = np.concatenate(parts)
@@ -26,7 +26,7 @@ def label_column(parts: Sequence[NDArray[Any]], place: str) -> Column:
 
 
 def check_named(names: Sequence[str], place: str) -> None:
-    """An empty name would be the first class, and shift all others in its split alone."""
+    """An empty name would become class 0, and shift the other labels of its split only."""
     if "" in names:
         raise DataError(
             f"Row {names.index('')} of {place} is empty. Give it a label, or leave labels out."
@@ -44,7 +44,7 @@ def number_names(
     if all(map(_INTEGER.fullmatch, distinct)):
         labels, classes = {name: int(name) for name in distinct}, None
         spelled = {label: name for name, label in labels.items()}
-        if spelled and min(spelled) >= 0 and max(spelled) < _MOST_NUMBERED_CLASSES:
+        if spelled and min(spelled) >= 0 and max(spelled) < _MAX_NUMBERED_CLASSES:
             classes = [spelled.get(label, str(label)) for label in range(max(spelled) + 1)]
     return np.array([labels[name] for name in names], np.int64), classes
 
@@ -55,7 +55,9 @@ def checked_labels(
     """The label column, with classes as int64, and their names after `label_offset`."""
     if column is None or column.spec.shape or column.spec.dtype.kind not in "iu":
         if offset:
-            raise ValueError(f"{source} has no class labels to shift. Leave label_offset= out.")
+            raise ValueError(
+                Message(f"{source} has no class labels to shift.", "Leave {label_offset} out.")
+            )
         return column, classes
     if not offset and classes is None and column.spec.dtype == np.int64:
         return column, None
@@ -63,10 +65,11 @@ def checked_labels(
     stored = column.read(np.arange(len(column), dtype=np.int64))
     labelled = stored != _UNLABELLED
     labels = stored.astype(np.int64) + offset * labelled
-    fitted = classes and stored.max(initial=0) < len(classes)  # else the offset is what mends them
+    # Classes named 0, 1, 2... shift with their labels, unless the offset is what makes those fit.
+    in_range = classes and stored.max(initial=0) < len(classes)
     numbered = (_INTEGER.fullmatch(name) and int(name) == i for i, name in enumerate(classes or ()))
-    if classes and fitted and all(numbered):
-        classes = [*map(str, range(-offset, 0)), *classes[max(-offset, 0) :]]  # numbered folders
+    if classes and in_range and all(numbered):
+        classes = [*map(str, range(-offset, 0)), *classes[max(-offset, 0) :]]
     if labelled.any() and (offset or classes is not None):
         low, high = int(labels[labelled].min()), int(labels[labelled].max())
         if low < 0 or (classes is not None and high >= len(classes)):
@@ -77,11 +80,20 @@ def checked_labels(
 def _out_of_range(
     source: str, low: int, high: int, classes: list[str] | None, offset: int
 ) -> DataError:
-    shifted = f" after label_offset={offset}" if offset else ""
+    shifted = Message("", " after {label_offset}", label_offset=offset) if offset else ""
     allowed = "none may be negative"
     if classes is not None:
         allowed = f"it declares {len(classes):,} classes (0..{len(classes) - 1})"
     return DataError(
-        f"The labels of {source} run {low}..{high}{shifted}, but {allowed}. If they start at "
-        f"{low - offset}, give label_offset={offset - low}; else mend the labels or the classes."
+        Message(
+            "",
+            "The labels of {} run {}{}, but {}. If they start at {}, give {label_offset}; "
+            "otherwise fix the labels or the classes.",
+            source,
+            f"{low}..{high}",
+            shifted,
+            allowed,
+            low - offset,
+            label_offset=offset - low,
+        )
     )

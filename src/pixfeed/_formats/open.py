@@ -1,4 +1,4 @@
-"""`pf.open`."""
+"""`pf.open`: checks its arguments, reads each source, and wraps the table in a Dataset."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.text import UNSTORABLE, TextColumn, several
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Origin, Table
-from pixfeed._formats.arrays import memory
+from pixfeed._formats.arrays.named import read_array
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import USUAL_MASKS, Request
 from pixfeed._formats.images.listed import read_listed
@@ -25,7 +25,7 @@ from pixfeed._io.sources import list_source
 from pixfeed._io.urls import shown
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import flag, one_of, whole_number
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
@@ -86,24 +86,26 @@ def open(
         storage_options=storage_options or {},
     )
     if request.fields == ():
-        raise ValueError("fields is empty. Name at least one, or leave fields= out.")
+        raise ValueError(Message("fields is empty.", "Name at least one, or leave {fields} out."))
     offset = whole_number("label_offset", label_offset, -(10**6), 10**6)
     if not isinstance(source, Mapping):
-        return _finish(_read(source, request), request, offset)
+        return Dataset(_finish(_read(source, request), request, offset))
     if not source or not all(isinstance(field, str) for field in source):
         raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
     sources = {field: _as_values(field, each) for field, each in source.items()}
     if split is not None and not any(map(_as_paths, sources.values())):
         raise DataError(
-            f"Arrays, lists and Datasets have no split {request.split!r}. Leave split= out, or "
-            "hold rows out with data.split."
+            Message(
+                f"Arrays, lists and Datasets have no split {request.split!r}.",
+                "Leave {split} out, or hold rows out with data.split.",
+            )
         )
-    return _finish(join(_read_fields(sources, request)), request, offset)
+    return Dataset(_finish(join(_read_fields(sources, request)), request, offset))
 
 
-def _read(source: object, request: Request) -> Dataset:
+def _read(source: object, request: Request) -> Table:
     if hasattr(source, "__array__"):
-        return memory.read(np.asarray(source), dataclasses.replace(request, source="an array"))
+        return read_array(np.asarray(source), dataclasses.replace(request, source="an array"))
     paths = _as_paths(source)
     if not paths:
         raise TypeError(
@@ -117,14 +119,14 @@ def _read(source: object, request: Request) -> Dataset:
     )
     if not request.is_main and (listed := read_listed(files, request.field, request)):
         return listed
-    its_format, chosen = choose_format(files, request)
-    data = its_format.read(chosen, request)
-    ignored = table_of(data).origin.ignored + clutter + len(files) - len(chosen)
-    origin = table_of(data).origin._replace(ignored=ignored, format=its_format.NAME)
-    return Dataset(Table(table_of(data).columns, origin, table_of(data).classes))
+    format, chosen = choose_format(files, request)
+    table = format.read(chosen, request)
+    ignored = table.origin.ignored + clutter + len(files) - len(chosen)
+    return table.replace(origin=table.origin._replace(ignored=ignored, format=format.NAME))
 
 
-def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Dataset]:
+def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Table]:
+    """The image is read first, since its size tells other images from embeddings."""
     if "image" not in sources:
         return {field: _read_field(field, each, request) for field, each in sources.items()}
     main = _read_field("image", sources["image"], request)
@@ -136,41 +138,42 @@ def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, D
     }
 
 
-def _read_field(field: str, source: object, request: Request) -> Dataset:
+def _read_field(field: str, source: object, request: Request) -> Table:
     if isinstance(source, Dataset):
-        _check_masks(field, source, request)
-        return source
+        table = table_of(source)
+        _check_masks(field, table, request)
+        return table
     if isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "OSUT":
         texts = [_as_text(field, row, value) for row, value in enumerate(source.tolist())]
         if field != "label":
-            return Dataset(Table({field: TextColumn(Strings.of(texts))}, Origin("an array")))
+            return Table({field: TextColumn(Strings.of(texts))}, Origin("an array"))
         check_named(texts, repr(field))
         numbers, classes = number_names(texts)
-        return Dataset(Table({field: ArrayColumn(numbers)}, Origin("an array"), classes))
-    own = dataclasses.replace(
+        return Table({field: ArrayColumn(numbers)}, Origin("an array"), classes)
+    field_request = dataclasses.replace(
         request,
         split=None if hasattr(source, "__array__") else request.split,
         image=request.image if field == "image" else None,
         label=request.label if field == "label" else None,
         fields=("image",) if field == "image" else None,
-        masks=(*request.masks, "image") if request.kind_of(field) == "mask" else request.masks,
+        masks=(*request.masks, "image") if request.kind_of(field) == Kind.MASK else request.masks,
         field=field,
     )
-    return _read(source, own)
+    return _read(source, field_request)
 
 
-def _check_masks(field: str, data: Dataset, request: Request) -> None:
-    """Images cannot become masks once they are open: a palette's ids are colours by then."""
-    is_new_mask = request.kind_of(field) == "mask" and field not in table_of(data).columns
-    if is_new_mask and column_for(field, data).spec.kind == Kind.IMAGE:
+def _check_masks(field: str, table: Table, request: Request) -> None:
+    """Opened images cannot become masks: decoding has turned a palette's ids into colours."""
+    is_new_mask = request.kind_of(field) == Kind.MASK and field not in table.columns
+    if is_new_mask and column_for(field, table).spec.kind == Kind.IMAGE:
         raise DataError(
-            f"{table_of(data).origin.source} was opened as images, so the ids of {field!r} would be "
+            f"{table.origin.source} was opened as images, so the ids of {field!r} would be "
             'scaled and blended. Give the source itself, or open it with masks=["image"].'
         )
 
 
 def _as_values(field: str, source: object) -> object:
-    """A list of the field's own values as an array. Paths stay as they are."""
+    """Turns a list of values into an array. A list of paths stays as it is."""
     if not isinstance(source, list | tuple | range):
         return np.asarray(source) if hasattr(source, "__array__") else source
     paths = _as_paths(source)
@@ -182,7 +185,9 @@ def _as_values(field: str, source: object) -> object:
         has_text = field == "caption" or any(isinstance(value, str) for value in source)
         return np.array(source, object if has_text else None)
     except ValueError as error:
-        raise ValueError(f"The rows of {field!r} differ in shape. Give them one.") from error
+        raise ValueError(
+            f"The rows of {field!r} differ in shape. Give them all the same shape."
+        ) from error
 
 
 def _as_text(field: str, row: int, value: object) -> str:
@@ -190,9 +195,9 @@ def _as_text(field: str, row: int, value: object) -> str:
         return several(_as_text(field, row, each) for each in value)
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
-    if isinstance(value, str) and (half := UNSTORABLE.search(value)):
+    if isinstance(value, str) and (surrogate := UNSTORABLE.search(value)):
         raise DataError(
-            f"Row {row} of {field!r} is not Unicode: it has {half[0]!r}. Mend it, as with "
+            f"Row {row} of {field!r} is not Unicode: it has {surrogate[0]!r}. Fix it, as with "
             'text.encode(errors="replace").decode().'
         )
     if isinstance(value, str) or (field == "label" and isinstance(value, int | np.integer)):
@@ -202,23 +207,15 @@ def _as_text(field: str, row: int, value: object) -> str:
     )
 
 
-def _finish(data: Dataset, request: Request, offset: int) -> Dataset:
-    columns, source = dict(table_of(data).columns), table_of(data).origin.source
-    if request.fields is not None:
-        for name in set(request.fields) - set(columns):
-            raise DataError(f"{source} has no field {name!r}. Check fields= against its repr.")
-        columns = {name: columns[name] for name in request.fields}
-    labels, classes = checked_labels(columns.get("label"), data.classes, offset, source)
+def _finish(table: Table, request: Request, offset: int) -> Table:
+    """Applies `fields` and `label_offset`."""
+    source = table.origin.source
+    request.check_fields(table.columns, source)
+    columns = {name: table.columns[name] for name in request.fields or table.columns}
+    labels, classes = checked_labels(columns.get("label"), table.classes, offset, source)
     if labels is None:
-        return Dataset(Table(columns, table_of(data).origin, cached=table_of(data).cached))
-    return Dataset(
-        Table(
-            columns | {"label": labels},
-            table_of(data).origin,
-            classes,
-            cached=table_of(data).cached,
-        )
-    )
+        return table.replace(columns=columns, classes=None)
+    return table.replace(columns=columns | {"label": labels}, classes=classes)
 
 
 def _as_paths(source: object) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from pixfeed._formats.format import Request
-from pixfeed._util.errors import DataError, SplitNeededError
+from pixfeed._util.errors import DataError, Message, SplitNeededError
 
 WORD = re.compile(r"[tT]10[kK]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
@@ -17,7 +17,7 @@ _SPLITS = {spelling: split for split, spellings in _SPELLINGS.items() for spelli
 
 
 def split_named(name: str) -> str | None:
-    """The split that has this very name, as a folder or a group might."""
+    """The split that a whole name stands for, such as that of a folder."""
     return _SPLITS.get(name.lower())
 
 
@@ -34,21 +34,18 @@ def split_mentioned(name: str) -> str | None:
 
 
 def choose_split(found: Collection[str | None], request: Request) -> str | None:
-    """Which of the splits in a source is meant. None stands for rows that belong to no split."""
+    """The requested one of a source's splits. None stands for rows that belong to no split."""
     names = ", ".join(sorted({repr(split) for split in found if split is not None}))
     if request.split is None:
         if len(splits := tuple(set(found))) == 1:
             return next(iter(found))
         if None in found:
-            raise SplitNeededError(
-                f"{request.source} has data in splits ({names}) and data outside them. Choose "
-                "with split=, or give the path of the part that you want.",
-                splits,
-            )
-        raise SplitNeededError(
-            f"{request.source} has the splits {names}. Choose one with split=.", splits
-        )
+            problem = f"has data in splits ({names}) and data outside them"
+            remedy = "Choose with {split}, or give the path of the part that you want."
+        else:
+            problem, remedy = f"has the splits {names}", "Choose one with {split}."
+        raise SplitNeededError(Message(f"{request.source} {problem}.", remedy), splits)
     if request.split in found:
         return request.split
-    remedy = f"It has {names}." if names else "It has none, so leave split= out."
-    raise DataError(f"{request.source} has no split {request.split!r}. {remedy}")
+    remedy = "It has {}." if names else "It has none, so leave {split} out."
+    raise DataError(Message(f"{request.source} has no split {request.split!r}.", remedy, names))

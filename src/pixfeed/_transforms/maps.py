@@ -1,6 +1,6 @@
-"""Tells by its shape whether a user's array is a map: a value for each pixel, with no channel axis.
+"""Recognises maps by their shape. A map has a value for each pixel, but no channel axis.
 
-Taken for (B, H, W, C), a map of (B, T, H, W) would be mirrored upside down.
+A map of (B, T, H, W) that was mistaken for (B, H, W, C) would be flipped upside down.
 """
 
 from typing import Literal
@@ -10,19 +10,19 @@ Guess = Literal["map", "unclear"]
 
 
 def guess_for_new(shape: Shape, images: list[Shape]) -> Guess | None:
-    """For an array that a transform has added, beside images and masks of these shapes."""
+    """Classifies an array that a transform added. `images` are the shapes of images and masks."""
     sizes = {image[-3:-1] for image in images}
     if any(shape == image[:-1] for image in images):
         return "map"
     if len(shape) > 3 and shape[-3:-1] in sizes:
         return None
     per_frame = any(len(image) == 5 and image[1] == shape[1] for image in images)
-    if shape[-2:] in sizes:  # with three axes, the frames may be as many as the height
+    if shape[-2:] in sizes:  # (B, H, W) could be (B, T, W) if T equals H
         return "unclear" if per_frame and len(shape) == 3 else "map"
     return "unclear" if per_frame and len(shape) == 4 else None
 
 
 def guess_for_known(shape: Shape, images: list[Shape]) -> Guess | None:
-    """For an image or mask that a transform has reshaped, and may have left without channels."""
-    lost = any(shape in (each[:-1], (each[0], *each[-3:-1])) for each in images)
-    return "map" if lost else None
+    """Classifies an image or mask that a transform reshaped, and may have left without C."""
+    lost_channels = any(shape in (each[:-1], (each[0], *each[-3:-1])) for each in images)
+    return "map" if lost_channels else None

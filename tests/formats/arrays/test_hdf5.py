@@ -266,12 +266,9 @@ def test_a_progan_pyramid(tmp_path):
     np.save(tmp_path / "cifar-labels.npy", labels)
     data = pf.open(tmp_path)
     assert_same(data[:], {"image": levels[8], "label": labels})
-    for column, expected in zip(
-        table_of(data).columns["image"].levels, levels.values(), strict=True
-    ):
-        got = np.empty(expected.shape, np.uint8)
-        column.read_into(np.arange(10), got)
-        np.testing.assert_array_equal(got, expected)
+    lower = table_of(data).columns["image"].lower_levels()
+    for column, expected in zip(lower, list(levels.values())[1:], strict=True):
+        np.testing.assert_array_equal(column.read(np.arange(10)), expected)
     assert_same(pf.open(tmp_path, image="data4x4")[:], {"image": levels[4], "label": labels})
     np.save(tmp_path / "cifar-labels.npy", labels[1:])
     with pytest.raises(pf.DataError, match="10 images, but .*cifar-labels.npy has 9"):

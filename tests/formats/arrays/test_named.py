@@ -90,7 +90,7 @@ def test_an_ambiguous_choice_lists_the_keys(save):
     with pytest.raises(pf.DataError, match="label= among 'age_label'.*'id_label'"):
         pf.open(path, image="right")
     for options in {"image": "top"}, {"image": "left", "label": "top"}:
-        with pytest.raises(pf.DataError, match="no array 'top'.*'right'"):
+        with pytest.raises(pf.DataError, match="no key 'top'.*'right'"):
             pf.open(path, **options)
     got = pf.open(path, image="right", label="id_label")[:]
     assert_same(got, {"image": X[::-1], "label": Y + 1, "left": X, "age_label": Y})

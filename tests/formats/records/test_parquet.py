@@ -121,9 +121,9 @@ def test_paths_stay_within_the_dataset(write, tmp_path, pixels):
     for row, problem in enumerate(["leads outside"] * 2 + ["names no file"] * 2, 3):
         with pytest.raises(BadRowError, match=f"row {row} of .*a.parquet.*{problem}"):
             data[row]
-    stamp = table_of(data).columns["image"].source_version()
+    version = table_of(data).columns["image"].source_version()
     (folder / "one").write_bytes(png(pixels[2, :3]))
-    assert table_of(data).columns["image"].source_version() != stamp
+    assert table_of(data).columns["image"].source_version() != version
 
 
 def test_nulls(write, tmp_path, pixels):

@@ -55,11 +55,11 @@ def test_a_length_that_looks_like_a_signature(tmp_path, start):
 
 
 @pytest.mark.parametrize("row", [0, 7, 49])
-@pytest.mark.parametrize("where", ["picture", "label", "checksum"])
+@pytest.mark.parametrize("where", ["image", "label", "checksum"])
 def test_a_flipped_byte_spoils_its_row_alone(tmp_path, pixels, row, where):
     rows = labelled(pixels)
     path = write_records(tmp_path / "a", rows)
-    flip(path, offset_of(rows, row + 1) - {"picture": 100, "label": 5, "checksum": 1}[where])
+    flip(path, offset_of(rows, row + 1) - {"image": 100, "label": 5, "checksum": 1}[where])
     data, others = pf.open(path), np.delete(np.arange(50), row)
     with pytest.raises(BadRowError, match=f"offset {offset_of(rows, row)} of {path}.*checksum"):
         data[[1, row]]
@@ -405,8 +405,9 @@ class TestProgan:
     def test_every_level_and_the_labels(self, tmp_path, levels, cache_folder):
         data = pf.open(tmp_path)
         assert_same(data[:], {"image": levels[4], "label": np.eye(6, dtype=np.float32)})
-        for level, r in zip(table_of(data).columns["image"].levels, (4, 3, 2), strict=True):
-            np.testing.assert_array_equal(list(level.each(np.arange(6))), levels[r])
+        lower = table_of(data).columns["image"].lower_levels()
+        for level, r in zip(lower, (3, 2), strict=True):
+            np.testing.assert_array_equal(level.read(np.arange(6)), levels[r])
         assert not list(cache_folder.iterdir())  # nothing was scanned
         np.testing.assert_array_equal(
             pf.open(tmp_path / "set-r02.tfrecords")[:]["image"], levels[2]

@@ -18,6 +18,7 @@ from fuzz.mutations import extreme
 from support import random_pixels
 
 import pixfeed as pf
+from pixfeed._dataset.dataset import table_of
 from pixfeed._formats.arrays import cifar, idx, npy, npz
 from pixfeed._io.files import File
 
@@ -183,7 +184,10 @@ class Cifar(ArraysTarget):
             pieces = cifar._members(File.at(path))
         else:
             raise pf.DataError
-        if zlib.crc32(data) % 40 == 0 and (dataset := pf.open(path))._origin.format == cifar.NAME:
+        if (
+            zlib.crc32(data) % 40 == 0
+            and table_of(dataset := pf.open(path)).origin.format == cifar.NAME
+        ):
             batch = dataset[:]
             return batch["image"].transpose(0, 3, 1, 2), batch["label"], dataset.classes or []
         batch = next((each for each in pieces if self._BATCH.fullmatch(each.base)), None)

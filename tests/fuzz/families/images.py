@@ -37,7 +37,7 @@ class Repeated(Members):
     def name(self, row=0):
         return "input"
 
-    fingerprint = stamp = name
+    fingerprint = source_version = name
 
 
 class ImageFile(Target):

@@ -17,8 +17,8 @@ import numpy as np
 from fuzz.target import Target
 
 from pixfeed._formats.format import Request
+from pixfeed._formats.images.contents import find_contents
 from pixfeed._formats.images.samples import find_samples
-from pixfeed._formats.images.survey import survey
 from pixfeed._image.decoding import Decoding
 from pixfeed._io.members import NamedMembers
 from pixfeed._io.packed import Spans, Strings
@@ -71,7 +71,7 @@ class InMemory(NamedMembers):
     def name(self, row=0):
         return self.names[row]
 
-    fingerprint = stamp = name
+    fingerprint = source_version = name
 
 
 class Annotation(Target):
@@ -99,7 +99,7 @@ class Annotation(Target):
 
     def read(self, data):
         self.found.members.contents[-1] = data
-        found = survey(self.found, _REQUEST)
+        found = find_contents(self.found, _REQUEST)
         [split] = found.splits.values()
         if split.problems:
             raise DataError(split.problems)

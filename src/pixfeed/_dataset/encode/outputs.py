@@ -1,4 +1,4 @@
-"""From whatever an encoder returned to checked NumPy rows, channels last."""
+"""Checks what an encoder returned, and turns it into NumPy rows with channels last."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,22 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._image.axes import plausible_layouts, rearranged
 from pixfeed._transforms.frameworks.handoff import is_torch
 from pixfeed._util.dtypes import dtype_named, is_bfloat16
 from pixfeed._util.errors import DataError
 
 _WRAPPERS = ("latent_dist", "latents", "latent")  # what diffusers' encoders keep their result in
 _STORED_FLOATS = ("float32", "float16", "bfloat16")
-_IN_ORDER = {4: "NHWC", 5: "NTHWC"}
+_CHANNELS_LAST = {4: "NHWC", 5: "NTHWC"}  # by the number of axes
+_CHANNELS_FIRST = {4: "NCHW", 5: "NCTHW"}
 
 
 class Output(NamedTuple):
-    values: NDArray[Any]  # of an image, with the moments as the second axis
+    values: NDArray[Any]  # for latents, the second axis holds the mean and any deviation
     axes: str = ""
 
 
 class Reading(NamedTuple):
-    """What is known of a batch that the encoder was given."""
+    """Describes a batch that the encoder was given, in order to check its result."""
 
     field: str
     names: Sequence[str]  # of its rows
@@ -70,27 +72,24 @@ class Reading(NamedTuple):
         if moments[0].ndim >= 4:
             is_diffusers = hasattr(returned, "logvar") and is_torch(parts[0])
             axes = self._axes(name, moments[0].shape, is_diffusers)
-            order = [axes.index(axis) for axis in _IN_ORDER[len(axes)]]
-            moments = [each.transpose(order) for each in moments]
+            moments = [rearranged(each, axes, _CHANNELS_LAST[len(axes)]) for each in moments]
         return Output(np.stack(moments, axis=1), axes)
 
     def _axes(self, name: str, shape: tuple[int, ...], is_diffusers: bool) -> str:
-        """A layout is taken only if it is known, or the only one that keeps the aspect."""
-        if len(shape) not in _IN_ORDER:
+        """The known layout, or else the only one that keeps the aspect ratio of the images."""
+        if len(shape) not in _CHANNELS_LAST:
             raise self._error(f"the shape {shape}", "Return at most five axes")
-        first, last = "NC" + _IN_ORDER[len(shape)][1:-1], _IN_ORDER[len(shape)]
+        first, last = _CHANNELS_FIRST[len(shape)], _CHANNELS_LAST[len(shape)]
         for axes in self.axes, self.axes_before.get(name), first if is_diffusers else None:
             if axes and len(axes) == len(shape):
                 return axes
-        assert self.size is not None
-        sides = {first: shape[2:], last: shape[1:3]} if len(shape) == 4 else {}
-        fitting = [axes for axes, each in sides.items() if _is_reduction(self.size, each)]
+        fitting = plausible_layouts(shape, self.size) if len(shape) == 4 else []
         if len(fitting) != 1:
             raise self._error(
                 f"the shape {shape}, whose channels are ambiguous,",
                 f'Say which it is, as in axes="{first}" or axes="{last}"',
             )
-        return fitting[0]
+        return "N" + fitting[0]
 
     def _array(self, returned: object) -> NDArray[Any]:
         values = _to_numpy(returned)
@@ -105,7 +104,7 @@ class Reading(NamedTuple):
 
     def _finite(self, values: NDArray[Any]) -> NDArray[Any]:
         if (bad := _by_row(~np.isfinite(values))).any():
-            remedy = "Run it in float32 or bfloat16" if values.dtype == np.float16 else "Mend it"
+            remedy = "Run it in float32 or bfloat16" if values.dtype == np.float16 else "Fix it"
             raise self._error(
                 "NaN or infinity", f"{remedy}, or leave the row out", int(bad.argmax())
             )
@@ -141,9 +140,3 @@ def _to_numpy(values: Any) -> NDArray[Any] | None:
 
 def _by_row(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
-
-
-def _is_reduction(size: tuple[int, int], sides: tuple[int, ...]) -> bool:
-    """Whether one factor, with rounding up or down, leads from both sides of `size` to these."""
-    (height, width), (rows, columns) = size, sides
-    return abs(rows * width - columns * height) < height + width

@@ -1,4 +1,4 @@
-"""Formats that hold whole arrays. Each lists its arrays, and `named` makes the Dataset."""
+"""Formats that hold whole arrays. Each lists its arrays, and `named` makes the Table."""
 
 from pixfeed._formats.arrays import cifar, hdf5, idx, npy, npz, pickles
 from pixfeed._formats.format import Format

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays import pickles
-from pixfeed._formats.arrays.keys import Entry, in_order
+from pixfeed._formats.arrays.entries import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, InMemory
 from pixfeed._formats.format import Request
@@ -54,7 +54,7 @@ _VERSIONS = (
 
 
 class _Piece(NamedTuple):
-    """A file of the set, loose or in its archive."""
+    """One of CIFAR's files, unpacked or in its archive."""
 
     base: str
     name: str  # for messages
@@ -74,7 +74,7 @@ def recognises(head: bytes, file: File) -> bool:
     return re.fullmatch(_VERSIONS[2].batches, file.name) is not None
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     ordered = [file for _, file in in_order(files, request)]
     archives = [file for file in ordered if is_tar(compressed.head(file))]
     loose = [file for file in ordered if file not in archives]
@@ -126,11 +126,11 @@ def _loose(file: File) -> _Piece:
 
 
 def _is_cifar_archive(file: File) -> bool:
-    """Its first file must be one of CIFAR's own, for images are packed under such names too."""
+    """Goes by the first file, since archives of image files use the same folder names."""
     start = io.BytesIO(compressed.head(file, 1 << 14))
     errors = tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError
     with contextlib.suppress(*errors), tarfile.open(None, "r:", start) as tar:
-        for member in itertools.islice(tar, 32):  # a negative size leads `tarfile` in a circle
+        for member in itertools.islice(tar, 32):  # a negative size makes `tarfile` loop for ever
             base = posixpath.basename(member.name)
             if member.isfile() and not base.startswith("."):
                 if re.fullmatch(r"(data_batch_\d+|test_batch)(\.bin)?|batches\.meta(\.txt)?", base):
@@ -156,7 +156,7 @@ def _class_names(piece: _Piece) -> InMemory:
     if piece.extent.size > _LONGEST_NAMES:
         raise compressed.damaged(piece.name, ValueError("it is too long for the names of classes"))
     lines = map(bytes.strip, piece.extent.read(_LONGEST_NAMES).splitlines())
-    names = np.array(list(filter(None, lines)), object)  # not each as wide as the longest
+    names = np.array(list(filter(None, lines)), object)  # objects, to avoid padding to the longest
     return InMemory(piece.name, names.shape, np.dtype(bytes), names)
 
 

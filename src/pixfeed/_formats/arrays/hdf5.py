@@ -13,12 +13,12 @@ from pixfeed._dataset.columns.chunked import ChunkedColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._dataset.columns.pyramid import PyramidColumn
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.arrays.axes import image_layout
-from pixfeed._formats.arrays.keys import Entry, in_order
+from pixfeed._formats.arrays.entries import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
-from pixfeed._formats.arrays.stored import Extent, Mapped, Stored
+from pixfeed._formats.arrays.stored import Extent, Mapped, StoredArray
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._io.chunks import chunks_of, has_numpy_type, open_hdf5, read_whole
@@ -41,7 +41,7 @@ def recognises(head: bytes, file: File) -> bool:
     return any(file.read(size, 8) == _SIGNATURE for size in user_blocks if size < file.size)
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     entries = []
     for name, source in in_order(files, request):
         file = expanded(source)
@@ -60,18 +60,18 @@ def read(files: FileSet, request: Request) -> Dataset:
 
 
 @dataclass(frozen=True, eq=False)
-class _Hdf5Array(Stored):
+class _Hdf5Array(StoredArray):
     file: File
     key: str
-    is_elsewhere: bool
+    is_external: bool
 
     def values(self) -> NDArray[Any]:
-        self._check_is_here()
+        self._check_not_external()
         with open_hdf5(self.file, self.name) as root:
             return read_whole(root[self.key], self.file, self.name)
 
     def column(self, layout: Layout, kind: Kind) -> Column:
-        self._check_is_here()
+        self._check_not_external()
         if layout.row_axis is None:
             return ArrayColumn(layout.arrange(self.values()), kind)
         with open_hdf5(self.file, self.name) as root:
@@ -83,12 +83,12 @@ class _Hdf5Array(Stored):
         extent = Extent(self.file, offset, size)
         return Mapped(self.name, self.shape, self.dtype, lambda: extent).column(layout, kind)
 
-    def _check_is_here(self) -> None:
-        if self.is_elsewhere:  # HDF5 would give zeros for a file that is missing
-            raise _elsewhere(self.name)
+    def _check_not_external(self) -> None:
+        if self.is_external:  # HDF5 would give zeros for a file that is missing
+            raise _external_error(self.name)
 
 
-def _elsewhere(name: str) -> DataError:
+def _external_error(name: str) -> DataError:
     return DataError(
         f"{name} is virtual or external: its values lie in other files. Open those instead, as a "
         "list or a glob."
@@ -96,8 +96,8 @@ def _elsewhere(name: str) -> DataError:
 
 
 @dataclass(frozen=True, eq=False)
-class _Pyramid(Stored):
-    levels: list[Stored]
+class _Pyramid(StoredArray):
+    levels: list[StoredArray]
 
     def values(self) -> NDArray[Any]:
         return self.levels[0].values()
@@ -108,7 +108,7 @@ class _Pyramid(Stored):
 
 def _walk(
     group: Any, prefix: str, file: File, source: str, seen: set[Any]
-) -> Iterator[tuple[str, Stored]]:
+) -> Iterator[tuple[str, StoredArray]]:
     import h5py
 
     if prefix.count("/") > MAX_NESTING:
@@ -118,7 +118,7 @@ def _walk(
         where = f"{key!r} in {source}"
         link = group.get(name, getlink=True)
         if isinstance(link, h5py.ExternalLink):
-            raise _elsewhere(where)
+            raise _external_error(where)
         item = group.get(name) if isinstance(link, h5py.SoftLink) else group[name]
         if isinstance(item, h5py.Group) and item.id not in seen:
             seen.add(item.id)
@@ -126,11 +126,11 @@ def _walk(
         elif isinstance(item, h5py.Dataset):
             is_text = h5py.check_string_dtype(item.dtype) is not None
             dtype = np.dtype("S" if is_text else item.dtype.str)
-            is_elsewhere = bool(item.is_virtual or item.external)
-            yield key, _Hdf5Array(where, item.shape or (), dtype, file, key, is_elsewhere)
+            is_external = bool(item.is_virtual or item.external)
+            yield key, _Hdf5Array(where, item.shape or (), dtype, file, key, is_external)
 
 
-def _with_pyramid(arrays: dict[str, Stored], request: Request) -> dict[str, Stored]:
+def _with_pyramid(arrays: dict[str, StoredArray], request: Request) -> dict[str, StoredArray]:
     """Makes one array of ProGAN's levels, from the largest or the one that image= names."""
     keys = {
         int(match[1]): key
@@ -156,7 +156,7 @@ def _with_pyramid(arrays: dict[str, Stored], request: Request) -> dict[str, Stor
     return {key: _Pyramid(top.name, top.shape, top.dtype, levels, axes="NCHW"), **others}
 
 
-def _time_major(arrays: dict[str, Stored]) -> list[str]:
+def _time_major(arrays: dict[str, StoredArray]) -> list[str]:
     """The keys of Neural EM's arrays of pixels: `features`, and those of its shape beside it."""
     keys = []
     for key, array in arrays.items():

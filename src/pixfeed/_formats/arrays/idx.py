@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pixfeed._dataset.dataset import Dataset
-from pixfeed._formats.arrays.keys import Entry
+from pixfeed._dataset.table import Table
+from pixfeed._formats.arrays.entries import Entry
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
@@ -26,7 +26,7 @@ def recognises(head: bytes, file: File) -> bool:
     return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _DTYPES and 1 <= head[3] <= 5
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     file = _choose_file(files, request)
     entries = [Entry("image", _array(file))]
     if labels := _labels_of(file):

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays.choice import has_usual_name
-from pixfeed._formats.arrays.keys import Entry, Named, in_order, take_split
+from pixfeed._formats.arrays.entries import Entry, NamedArray, in_order, take_split
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._io.compressed import expanded, head
 from pixfeed._io.files import File, FileSet
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message, Option
 from pixfeed._util.limits import MAX_AXES
 
 NAME = ".npy files"
@@ -39,11 +39,11 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def is_moments(name: str) -> bool:
-    """Whether this is one of EDM2's latents, which are read as images are: a file a row."""
+    """Whether this is one of EDM2's latents, which have one file for each row, as images do."""
     return _MOMENTS.search(name) is not None
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     arrays = {name: (file, array_in(file)) for name, file in in_order(files, request)}
     if request.is_main:
         for name, (file, _) in list(arrays.items()):
@@ -78,7 +78,7 @@ def array_in(file: File) -> Mapped:
 
 
 def parse(start: bytes, name: str, locate: Callable[[int], Extent]) -> Mapped:
-    """The array whose .npy stream starts so. `locate` is given the stream's proper size."""
+    """The array whose .npy stream begins with `start`. `locate` is given the expected size."""
     shape, fortran, dtype, header = read_header(start, name)
     size = header + math.prod(shape) * dtype.itemsize
     return Mapped(name, shape, dtype, lambda: locate(size), header, "F" if fortran else "C")
@@ -114,7 +114,7 @@ def _check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
 
 
 def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
-    """Files named as the labels of this one: y_train.npy for x_train.npy, and the like."""
+    """The files whose names mark them as this one's labels, as y_train.npy for x_train.npy."""
     stem = _SUFFIX.sub("", file.name)
     stems = [re.sub(rf"(?<![a-zA-Z])({old})(?![a-zA-Z])", new, stem) for old, new in _LABEL_WORDS]
     for other in *stems, f"{stem}-labels", f"{stem}_labels":
@@ -133,9 +133,9 @@ def _check_numbered_alike(stems: list[str], entries: list[Entry], request: Reque
     for stem, entry in zip(stems, entries, strict=True):
         if entry.key != stem and re.search("[0-9]", stem):
             series[entry.split, entry.key].append(stem)
-    models: dict[tuple[str | None, int], list[str]] = {}
+    first_series: dict[tuple[str | None, int], list[str]] = {}
     for (split, _), own in series.items():
-        for pair in zip(models.setdefault((split, len(own)), own), own, strict=True):
+        for pair in zip(first_series.setdefault((split, len(own)), own), own, strict=True):
             first, second = ({*map(int, re.findall("[0-9]+", stem))} for stem in pair)
             if first.isdisjoint(second):
                 raise DataError(
@@ -149,16 +149,20 @@ def _are_listed_shards(entries: list[Entry], request: Request) -> bool:
     shapes = {entry.array.shape[1:] for entry in entries}
     if request.is_folder or request.image or request.label or len(shapes) > 1:
         return False
-    named = (Named(e.key, take_split(e.key, None)[1], []) for e in entries)
+    named = (NamedArray(e.key, take_split(e.key, None)[1], []) for e in entries)
     return not any(has_usual_name(each, request) for each in named)
 
 
 def _check_not_planes(entries: list[Entry], request: Request) -> None:
-    """Many files of (3, H, W) are more likely an image each than three grey ones."""
+    """Files of (3, H, W) may hold one colour image each, or three grey ones."""
     shapes = [entry.array.shape for entry in entries if len(entry.array.shape) >= 3]
     keys = Counter(entry.key for entry in entries if len(entry.array.shape) == 3)
     if len(set(shapes)) == 1 and max(keys.values(), default=0) > 1 and shapes[0][0] in (3, 4):
         raise DataError(
-            f"The shape {shapes[0]} of each file in {request.source} is ambiguous. Say which it "
-            'is: axes="CHW" (an image a file) or axes="NHW".'
+            Message(
+                f"The shape {shapes[0]} of each file in {request.source} is ambiguous.",
+                "Say which it is: {} (one image in each file) or {}.",
+                Option("axes", "CHW"),
+                Option("axes", "NHW"),
+            )
         )

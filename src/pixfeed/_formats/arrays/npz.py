@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import deflate
 
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays import npy
-from pixfeed._formats.arrays.keys import Entry, in_order
+from pixfeed._formats.arrays.entries import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
@@ -46,7 +46,7 @@ def recognises(head: bytes, file: File) -> bool:
         return True  # it is compressed as a whole, or `read` will say what is wrong
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     entries = []
     for name, file in in_order(files, request):
         entries += [
@@ -63,7 +63,7 @@ def arrays_in(source: File) -> dict[str, Mapped]:
             key = member.filename.removesuffix(".npy")
             where = f"{key!r} in {source}"
             _check(member, where)
-            with _blamed_on(where), archive.open(member) as stream:
+            with _reporting_damage(where), archive.open(member) as stream:
                 start = stream.read(npy.HEADER_LIMIT)
             arrays[key] = npy.parse(start, where, functools.partial(_locate, file, member, where))
     return arrays
@@ -72,7 +72,7 @@ def arrays_in(source: File) -> dict[str, Mapped]:
 def _check(member: zipfile.ZipInfo, name: str) -> None:
     if b"PK\1\2" in member.comment:  # a wrong length has hidden the members after it
         raise damaged(name, ValueError("its entry runs into the next"))
-    # With any other method, `zipfile` expands all that it reads at once, however much that gives.
+    # With any other method, `zipfile` puts no limit on how much one read expands to.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise DataError(
             f"{name} is neither stored nor deflated, as NumPy would write it. Unpack the archive, "
@@ -90,14 +90,14 @@ def _locate(file: File, member: zipfile.ZipInfo, name: str, size: int) -> Extent
     extent = Extent(file, member.header_offset + LOCAL_HEADER.size + sum(lengths), size)
     if size <= BLOCK:
         _verify(extent, member.CRC, name)
-    elif not file.is_remote:  # an empty file in the cache remembers that it was sound
+    elif not file.is_remote:  # an empty file in the cache records that it was verified
         stored(f"verified/{key}", lambda _: _verify(extent, member.CRC, name), name)
     return extent
 
 
 def _verify(extent: Extent, expected: int, name: str) -> None:
     crc = 0
-    with _blamed_on(name), progress(f"Checking {name}", extent.size) as advance:
+    with _reporting_damage(name), progress(f"Checking {name}", extent.size) as advance:
         for start in range(0, min(extent.size, extent.file.size), BLOCK):
             block = extent.file.read(extent.offset + start, min(BLOCK, extent.size - start))
             crc = deflate.crc32(block, crc)
@@ -119,12 +119,12 @@ def _inflated(file: File, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]
 
 @contextlib.contextmanager
 def _opened(file: File, name: str) -> Iterator[zipfile.ZipFile]:
-    with _blamed_on(name), file.open() as stream, zipfile.ZipFile(stream) as archive:
+    with _reporting_damage(name), file.open() as stream, zipfile.ZipFile(stream) as archive:
         yield archive
 
 
 @contextlib.contextmanager
-def _blamed_on(name: str) -> Iterator[None]:
+def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except _ZIP_ERRORS as error:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib import format as npy_format
 
-from pixfeed._dataset.dataset import Dataset
+from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays import npy
-from pixfeed._formats.arrays.keys import Entry, in_order
+from pixfeed._formats.arrays.entries import Entry, in_order
 from pixfeed._formats.arrays.named import read_named
 from pixfeed._formats.arrays.stored import Extent
 from pixfeed._formats.arrays.unpickler import unpickle_arrays
@@ -34,7 +34,7 @@ def recognises(head: bytes, file: File) -> bool:
     return _START.match(head) is not None
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     entries = []
     for name, file in in_order(files, request):
         entries += entries_in(Extent.of(expanded(file)), str(file), split_mentioned(name))
@@ -59,7 +59,7 @@ def entries_in(extent: Extent, name: str, split: str | None) -> list[Entry]:
 
 
 def _expansion(extent: Extent, name: str) -> Iterator[bytes | memoryview]:
-    """Aligned .npy streams end to end: first the keys, then the array of each."""
+    """A series of aligned .npy streams: first the keys, then the array of each."""
     with progress(f"Expanding {name}"):
         arrays = unpickle_arrays(extent.read(extent.size), name)
         for array in np.array(list(arrays), str), *arrays.values():

@@ -1,4 +1,4 @@
-"""An array in some file, of which only the shape is known until its values are asked for."""
+"""An array in a file. Its shape and dtype are known at once, and its values are read later."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,15 +18,15 @@ from pixfeed._io.files import File, reads_plainly
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError
 
-_MOST_RUNS = 1024  # of a row that is worth reading from a disk, however short they are
+_MAX_READS_PER_ROW = 1024  # a row in more short pieces than this is mapped, not read
 
 
 @dataclass(frozen=True, eq=False)
-class Stored(ABC):
+class StoredArray(ABC):
     name: str  # for messages
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    axes: str | None = field(default=None, kw_only=True)  # where the format itself settles them
+    axes: str | None = field(default=None, kw_only=True)  # if the format defines them
 
     @property
     def is_numbers(self) -> bool:
@@ -46,10 +46,10 @@ class Stored(ABC):
 
     def strings(self) -> list[str]:
         values = self.values()
-        if values.dtype.kind == "U":  # NumPy holds any 32 bits for a letter
+        if values.dtype.kind == "U":  # NumPy does not check that its 32 bits are a character
             codes = np.ascontiguousarray(values).view(f"{values.dtype.byteorder}u4")
-            halves = "".join(map(chr, np.unique(codes[codes >> 11 == 0xD800 >> 11]).tolist()))
-            if (codes > 0x10FFFF).any() or UNSTORABLE.search(halves):
+            surrogates = "".join(map(chr, np.unique(codes[codes >> 11 == 0xD800 >> 11]).tolist()))
+            if (codes > 0x10FFFF).any() or UNSTORABLE.search(surrogates):
                 raise DataError(f"The text of {self.name} is not Unicode. Write it again.")
         return [
             each.decode("utf-8", "replace") if isinstance(each, bytes) else each
@@ -58,7 +58,7 @@ class Stored(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class InMemory(Stored):
+class InMemory(StoredArray):
     array: NDArray[Any]
     file: File | None = None  # if the array is a view of its map
 
@@ -86,10 +86,10 @@ class Extent:
 
 
 @dataclass(frozen=True, eq=False)
-class Mapped(Stored):
-    """It lies as it would in memory, after `header` bytes, up to the end of an extent."""
+class Mapped(StoredArray):
+    """An uncompressed array that fills an extent, after `header` bytes."""
 
-    locate: Callable[[], Extent]  # this may expand a file, so it is put off
+    locate: Callable[[], Extent]  # called late, since it may decompress a file
     header: int = 0
     order: Literal["C", "F"] = "C"
 
@@ -106,7 +106,8 @@ class Mapped(Stored):
         suits = suits_ranges(shape, dtype, layout)
         if self.order == "C" and file.is_remote and suits:
             return RangedColumn(file, self._start(extent), shape, dtype, layout, kind)
-        suits = (suits or math.prod(shape[: layout.row_axis]) <= _MOST_RUNS) and 0 not in shape
+        reads_per_row = math.prod(shape[: layout.row_axis])
+        suits = (suits or reads_per_row <= _MAX_READS_PER_ROW) and 0 not in shape
         if self.order == "C" and not file.is_remote and suits and reads_plainly():
             return UnmappedColumn(file, self._start(extent), shape, dtype, layout, kind)
         return ArrayColumn(layout.arrange(self._map(extent)), kind, file)

@@ -17,7 +17,7 @@ from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_AXES, MAX_PICKLE_GROWTH
 
 _UNUSABLE = np.zeros(())  # no field can be made of it, but messages still list its key
-_SLACK = 1 << 18  # bytes that a pickle counts as larger than it is
+_SLACK = 1 << 18  # bytes added to a pickle's size, so that small ones have room
 _PER_ARRAY = 256  # bytes for a header
 
 
@@ -35,7 +35,7 @@ def unpickle_arrays(data: bytes, name: str) -> dict[str, NDArray[Any]]:
 
 
 class _Budget:
-    """A pickle can refer to one item many times, so what is made of it is held to its size."""
+    """A pickle can refer to one item many times, so its output is limited by its size."""
 
     def __init__(self, size: int, name: str) -> None:
         self._left, self._name = MAX_PICKLE_GROWTH * (size + _SLACK), name
@@ -211,7 +211,7 @@ def _items(value: object, prefix: str, budget: _Budget) -> list[tuple[str, objec
     if not isinstance(value, dict):
         return []
     budget.spend(sum(_PER_ARRAY + len(prefix) + len(key) for key in value))
-    # NumPy's text, in which the keys are stored, ends before any last zeros.
+    # The keys are stored as NumPy strings, which drop trailing zeros.
     return [((prefix + _text(key)).rstrip("\0"), item) for key, item in value.items()]
 
 
@@ -234,7 +234,7 @@ def _from_list(items: list[Any] | tuple[Any, ...], budget: _Budget) -> NDArray[A
             return _UNUSABLE
         if rows[-1] is _UNUSABLE or rows[-1].shape != rows[0].shape:
             return _UNUSABLE
-        if len(rows) == 1:  # before the time for the others is spent
+        if len(rows) == 1:  # fail before building the other rows
             budget.spend(len(items) * rows[0].nbytes)
     budget.spend(len(rows) * max(row.nbytes for row in rows))
     return np.stack(rows)

@@ -1,30 +1,31 @@
-"""Labels and captions as tables and sidecar files state them."""
+"""Reads labels and captions from metadata files and sidecars, and matches them to images."""
 
-from collections.abc import Callable
+import posixpath
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from pixfeed._formats.format import Request
 from pixfeed._formats.images import captions
-from pixfeed._formats.images.finder import FILE_COLUMNS, Finder
 from pixfeed._formats.images.labels import parse_label
-from pixfeed._formats.images.samples import Samples, stem
+from pixfeed._formats.images.samples import Samples, has_image_suffix, stem
 from pixfeed._formats.images.table import (
-    Table,
+    MetadataFile,
     fold_key,
     read_json,
     read_json_lines,
     read_list,
     read_table,
+    value_of,
 )
-from pixfeed._formats.images.text import decode_text
-from pixfeed._util.errors import DataError
+from pixfeed._formats.images.text import decode_text, fold_path
+from pixfeed._formats.keys import METADATA_NAMES
+from pixfeed._util.errors import DataError, Message
 
-COLUMNS: dict[str, tuple[str, ...]] = {
-    "label": ("label", "labels", "class"),
-    "caption": ("text", "caption", "captions"),
-}
-_MEANINGS: dict[str, Callable[[Any], object]] = {
+FILE_COLUMNS = ("file_name", "file_path", "image_path", "image", "path", "file", "image_id")
+_IDENTIFIER = re.compile(r"[^\s\d]*\d\S*")  # one word with a digit
+_PARSERS: dict[str, Callable[[Any], object]] = {
     "label": parse_label,
     "caption": captions.stored_caption,
 }
@@ -32,16 +33,16 @@ _TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
 
 
 @dataclass
-class Source:
-    """What one kind of file says about one field."""
+class Annotation:
+    """The labels or captions from one kind of file."""
 
-    lack: str  # ends a sentence that starts with an image for which it says nothing
+    missing_message: str  # follows the name of an image that has no value
     values: dict[int, Any] = field(default_factory=dict)  # by row
 
 
 @dataclass
 class Annotations:
-    sources: dict[str, list[Source]]  # for "label" and "caption"; the first that speaks is taken
+    sources: dict[str, list[Annotation]]  # for "label" and "caption"; the first with values is used
     used: set[int] = field(default_factory=set)  # the files that were data
     listed: bool = False  # a table lists the images, so they may lie in any folders
     stylegan: bool = False
@@ -50,26 +51,25 @@ class Annotations:
 
 def read_annotations(samples: Samples, request: Request) -> Annotations:
     found = Annotations({"label": [], "caption": []})
-    columns = COLUMNS | ({"label": (request.label,)} if request.label else {})
-    offered = _read_tables(samples, columns, found)
-    offered += _read_sidecars(samples, columns, request, found)
+    columns = METADATA_NAMES | ({"label": (request.label,)} if request.label else {})
+    available = _read_tables(samples, columns, found)
+    available += _read_sidecars(samples, columns, request, found)
     if request.label not in (None, "label") and not found.sources["label"]:
-        names = ", ".join(map(repr, dict.fromkeys(offered)))
-        remedy = f"Choose one of {names}." if names else "Leave label= out."
-        raise DataError(f"{request.source} has no column or key {request.label!r}. {remedy}")
+        names = ", ".join(map(repr, dict.fromkeys(available)))
+        problem = f"{request.source} has no column or key {request.label!r}."
+        remedy = "Choose one of {}." if names else "Leave {label} out."
+        raise DataError(Message(problem, remedy, names))
     return found
 
 
-def _stylegan_table(data: bytes, name: str) -> Table | None:
+def _stylegan_table(data: bytes, name: str) -> MetadataFile | None:
     content = read_json(data, name)
     if not isinstance(content, dict) or "labels" not in content:
         return None  # another tool's file of that name
     rows = content["labels"] or []
     if not isinstance(rows, list) or any(type(row) is not list or len(row) != 2 for row in rows):
-        raise DataError(
-            f'"labels" in {name} must be null or a list of [file name, label]. Mend it.'
-        )
-    return Table(name, ["file_name", "label"], rows, [])
+        raise DataError(f'"labels" in {name} must be null or a list of [file name, label]. Fix it.')
+    return MetadataFile(name, ["file_name", "label"], rows, [])
 
 
 def _class_names(data: bytes, name: str) -> list[str] | None:
@@ -77,7 +77,7 @@ def _class_names(data: bytes, name: str) -> list[str] | None:
     return names if isinstance(names, list) and all(type(each) is str for each in names) else None
 
 
-_READERS: dict[str, Callable[[bytes, str], Table | None]] = {
+_READERS: dict[str, Callable[[bytes, str], MetadataFile | None]] = {
     "dataset.json": _stylegan_table,
     "metadata.csv": lambda data, name: read_table(data, name, FILE_COLUMNS),
     "metadata.tsv": lambda data, name: read_table(data, name, FILE_COLUMNS),
@@ -90,9 +90,9 @@ def _read_tables(
     samples: Samples, columns: dict[str, tuple[str, ...]], found: Annotations
 ) -> list[str]:
     """Adds what the tables say, and returns the names of their columns."""
-    offered: list[str] = []
-    sources: dict[str, Source] = {}
-    finder = None
+    available: list[str] = []
+    sources: dict[str, Annotation] = {}
+    lookup = None
     for file in samples.others:
         folder, _, kind = samples.paths[file].rpartition("/")
         if (reader := _READERS.get(kind.lower())) is None:
@@ -108,14 +108,16 @@ def _read_tables(
         if reader is _stylegan_table and not table.rows:
             continue
         found.listed = True
-        offered += table.header
-        finder = finder or Finder(samples)
-        rows = list(finder.rows(table, folder))
+        available += table.header
+        lookup = lookup or _ImageLookup(samples)
+        rows = list(lookup.rows(table, folder))
         for name, spellings in columns.items():
             if (cells := table.column(*spellings)) is None:
                 continue
-            source = sources.setdefault(name, Source(""))
-            source.lack = f"is not in {'any table' if source.values else table.name}. Add it"
+            source = sources.setdefault(name, Annotation(""))
+            source.missing_message = (
+                f"is not in {'any table' if source.values else table.name}. Add it"
+            )
             files, spelled = table.column(*FILE_COLUMNS) or [], dict[int, Any]()
             for entry, row in rows:
                 cell = cells[entry]
@@ -125,15 +127,15 @@ def _read_tables(
                 if first is cell:
                     continue
                 if name == "caption" and spelled.get(row) == files[entry]:
-                    source.values[row] = captions.together(first, cell, samples.name(row))
-                elif _MEANINGS[name](first) != _MEANINGS[name](cell):
+                    source.values[row] = captions.merge_captions(first, cell, samples.name(row))
+                elif _PARSERS[name](first) != _PARSERS[name](cell):
                     raise DataError(
                         f"{samples.name(row)} has two {name}s, {first!r} and, in "
                         f"{table.place(entry)}, {cell!r}. Remove one."
                     )
     for name, source in sources.items():
         found.sources[name].append(source)
-    return offered
+    return available
 
 
 def _read_sidecars(
@@ -145,13 +147,13 @@ def _read_sidecars(
         key, _, suffix = samples.paths[file].rpartition(".")
         if file not in found.used and suffix.lower() in by_suffix:
             by_suffix[suffix.lower()][key] = file
-    offered: dict[str, str] = {}
+    available: dict[str, str] = {}
     for suffix, files in by_suffix.items():
         sources = {
-            name: Source(f"has no {name} in a .{suffix} file beside it. Add one")
+            name: Annotation(f"has no {name} in a .{suffix} file beside it. Add one")
             for name in columns
         }
-        pairs = _pairs(samples, files) if files else {}
+        pairs = _sidecars(samples, files) if files else {}
         found.used.update(pairs.values())
         for (row, file), data in zip(
             pairs.items(), samples.members.each(list(pairs.values())), strict=True
@@ -160,13 +162,13 @@ def _read_sidecars(
             if suffix == "json":
                 content = read_json(data, where)
                 content = content if isinstance(content, dict) else {}
-                offered |= {key: fold_key(key) for key in content if key not in offered}
+                available |= {key: fold_key(key) for key in content if key not in available}
                 keys: dict[str, list[str]] = {}
                 for key in content:
-                    keys.setdefault(offered[key], []).append(key)
+                    keys.setdefault(available[key], []).append(key)
                 for name, spellings in columns.items():
                     if alike := next(filter(None, map(keys.get, map(fold_key, spellings))), None):
-                        sources[name].values[row] = _agreed(content, alike, where)
+                        sources[name].values[row] = value_of(content, alike, where)
             elif suffix in captions.SUFFIXES:
                 sources["caption"].values[row] = captions.read_lines(data, where)
             elif request.label in (None, "label", "cls"):
@@ -174,19 +176,10 @@ def _read_sidecars(
         for name, source in sources.items():
             if source.values:
                 found.sources[name].append(source)
-    return list(offered)
+    return list(available)
 
 
-def _agreed(content: dict[str, Any], keys: list[str], where: str) -> Any:
-    """The value of keys that differ only in case or punctuation."""
-    first, *others = keys
-    for other in others:
-        if content[other] != content[first]:
-            raise DataError(f"{where} has both {first!r} and {other!r}, which differ. Rename one.")
-    return content[first]
-
-
-def _pairs(samples: Samples, files: dict[str, int]) -> dict[int, int]:
+def _sidecars(samples: Samples, files: dict[str, int]) -> dict[int, int]:
     """Each row's sidecar: for a.rgb.png, that of a.rgb, a.rgb.png or a."""
     pairs = {}
     for row, (key, image) in enumerate(zip(samples.keys, samples.images["image"], strict=True)):
@@ -198,3 +191,74 @@ def _pairs(samples: Samples, files: dict[str, int]) -> dict[int, int]:
         if file is not None:
             pairs[row] = file
     return pairs
+
+
+def are_remarks(cells: list[str]) -> list[bool]:
+    """Which cells in a column of file names look like totals, units or notes."""
+    suffixed = [has_image_suffix(cell.strip()) for cell in cells]
+    if 2 * sum(suffixed) >= len(cells):
+        return [not each for each in suffixed]
+    pairs = zip(cells, suffixed, strict=True)
+    return [not (sure or _IDENTIFIER.fullmatch(cell.strip())) for cell, sure in pairs]
+
+
+class _ImageLookup:
+    """Finds the images that a table names, however their paths were typed."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+        self._exact = {samples.paths[file]: row for row, file in enumerate(samples.images["image"])}
+        self._by_name: dict[str, list[tuple[str, int]]] = {}
+
+    def rows(self, table: MetadataFile, folder: str) -> Iterator[tuple[int, int]]:
+        """The pairs of an entry of the table and the row that it names."""
+        names = table.column(*FILE_COLUMNS)
+        if names is None:
+            raise DataError(f"{table.name} has no file_name. Add it to each line.")
+        prefix, matched = folder + "/" * bool(folder), False
+        names = ["" if cell is None else str(cell) for cell in names]
+        for entry, (name, is_remark) in enumerate(zip(names, are_remarks(names), strict=True)):
+            exact = self._exact.get(prefix + name)
+            rows = self._inexact_matches(prefix, name) if exact is None else [exact]
+            if len(rows) > 1:
+                first, second = map(self._samples.name, rows[:2])
+                raise DataError(
+                    f"{name!r} in {table.place(entry)} could be {first} or {second}. Give its "
+                    "exact path."
+                )
+            if rows:
+                matched = True
+                yield entry, rows[0]
+            elif not is_remark:
+                count = sum(path.startswith(prefix) for path in self._exact)
+                raise DataError(
+                    f"There is no image {name}, which {table.place(entry)} names "
+                    f"({len(names):,} entries for {count:,} images). Add the image, or remove "
+                    "the entry."
+                )
+        if not matched:
+            below = (row for path, row in self._exact.items() if path.startswith(prefix))
+            raise DataError(
+                f"{table.name} names none of the images, such as "
+                f"{self._samples.name(next(below, 0))}. Add them under file_name, or remove it."
+            )
+
+    def _inexact_matches(self, prefix: str, name: str) -> list[int]:
+        """In any case, with backslashes, without the suffix, or with fewer or more folders."""
+        if not self._by_name:
+            for path, row in self._exact.items():
+                folded = fold_path(path)
+                for spelling in {folded, stem(folded)}:
+                    last = spelling.rpartition("/")[2]
+                    self._by_name.setdefault(last, []).append((f"/{spelling}", row))
+                    self._by_name.setdefault(f"/{spelling}", []).append((f"/{spelling}", row))
+        prefix, name = "/" + fold_path(prefix), fold_path(name)
+        if whole := self._by_name.get(posixpath.normpath(prefix + name)):
+            return [row for _, row in whole]
+        name = "/" + posixpath.normpath(name).lstrip("/")
+        return [
+            row
+            for path, row in self._by_name.get(name.rpartition("/")[2], ())
+            if path.startswith(prefix)
+            and (path.endswith(name) or name.endswith(path[len(prefix) - 1 :]))
+        ]

@@ -19,7 +19,7 @@ def read_lines(data: bytes, name: str) -> Lines:
     return Lines(decode_text(data, name))
 
 
-def together(first: Any, second: Any, image: str) -> list[Any]:
+def merge_captions(first: Any, second: Any, image: str) -> list[Any]:
     """The captions of two rows of a table that are for the same image, each once."""
     captions = list(first) if isinstance(first, list) else [first]
     more = second if isinstance(second, list) else [second]

@@ -6,14 +6,14 @@ from collections.abc import Collection
 from pixfeed._formats.splits import split_mentioned, split_named
 
 Folder = tuple[str, ...]
-Placed = tuple[str | None, Folder]  # a split and a folder of it
+SplitFolder = tuple[str | None, Folder]  # a split, and a folder in it
 
 # What datasets call a folder that is no class, in a split that has no labels.
 _NO_CLASS = {"data", "image", "images", "img", "imgs", "unknown", "unlabeled", "unlabelled"}
 _OTHER_SPLITS = {"eval", "evaluation", "extra", "holdout", "unlabeled", "unlabelled"}
 
 
-def take_splits(places: Collection[Placed]) -> dict[Placed, Placed]:
+def take_splits(places: Collection[SplitFolder]) -> dict[SplitFolder, SplitFolder]:
     """Moves each folder to its split, and drops the level that names the split.
 
     A folder comes with the split that its archive's name stands for, if any.
@@ -29,7 +29,7 @@ def take_splits(places: Collection[Placed]) -> dict[Placed, Placed]:
     return moved
 
 
-def _take_splits(folders: Collection[Folder]) -> dict[Folder, Placed]:
+def _take_splits(folders: Collection[Folder]) -> dict[Folder, SplitFolder]:
     branch = _first_branch(folders)
     depths = range(max(map(len, folders)))
     levels = [(depth, _splits_at(folders, depth, branch)) for depth in depths]
@@ -46,8 +46,8 @@ def _take_splits(folders: Collection[Folder]) -> dict[Folder, Placed]:
     }
 
 
-def buried_splits(folders: Collection[Folder]) -> tuple[Folder, Folder] | None:
-    """Two split folders side by side, which `take_splits` left since others are not so deep."""
+def nested_splits(folders: Collection[Folder]) -> tuple[Folder, Folder] | None:
+    """Two sibling split folders that `take_splits` left, as other images lie outside them."""
     seen: dict[Folder, str] = {}
     for folder in sorted(folders):
         for depth, name in enumerate(folder):
@@ -58,7 +58,7 @@ def buried_splits(folders: Collection[Folder]) -> tuple[Folder, Folder] | None:
     return None
 
 
-def name_classes(places: Collection[Placed]) -> dict[Placed, str | None]:
+def name_classes(places: Collection[SplitFolder]) -> dict[SplitFolder, str | None]:
     """The class of each split's folders: None beside class folders, absent if there are none."""
     splits: dict[str | None, list[Folder]] = defaultdict(list)
     for split, folder in places:
@@ -78,14 +78,14 @@ def name_classes(places: Collection[Placed]) -> dict[Placed, str | None]:
         if split in branching
     }
     known, usual = set(classes.values()), set(branching.values())
-    trunks = {
+    prefixes = {
         split: splits[split][0][: depths[split]] for split in splits if split not in branching
     }
-    if not usual and (named := [trunk for trunk in trunks.values() if trunk]):
+    if not usual and (named := [prefix for prefix in prefixes.values() if prefix]):
         usual = {depth} if (depth := _first_branch(named)) is not None else set()
-    for split, trunk in trunks.items():
-        guesses = [name for name in trunk if name in known]
-        guesses += [name for depth in sorted(usual) for name in trunk[depth : depth + 1]]
+    for split, prefix in prefixes.items():
+        guesses = [name for name in prefix if name in known]
+        guesses += [name for depth in sorted(usual) for name in prefix[depth : depth + 1]]
         if guesses and (guesses[0] in known or not _is_wrapper(guesses[0], split)):
             classes |= {(split, folder): guesses[0] for folder in splits[split]}
     return classes

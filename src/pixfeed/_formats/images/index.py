@@ -1,4 +1,4 @@
-"""A survey as arrays that can be stored, and the dataset that those arrays describe."""
+"""Stores the contents of a folder or archive as arrays, and makes a Table of those."""
 
 import json
 import zlib
@@ -12,21 +12,20 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.text import TextColumn
-from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.npy import is_moments
-from pixfeed._formats.format import Request
+from pixfeed._formats.format import ONLY_IMAGES, Request
+from pixfeed._formats.images.contents import Contents, wants_annotations
 from pixfeed._formats.images.moments import MomentsColumn
-from pixfeed._formats.images.survey import Survey, wants_annotations
 from pixfeed._formats.splits import choose_split
 from pixfeed._io.files import FileSet
 from pixfeed._io.index import Index
 from pixfeed._io.members import NamedMembers
 from pixfeed._io.packed import Strings
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
-_VERSION = 6  # raise it when the same files would give another index
+_VERSION = 7  # raise it when the same files would give another index
 
 
 def index_key(kind: str, files: FileSet, request: Request) -> str:
@@ -35,44 +34,44 @@ def index_key(kind: str, files: FileSet, request: Request) -> str:
     return digest(kind, _VERSION, files.source_version(), options)
 
 
-def to_index(found: Survey, clutter: int, locate: Callable[[NDArray[np.int64]], Index]) -> Index:
+def to_index(found: Contents, clutter: int, locate: Callable[[NDArray[np.int64]], Index]) -> Index:
     """`locate` gives the arrays from which the container can find these members again."""
     index: Index = {}
     splits = []
     for number, (name, split) in enumerate(found.splits.items()):
-        splits.append({"name": name, "pictures": list(split.images), "problems": split.problems})
+        splits.append({"name": name, "images": list(split.images), "problems": split.problems})
         for field, files in enumerate(split.images.values()):
-            index |= _put(f"{number}/{field}/", locate(files))
+            index |= _with_prefix(f"{number}/{field}/", locate(files))
         if split.labels is not None:
             index[f"{number}/labels"] = split.labels
         if split.captions is not None:
-            index |= _put(f"{number}/captions/", pack_strings(split.captions))
+            index |= _with_prefix(f"{number}/captions/", pack_strings(split.captions))
     summary = {"splits": splits, "classes": found.classes, "ignored": found.unused + clutter}
     return index | {"summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)}
 
 
-def to_dataset(index: Index, request: Request, restore: Callable[[Index], NamedMembers]) -> Dataset:
+def to_table(index: Index, request: Request, restore: Callable[[Index], NamedMembers]) -> Table:
     """`restore` makes members of the arrays that `locate` gave."""
     summary = json.loads(index["summary"].tobytes())
     names = [split["name"] for split in summary["splits"]]
     number = names.index(choose_split(names, request))
     split = summary["splits"][number]
     for name, problem in split["problems"].items():
-        if request.fields is None or name in request.fields:
-            raise DataError(problem)
-    members = [restore(_get(f"{number}/{i}/", index)) for i in range(len(split["pictures"]))]
+        if request.wants(name):
+            raise DataError(Message(problem, "Or leave the field out, as with {}.", ONLY_IMAGES))
+    members = [restore(_under_prefix(f"{number}/{i}/", index)) for i in range(len(split["images"]))]
     columns: dict[str, Column] = {}
-    for name, each in zip(split["pictures"], members, strict=True):
+    for name, each in zip(split["images"], members, strict=True):
         if is_moments(each.names[0]):
             columns[name] = MomentsColumn(each)
         else:
             columns[name] = ImageFileColumn(each, request.decoding, request.kind_of(name))
     if (labels := index.get(f"{number}/labels")) is not None:
         columns["label"] = ArrayColumn(labels)
-    if captions := _get(f"{number}/captions/", index):
+    if captions := _under_prefix(f"{number}/captions/", index):
         columns["caption"] = TextColumn(unpack_strings(captions))
     origin = Origin(request.source, summary["ignored"], members[0].names)
-    return Dataset(Table(columns, origin, None if labels is None else summary["classes"]))
+    return Table(columns, origin, None if labels is None else summary["classes"])
 
 
 def pack_strings(strings: Strings) -> Index:
@@ -90,9 +89,9 @@ def unpack_strings(arrays: Index) -> Strings:
     return Strings(np.frombuffer(text, np.uint8), bounds)
 
 
-def _put(prefix: str, arrays: Index) -> dict[str, NDArray[Any]]:
+def _with_prefix(prefix: str, arrays: Index) -> dict[str, NDArray[Any]]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
-def _get(prefix: str, index: Index) -> Index:
+def _under_prefix(prefix: str, index: Index) -> Index:
     return {name.removeprefix(prefix): index[name] for name in index if name.startswith(prefix)}

@@ -59,7 +59,7 @@ def _number(cell: str) -> int | float | None:
     return int(value) if value.is_integer() else value
 
 
-def check_points(texts: Collection[str], source: str) -> None:
+def check_decimal_points(texts: Collection[str], source: str) -> None:
     """Among whole numbers, 1.200 may be how a German spreadsheet shows 1200."""
     rest = [text for text in texts if not text.isdecimal()]
     if 0 < len(rest) < len(texts) and all(map(_DIGITS_IN_GROUPS.fullmatch, rest)):
@@ -96,9 +96,9 @@ def number_labels(
         except (OverflowError, FloatingPointError) as error:
             largest = max(numbers, key=lambda label: np.abs(np.array([label], object)).max())
             raise DataError(
-                f"The label of {name(labels.index(largest))} is too large. Mend it."
+                f"The label of {name(labels.index(largest))} is too large. Fix it."
             ) from error
-    # Digits and letters can be classes side by side; a stray word among numbers is a slip.
+    # Digits and letters can be classes side by side; a stray word among numbers is a mistake.
     stray = len(words) == 1 or 10 * sum(counts[word] for word in words) < len(labels)
     if numbers and (stray or any(re.search(r"\d", word) for word in words)):
         raise conflict(words[0], numbers[0], "Make all labels plain numbers, or all names.")

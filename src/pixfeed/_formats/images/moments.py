@@ -19,7 +19,7 @@ _PROBED_ROWS = 8
 
 
 class MomentsColumn(DenseColumn):
-    """A few rows speak for the shape and dtype of all."""
+    """The shape and dtype are inferred from up to eight rows."""
 
     def __init__(self, members: Members) -> None:
         self._members = members

@@ -11,7 +11,7 @@ from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
 from pixfeed._io.members import NamedMembers
 from pixfeed._io.packed import Strings
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, Message
 
 _SUFFIXES: tuple[str, ...]
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
@@ -23,7 +23,7 @@ _SIGNATURE = re.compile(
 TEXT_SUFFIXES = (".txt", ".caption", ".cls")  # of files that hold one image's caption or class
 SIDECAR_SUFFIXES = (*TEXT_SUFFIXES, ".json")
 _TAG = re.compile(r"[A-Za-z][A-Za-z_.-]*\d?")
-_MOST_FIELDS = 8
+_MAX_FIELDS = 8
 
 
 def has_image_suffix(name: str) -> bool:
@@ -55,7 +55,7 @@ def stem(path: str) -> str:
 
 @dataclass(frozen=True)
 class Samples:
-    """Files are known by their number among the members."""
+    """The image files of each row. A file is given as its index in `members`."""
 
     members: NamedMembers
     paths: list[str]  # of all members, each unique
@@ -83,7 +83,7 @@ def find_samples(
             paths[i].endswith(f".{request.image}") or stem(paths[i]).endswith(f".{request.image}")
             for i in images
         ):
-            raise DataError(f"{request.source} has one image a row. Leave image= out.")
+            raise DataError(Message(f"{request.source} has one image a row.", "Leave {image} out."))
         keys = [stem(paths[i]) for i in images]
         return Samples(members, paths, {"image": images}, keys, others)
 
@@ -91,7 +91,9 @@ def find_samples(
     main = main if request.image in (None, "image") else request.image
     if main not in tagged:
         tags = ", ".join(repr(tag) for tag in sorted(tagged) if tag)
-        raise DataError(f"The samples of {request.source} have {tags}. Choose one with image=.")
+        raise DataError(
+            Message(f"The samples of {request.source} have {tags}.", "Choose one with {image}.")
+        )
     rows = tagged.pop(main)
     fields = {"image": list(rows.values())}
     for tag, files in sorted(tagged.items()):
@@ -105,7 +107,7 @@ def find_samples(
 
 
 def _find_images(members: NamedMembers, paths: list[str]) -> tuple[list[int], list[int]]:
-    """An image's suffix is believed, so that a broken one is reported. Others are looked at."""
+    """Trusts an image suffix, so that a broken image is reported. Other files go by content."""
     chosen = image_suffixes(members.names).tolist()
     unsure = [i for i, sure in enumerate(chosen) if not sure]
     if any(paths[i].endswith(SIDECAR_SUFFIXES) for i in unsure):
@@ -149,7 +151,7 @@ def _group(images: list[int], paths: list[str], sharded: bool) -> dict[str, dict
     tagged: dict[str, dict[str, int]] = {}
     for key, tag, suffix, i in parts:
         files = tagged.setdefault(suffix if by_suffix else tag, {})
-        if key in files or len(tagged) > _MOST_FIELDS or (tag and not _TAG.fullmatch(tag)):
+        if key in files or len(tagged) > _MAX_FIELDS or (tag and not _TAG.fullmatch(tag)):
             return {}
         files[key] = i
     return tagged

@@ -1,4 +1,4 @@
-"""Tables from bytes, however a spreadsheet or Windows saved them."""
+"""Reads metadata files: CSV with any usual separator, JSON and JSON Lines."""
 
 import csv
 import io
@@ -20,12 +20,12 @@ from pixfeed._util.limits import MAX_NESTING
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 50  # lines that may stand above the header
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
-_MOST_COPIES = 8  # of a column
+_MAX_COPIES = 8  # of a column
 _NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 @dataclass(frozen=True)
-class Table:
+class MetadataFile:
     """Rows of cells: text from a CSV file, any value from JSON, None where there is none."""
 
     name: str
@@ -42,28 +42,35 @@ class Table:
         """The column with the first of these names that it has, in any case or spacing."""
         for name in names:
             found = [i for i, each in enumerate(self.header) if fold_key(each) == fold_key(name)]
-            if len(found) > _MOST_COPIES:
-                raise self._twice(name)
+            if len(found) > _MAX_COPIES:
+                raise self._duplicate_column(name)
             if found and self.rows and isinstance(self.rows[0], dict):
                 keys = [self.header[i] for i in found]
-                return [row[name] if name in row else self._cell(row, keys) for row in self.rows]
+                return [
+                    row[name] if name in row else value_of(row, keys, self.name)
+                    for row in self.rows
+                ]
             found = [i for i in found if self.header[i] == name] or found
             columns = [[row[i] if i < len(row) else None for row in self.rows] for i in found]
             if any(column != columns[0] for column in columns):
-                raise self._twice(name)
+                raise self._duplicate_column(name)
             if columns:
                 return columns[0]
         return None
 
-    def _cell(self, record: dict[str, Any], keys: list[str]) -> Any:
-        """Each record may spell its key in a way of its own."""
-        first, *others = [record[key] for key in keys if key in record] or [None]
-        if any(other != first for other in others):
-            raise self._twice(keys[0])
-        return first
-
-    def _twice(self, name: str) -> DataError:
+    def _duplicate_column(self, name: str) -> DataError:
         return DataError(f"{self.name} has two columns named {name!r}. Rename one.")
+
+
+def value_of(record: dict[str, Any], spellings: list[str], where: str) -> Any:
+    """A record's value for a key, or None. If it has several spellings of it, they must agree."""
+    present = [key for key in spellings if key in record]
+    for other in present[1:]:
+        if record[other] != record[present[0]]:
+            raise DataError(
+                f"{where} has both {present[0]!r} and {other!r}, which differ. Rename one."
+            )
+    return record[present[0]] if present else None
 
 
 def fold_key(name: str) -> str:
@@ -71,7 +78,7 @@ def fold_key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
+def read_table(data: bytes, name: str, keys: Sequence[str]) -> MetadataFile:
     """A table with any usual separator. Its header is the row with the earliest of `keys`."""
     text = decode_text(data, name)
     ranks = {fold_key(key): rank for rank, key in enumerate(keys)}
@@ -82,7 +89,7 @@ def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
         for (start, line), separator in itertools.product(enumerate(lines), separators):
             cells = _cells(line, separator)
             found = [ranks[cell] for cell in map(fold_key, cells) if cell in ranks]
-            if found and not any(map(has_image_suffix, cells)):  # or its class is "file"
+            if found and not any(map(has_image_suffix, cells)):  # not a row whose class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
             _, _, start, _, separator = min(headers)
@@ -92,7 +99,7 @@ def read_table(data: bytes, name: str, keys: Sequence[str]) -> Table:
     raise DataError(f"{name} {problem}. Give it a first row that names {keys[0]} and the others.")
 
 
-def read_list(data: bytes, name: str, header: Sequence[str]) -> Table:
+def read_list(data: bytes, name: str, header: Sequence[str]) -> MetadataFile:
     """A table whose columns are known, but not named in the file."""
     text = decode_text(data, name)
     first = text.lstrip().partition("\n")[0]
@@ -100,7 +107,7 @@ def read_list(data: bytes, name: str, header: Sequence[str]) -> Table:
     return _table(name, list(header), _rows(text, name, separator, 0))
 
 
-def read_json_lines(data: bytes, name: str) -> Table:
+def read_json_lines(data: bytes, name: str) -> MetadataFile:
     """A table with a JSON object on each line, or with one array of them."""
     text = decode_text(data, name)
     decoder = json.JSONDecoder(strict=False)
@@ -114,13 +121,13 @@ def read_json_lines(data: bytes, name: str) -> Table:
         except (ValueError, RecursionError) as error:
             raise _not_json(name, error) from error
         if not isinstance(record, dict):
-            raise DataError(f"Line {line} of {name} is not a JSON object. Mend or remove it.")
+            raise DataError(f"Line {line} of {name} is not a JSON object. Fix or remove it.")
         records.append(record)
         lines.append(line)
     if not records:
         raise DataError(f"{name} is empty. Export it again, or remove it.")
     header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
-    return Table(name, header, records, lines)
+    return MetadataFile(name, header, records, lines)
 
 
 def read_json(data: bytes, name: str) -> Any:
@@ -132,7 +139,7 @@ def read_json(data: bytes, name: str) -> Any:
 
 
 def _check_nesting(text: str) -> None:
-    """What `json` can just read would overflow the stack when it is compared or shown."""
+    """`json` can read values so deep that comparing or printing them overflows the stack."""
     if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
         unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
         signs = np.frombuffer(unescaped.translate(None, _NO_STRUCTURE), np.uint8)
@@ -145,7 +152,7 @@ def _check_nesting(text: str) -> None:
 def _not_json(name: str, error: Exception) -> DataError:
     if isinstance(error, RecursionError):
         return DataError(f"{name} nests over {MAX_NESTING} lists or objects. Flatten or remove it.")
-    return DataError(f"{name} is not valid JSON ({error}). Mend it, or write it again.")
+    return DataError(f"{name} is not valid JSON ({error}). Fix it, or write it again.")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -175,8 +182,8 @@ def _rows(text: str, name: str, separator: str, skipped: int) -> Iterator[tuple[
         ) from error
 
 
-def _table(name: str, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Table:
-    table = Table(name, header, [], [])
+def _table(name: str, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> MetadataFile:
+    table = MetadataFile(name, header, [], [])
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise DataError(

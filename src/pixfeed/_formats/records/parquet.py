@@ -11,17 +11,17 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.text import BETWEEN, TextColumn
-from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Origin, Table
-from pixfeed._formats.format import Request
+from pixfeed._formats.format import ONLY_IMAGES, Request
 from pixfeed._formats.images.samples import has_image_suffix, is_image
+from pixfeed._formats.keys import RECORD_NAMES, record_fields
 from pixfeed._formats.labels import label_column, number_names
-from pixfeed._formats.records.keys import IMAGE_KEYS, LABEL_KEYS, is_required, name_fields
 from pixfeed._formats.records.shards import choose_shards
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.packed import Strings
 from pixfeed._io.parquet import ParquetImages, arrow, binary_spans, open_parquet
-from pixfeed._util.errors import DataError
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError, Message
 
 NAME = "Parquet files"
 
@@ -30,28 +30,34 @@ def recognises(head: bytes, file: File) -> bool:
     return head.startswith(b"PAR1")
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     files, other_splits = choose_shards(files, request)
     with open_parquet(files[0]) as first:
         schema = first.schema_arrow
     types, classes = {field.name: field.type for field in schema}, _class_names(schema)
     images = [key for key, kind in types.items() if _holds_images(key, kind, files[0], request)]
-    keys = name_fields(
+    keys = record_fields(
         types,
         request,
         images=images if len(images) == 1 else (),
         labels=list(classes) if len(classes) == 1 else (),
-        texts=[key for key, kind in types.items() if _is_text(kind) or _is_texts(kind)],
+        texts=[key for key, kind in types.items() if _is_text(kind) or _is_text_list(kind)],
     )
     if "image" in keys and keys["image"] not in images:
         raise DataError(
-            f"{keys['image']!r} in {request.source} holds {types[keys['image']]}, not encoded "
-            f"images. Give image= a column that does: {', '.join(map(repr, images)) or 'none'}."
+            Message(
+                f"{keys['image']!r} in {request.source} holds {types[keys['image']]}, not encoded "
+                "images.",
+                "Give {image} a column that does: {}.",
+                ", ".join(map(repr, images)) or "none",
+            )
         )
     plain = [key for key in keys.values() if key not in images and _is_simple(types[key])]
-    plain += [key for field, key in keys.items() if field == "caption" and _is_texts(types[key])]
+    plain += [
+        key for field, key in keys.items() if field == "caption" and _is_text_list(types[key])
+    ]
     lacks_label = "label" not in keys and request.fields is None
-    absent = [key for key in LABEL_KEYS if lacks_label and key not in types]
+    absent = [key for key in RECORD_NAMES["label"] if lacks_label and key not in types]
     table, counts = _read_columns(files, plain, absent)
     if not sum(counts):
         raise DataError(f"{request.source} has no rows. Give files that are not empty.")
@@ -76,18 +82,22 @@ def read(files: FileSet, request: Request) -> Dataset:
             columns[field] = ArrayColumn(labels)
         elif values is not None and _is_text(values.type):
             columns[field] = TextColumn(_text(values))
-        elif values is not None and _is_texts(values.type):
-            columns[field] = TextColumn(_several_texts(values))
+        elif values is not None and _is_text_list(values.type):
+            columns[field] = TextColumn(_text_lists(values))
         elif values is not None and (numbers := _numbers(values)) is not None:
             columns[field] = _number_column(numbers, field, request)
-        elif is_required(field, request):
+        elif request.requires(field):
             raise DataError(
-                f"{key!r} in {request.source} holds {types[key]} with nulls, of differing lengths "
-                'or of no use as a field. Leave it out, as with fields=["image"].'
+                Message(
+                    f"{key!r} in {request.source} holds {types[key]} with nulls, of differing "
+                    "lengths or of no use as a field.",
+                    "Leave it out, as with {}.",
+                    ONLY_IMAGES,
+                )
             )
     if not columns:
         raise DataError(f"{request.source} has no column that can be a field. Check the path.")
-    return Dataset(Table(columns, Origin(request.source), names if "label" in columns else None))
+    return Table(columns, Origin(request.source), names if "label" in columns else None)
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
@@ -104,14 +114,14 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
 
 
 def _holds_images(key: str, kind: Any, file: File, request: Request) -> bool:
-    """Sound and other files are stored in the same way, so the first values decide."""
+    """Audio and other files are stored in the same way, so the first values decide."""
     types = arrow().types
     is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
     content = kind.field("bytes").type if is_struct else kind
     is_linked = is_struct and types.is_null(content) and _is_text(kind.field("path").type)
     if not (is_linked or types.is_binary(content) or types.is_large_binary(content)):
         return False
-    if key in (request.image, *IMAGE_KEYS):
+    if key in (request.image, *RECORD_NAMES["image"]):
         return True
     with open_parquet(file) as parquet:
         batch = next(parquet.iter_batches(16, columns=[key]), None)
@@ -134,7 +144,7 @@ def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
-def _is_texts(kind: Any) -> bool:
+def _is_text_list(kind: Any) -> bool:
     return _is_list(kind) and _is_text(kind.value_type)
 
 
@@ -156,25 +166,25 @@ def _read_columns(files: FileSet, keys: list[str], absent: list[str]) -> tuple[A
             schema = parquet.schema_arrow
             classes = _class_names(schema) if classes is None else classes
             if extra := [key for key in absent if key in schema.names]:
-                raise _unlike(file, files[0], f"it has the column {extra[0]!r}")
+                raise _shards_differ(file, files[0], f"it has the column {extra[0]!r}")
             for key in keys:
                 if key not in schema.names:
-                    raise _unlike(file, files[0], f"it has no column {key!r}")
+                    raise _shards_differ(file, files[0], f"it has no column {key!r}")
                 if _class_names(schema).get(key) not in (None, classes.get(key)):
-                    raise _unlike(file, files[0], f"it has other class names for {key!r}")
+                    raise _shards_differ(file, files[0], f"it has other class names for {key!r}")
             table = parquet.read(keys, use_threads=False)
             counts.append(parquet.metadata.num_rows)
             columns = {key: table.column(key) for key in keys}
             wide = {k: c.cast(pa.large_string()) for k, c in columns.items() if _is_text(c.type)}
             lists = pa.large_list(pa.large_string())
-            wide |= {k: c.cast(lists) for k, c in columns.items() if _is_texts(c.type)}
+            wide |= {k: c.cast(lists) for k, c in columns.items() if _is_text_list(c.type)}
             tables.append(pa.table(columns | wide))
     try:
         return pa.concat_tables(tables, promote_options="permissive"), counts
     except pa.ArrowException as error:
         pairs = zip(files, tables, strict=True)
         other = next((file for file, each in pairs if each.schema != tables[0].schema), files[0])
-        raise _unlike(other, files[0], str(error)) from error
+        raise _shards_differ(other, files[0], str(error)) from error
 
 
 def _text(values: Any) -> Strings:
@@ -182,7 +192,7 @@ def _text(values: Any) -> Strings:
     return Strings(spans.buffer, np.concatenate([[0], spans.stops]))
 
 
-def _several_texts(values: Any) -> Strings:
+def _text_lists(values: Any) -> Strings:
     pa = arrow()
     lists = values.cast(pa.large_list(pa.large_binary()))
     # A null among a row's captions would make all of them null.
@@ -212,8 +222,8 @@ def _numbers(values: Any) -> NDArray[Any] | None:
 
 
 def _number_column(numbers: NDArray[Any], field: str, request: Request) -> Column:
-    if request.kind_of(field) == "mask" and numbers.ndim in (3, 4):
-        return ArrayColumn(numbers.reshape(*numbers.shape[:3], -1), "mask")
+    if request.kind_of(field) == Kind.MASK and numbers.ndim in (3, 4):
+        return ArrayColumn(numbers.reshape(*numbers.shape[:3], -1), Kind.MASK)
     return label_column([numbers], request.source) if field == "label" else ArrayColumn(numbers)
 
 
@@ -221,10 +231,13 @@ def _no_label(files: FileSet, counts: list[int], key: str, values: Any) -> DataE
     row = int(np.argmax(values.is_null().to_numpy(zero_copy_only=False)))
     number = int(np.searchsorted(np.cumsum(counts), row, "right"))
     return DataError(
-        f"{key!r} is null or empty in row {row - sum(counts[:number])} of {files[number]}. "
-        'Give it a label (-1 means none), or leave labels out, as with fields=["image"].'
+        Message(
+            f"{key!r} is null or empty in row {row - sum(counts[:number])} of {files[number]}.",
+            "Give it a label (-1 means none), or leave labels out, as with {}.",
+            ONLY_IMAGES,
+        )
     )
 
 
-def _unlike(file: File, first: File, problem: str) -> DataError:
+def _shards_differ(file: File, first: File, problem: str) -> DataError:
     return DataError(f"{file} is unlike {first}: {problem}. Give shards of one dataset.")

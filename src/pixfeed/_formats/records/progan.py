@@ -10,16 +10,16 @@ import numpy as np
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.pyramid import PyramidColumn
 from pixfeed._dataset.columns.raw import RawColumn
-from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.npy import array_in
-from pixfeed._formats.format import Request
+from pixfeed._formats.format import ONLY_IMAGES, Request
 from pixfeed._formats.labels import label_column
 from pixfeed._formats.records.scan import Form, forms_of, sample
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.tfrecord import Feature, Shards
 from pixfeed._kernels.tfrecord import INTS
-from pixfeed._util.errors import DataError
+from pixfeed._transforms.spec import Kind
+from pixfeed._util.errors import DataError, Message, Option
 
 KEYS = ("data", "shape")
 _LEVEL = re.compile(r"(.*)-r\d\d\.tfrecords?(\.gz)?")
@@ -29,7 +29,7 @@ def are_levels(files: FileSet) -> bool:
     return all(map(_LEVEL.fullmatch, files.names))
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     stems = {_LEVEL.sub(r"\1", name): name for name in files.names}
     if len(stems) > 1:
         first, second, *_ = stems.values()
@@ -38,7 +38,8 @@ def read(files: FileSet, request: Request) -> Dataset:
         )
     for option, given, own in ("image", request.image, "data"), ("label", request.label, None):
         if given not in (None, own):
-            raise DataError(f"{request.source} has no key {given!r}. Leave {option}= out.")
+            problem = f"{request.source} has no key {given!r}."
+            raise DataError(Message(problem, "Leave {} out.", Option(option)))
     found = [(_level(files.take([i])), files[i]) for i in range(len(files))]
     (top, top_file), *lower = sorted(found, key=lambda pair: -pair[0].spec.shape[0])
     levels = [top]
@@ -49,13 +50,13 @@ def read(files: FileSet, request: Request) -> Dataset:
                 "levels again, or give the one file that you want."
             )
         height, width, channels = level.spec.shape
-        if (2 * height, 2 * width, channels) == levels[-1].spec.shape:  # none below a gap
+        if (2 * height, 2 * width, channels) == levels[-1].spec.shape:  # stop at a missing level
             levels.append(level)
     columns: dict[str, Column] = {"image": PyramidColumn(levels)}
     label_file = top_file.beside(_LEVEL.sub(r"\1-rxx.labels", top_file.name))
-    if label_file and "label" in (request.fields or ["label"]):
+    if label_file and request.wants("label"):
         columns["label"] = _labels(label_file, top_file, len(top))
-    return Dataset(Table(columns, Origin(request.source)))
+    return Table(columns, Origin(request.source))
 
 
 def _level(file: FileSet) -> Column:
@@ -74,13 +75,15 @@ def _level(file: FileSet) -> Column:
     shapes = np.array([[height, width, channels]])
     if not 0 < shapes.prod(dtype=np.float64) < step or shapes.min() < 1:
         raise DataError(f"The shape in {file[0]} does not fit its pixels. Write it again.")
-    return RawColumn(data, shapes, np.dtype(np.uint8), "picture", planar=True)
+    return RawColumn(data, shapes, np.dtype(np.uint8), Kind.IMAGE, planar=True)
 
 
 def _labels(file: File, images: File, rows: int) -> Column:
     array = array_in(file)
     if not array.is_numbers or not array.shape:
-        raise DataError(f'{file} holds no numbers by row. Leave it out with fields=["image"].')
+        raise DataError(
+            Message(f"{file} holds no numbers by row.", "Leave it out with {}.", ONLY_IMAGES)
+        )
     labels = label_column([array.values()], str(file))
     if len(labels) != rows:
         raise DataError(

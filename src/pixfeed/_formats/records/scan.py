@@ -21,8 +21,8 @@ _VERSION = 2
 _BLOCK = 1 << 22  # bytes
 _FEATURES_AT_ONCE = 1 << 20  # each takes 32 bytes, even in a record that lacks it
 _SAMPLED = 32  # records
-_MOST_NUMBERS = 16  # longer lists are read with each batch
-_LONGEST_TEXT = 1 << 16
+_MAX_INDEXED_NUMBERS = 16  # longer lists are read with each batch
+_MAX_TEXT_BYTES = 1 << 16
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -34,12 +34,13 @@ class Form(NamedTuple):
     is_text: bool = False
 
     @property
-    def is_kept(self) -> bool:
-        return self.is_text or (self.kind > BYTES and self.length <= _MOST_NUMBERS)
+    def is_indexed(self) -> bool:
+        """Whether the values are kept in the index, rather than read with each batch."""
+        return self.is_text or (self.kind > BYTES and self.length <= _MAX_INDEXED_NUMBERS)
 
 
 def sample(shards: Shards, source: str) -> Examples:
-    """The first few sound records, from which the keys and their forms are learnt."""
+    """The first few intact records, from which the keys and their forms are learnt."""
     fault, seen = None, 0
     for position, block in shards.blocks(1 << 18):
         first = Spans(block.buffer, block.starts[:_SAMPLED], block.stops[:_SAMPLED])
@@ -78,17 +79,17 @@ def _strings(examples: Examples, key: str) -> list[memoryview]:
 
 def _is_text(value: memoryview) -> bool:
     try:
-        text = str(value, "utf-8") if len(value) <= _LONGEST_TEXT else "\0"
+        text = str(value, "utf-8") if len(value) <= _MAX_TEXT_BYTES else "\0"
     except UnicodeDecodeError:
         return False
     return _CONTROL.search(text) is None
 
 
 class Scan:
-    """What the pass found. It is made once, and then kept in the cache folder.
+    """The index of the records. It is built once, and then kept in the cache folder.
 
-    A record that is not sound borrows a neighbour's values, so that it does not spoil the whole
-    dataset: its row fails when its image is read.
+    A damaged record gets a neighbour's values, so that the dataset still opens. Its row fails when
+    its image is read.
     """
 
     def __init__(self, shards: Shards, forms: Mapping[str, Form], source: str) -> None:
@@ -102,7 +103,7 @@ class Scan:
     def __len__(self) -> int:
         return len(self.states)
 
-    def first_odd(self, key: str) -> str | None:
+    def first_mismatch(self, key: str) -> str | None:
         """The place of the first record in which this feature has another form."""
         position = int(self._index["odd"][self._numbers[key]])
         return None if position < 0 else self.shards.place(position)
@@ -112,20 +113,21 @@ class Scan:
         return Feature(self.shards, self.bounds, key, self.forms[key].kind, dtype, self.states)
 
     def numbers(self, key: str) -> NDArray[Any]:
-        """A kept feature that is never odd, as (rows, length)."""
+        """An indexed feature that has the same form in every record, as (rows, length)."""
         form, values = self.forms[key], self._index[f"values{self._numbers[key]}"]
         values = values.astype(np.int64 if form.kind == INTS else np.float32)
         values = values.reshape(-1, form.length)
-        return values[self._lenders()] if self.states.any() else values
+        return values[self._nearest_intact()] if self.states.any() else values
 
     def text(self, key: str) -> Strings:
-        """A text feature that is never odd. It is empty where a record lacks it."""
+        """A text feature without a mismatch. It is empty where a record lacks it."""
         number = self._numbers[key]
         bounds = np.concatenate([[0], np.cumsum(self._index[f"sizes{number}"], dtype=np.int64)])
         strings = Strings(self._index[f"values{number}"], bounds)
-        return strings.take(self._lenders()) if self.states.any() else strings
+        return strings.take(self._nearest_intact()) if self.states.any() else strings
 
-    def _lenders(self) -> NDArray[np.int64]:
+    def _nearest_intact(self) -> NDArray[np.int64]:
+        """For each record, the intact one whose values it gets."""
         return (np.cumsum(self.states == SOUND, dtype=np.int64) - 1).clip(0)
 
 
@@ -144,7 +146,7 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
                     continue
                 if (differs := _differs(examples, key, form)).any():
                     odd[number] = position + block.starts[sound][differs][0]
-                elif form.is_kept and len(examples):
+                elif form.is_indexed and len(examples):
                     for name, values in _values(examples, key, form).items():
                         parts.setdefault(f"{name}{number}", []).append(values)
             advance(int(block.stops[-1] - block.starts[0]))
@@ -164,7 +166,7 @@ def _differs(examples: Examples, key: str, form: Form) -> NDArray[np.bool_]:
     differs: NDArray[np.bool_] = (counts != form.length) | (examples.kinds(key) != form.kind)
     if form.is_text:
         strings = examples.strings(key)
-        differs |= strings.stops - strings.starts > _LONGEST_TEXT
+        differs |= strings.stops - strings.starts > _MAX_TEXT_BYTES
     if form.is_text or not form.length:
         differs &= counts > 0
     return differs

@@ -42,10 +42,10 @@ def _splits(names: list[str], requested: str | None, whole: bool) -> list[str | 
         sharing[split].add(its_series)
     splits = []
     for split, own in zip(usual, series, strict=True):
-        crowded = len(sharing[split]) > 1 or (split is None and len(sharing) > 1)
+        is_ambiguous = len(sharing[split]) > 1 or (split is None and len(sharing) > 1)
         if own and (tfds := _TFDS.fullmatch(own)):
             split = split_named(tfds["split"]) or tfds["split"]
-        elif own and (own == requested or (whole and crowded)):
+        elif own and (own == requested or (whole and is_ambiguous)):
             split = split_named(own) or own
         splits.append(split)
     return splits
@@ -58,13 +58,13 @@ def _series(name: str) -> str | None:
 
 def _check_one_dataset(names: list[str], request: Request) -> None:
     """Versions and configurations of a dataset lie in folders side by side."""
-    homes: dict[tuple[str, ...], str] = {}
+    roots: dict[tuple[str, ...], str] = {}
     for name in names:
         folders = name.split("/")[:-1]
         depth = next((i for i, each in enumerate(folders) if split_mentioned(each)), len(folders))
-        homes.setdefault(tuple(folders[:depth]), name)
-    if len(homes) > 1:
-        first, second, *_ = homes.values()
+        roots.setdefault(tuple(folders[:depth]), name)
+    if len(roots) > 1:
+        first, second, *_ = roots.values()
         raise DataError(
             f"{request.source} holds several datasets ({first} and {second}). Give the folder of "
             "the one that you want, or a glob to join them."

@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed._io.files import File, FileSet
 from pixfeed._util.errors import DataError
 
-_MISSHAPEN = AttributeError, OverflowError, RecursionError, TypeError, ValueError
+_MALFORMED_JSON_ERRORS = AttributeError, OverflowError, RecursionError, TypeError, ValueError
 
 
 class Tensor(NamedTuple):
@@ -24,7 +24,7 @@ def declared_tensors(shard: File) -> dict[str, Tensor]:
     file = shard.beside("features.json")
     try:
         return dict(_tensors(_load(file), ())) if file else {}
-    except _MISSHAPEN as error:
+    except _MALFORMED_JSON_ERRORS as error:
         raise _damaged(file, error) from error
 
 
@@ -49,7 +49,7 @@ def check_length(shards: FileSet, rows: int) -> None:
                     f"{file} declares {sum(lengths):,} rows for {split['name']!r}, but its shards "
                     f"hold {rows:,}. Download, copy or prepare the dataset again."
                 )
-    except _MISSHAPEN as error:
+    except _MALFORMED_JSON_ERRORS as error:
         raise _damaged(file, error) from error
 
 

@@ -7,13 +7,12 @@ import numpy as np
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.text import TextColumn
-from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
+from pixfeed._formats.keys import RECORD_NAMES, record_fields
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.records import progan, tfds
-from pixfeed._formats.records.features import Features, odd_feature
-from pixfeed._formats.records.keys import CAPTION_KEYS, LABEL_KEYS, name_fields
+from pixfeed._formats.records.features import Features, feature_mismatch
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
 from pixfeed._io.files import File, FileSet
@@ -36,7 +35,7 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def _has_damaged_header(head: bytes) -> bool:
-    """An Example starts with its own length, so a sound half of the header still gives it away."""
+    """An Example starts with its own length, so half of the header is enough to know it."""
     if head[HEADER : HEADER + 1] != b"\n":
         return False
     length = 0
@@ -48,7 +47,7 @@ def _has_damaged_header(head: bytes) -> bool:
     return False
 
 
-def read(files: FileSet, request: Request) -> Dataset:
+def read(files: FileSet, request: Request) -> Table:
     files, other_splits = choose_shards(files, request)
     if progan.are_levels(files):
         lowest = files.take([0])
@@ -59,15 +58,17 @@ def read(files: FileSet, request: Request) -> Dataset:
     forms = forms_of(first)
     images = ["data"] if "shape" in forms else []
     texts = [key for key, form in forms.items() if form.is_text]
-    keys = name_fields(forms, request, images=images, texts=texts)
+    keys = record_fields(forms, request, images=images, texts=texts)
     # The first records may lack a label or a caption that later ones have.
-    absent = dict.fromkeys(LABEL_KEYS, Form()) | {CAPTION_KEYS[0]: Form(BYTES, 1, is_text=True)}
+    absent = dict.fromkeys(RECORD_NAMES["label"], Form()) | {
+        "caption": Form(BYTES, 1, is_text=True)
+    }
     scan = Scan(shards, absent | forms, request.source)
     tfds.check_length(files, len(scan))
-    if "label" not in keys and "label" in (request.fields or ["label"]):
-        for key in LABEL_KEYS:
-            if key not in forms and (place := scan.first_odd(key)):
-                raise odd_feature(key, place)
+    if "label" not in keys and request.wants("label"):
+        for key in RECORD_NAMES["label"]:
+            if key not in forms and (place := scan.first_mismatch(key)):
+                raise feature_mismatch(key, place)
     if request.fields is None and "caption" not in (*keys, *forms) and _has_text(scan, "caption"):
         keys["caption"] = "caption"
 
@@ -77,15 +78,15 @@ def read(files: FileSet, request: Request) -> Dataset:
         columns["label"], classes = _named_labels(scan, keys["label"], other_splits, request.source)
     if not columns:
         raise DataError(f"{request.source} has no feature that can be a field. Check the path.")
-    if scan.states.any() and "image" not in columns:  # no read would ever come across the fault
+    if scan.states.any() and "image" not in columns:  # only reading an image reports it
         row = np.flatnonzero(scan.states)[0]
         fault = shards.fault(scan.bounds[row], scan.states[row])
         raise DataError(f"Cannot read {fault}. Write or copy the file again.")
-    return Dataset(Table(columns, Origin(request.source), classes))
+    return Table(columns, Origin(request.source), classes)
 
 
 def _has_text(scan: Scan, key: str) -> bool:
-    return not scan.first_odd(key) and scan.text(key).buffer.size > 0
+    return not scan.first_mismatch(key) and scan.text(key).buffer.size > 0
 
 
 def _named_labels(
@@ -93,11 +94,11 @@ def _named_labels(
 ) -> tuple[Column, list[str] | None]:
     names, others = scan.text(key), set[str]()
     if (empty := np.diff(names.bounds) == 0).any():
-        raise odd_feature(key, scan.shards.place(scan.bounds[np.argmax(empty)]))
+        raise feature_mismatch(key, scan.shards.place(scan.bounds[np.argmax(empty)]))
     if len(other_splits):
         rest = Scan(Shards.of(other_splits), {key: scan.forms[key]}, source)
-        if place := rest.first_odd(key):
-            raise odd_feature(key, place)
+        if place := rest.first_mismatch(key):
+            raise feature_mismatch(key, place)
         others.update(rest.text(key) if (rest.states == SOUND).any() else ())
     labels, classes = number_names(names, others)
     return ArrayColumn(labels), classes

@@ -1,14 +1,12 @@
-"""Brings any framework's array to NumPy, and finds out what its axes are."""
+"""Brings any framework's array to NumPy, and guesses its axes for display."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._image.axes import MAX_CHANNELS, are_valid_axes, plausible_layouts, rearranged
 from pixfeed._transforms.frameworks.handoff import is_torch
-
-AXES = "NTHWC"
-_FEW = 4  # channels of an image; no side is taken to be this short
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
@@ -29,32 +27,28 @@ def guess_axes(shape: tuple[int, ...], stacked: bool | None, planar: bool) -> tu
         planar: Whether channels come first where the shape gives no hint.
     """
     if stacked is None:
-        if len(shape) == 3 and shape[-1] > _FEW and shape[0] in (1, 3):
+        if len(shape) == 3 and shape[-1] > MAX_CHANNELS and shape[0] in (1, 3):
             return "CHW", shape[0] == 3
-        stacked = len(shape) > 3 or (len(shape) == 3 and shape[-1] > _FEW)
+        stacked = len(shape) > 3 or (len(shape) == 3 and shape[-1] > MAX_CHANNELS)
     if stacked:
         axes, unsure = guess_axes(shape[1:], False, planar)
         return "N" + axes, unsure
     if len(shape) == 2:
         return "HW", False
-    if len(shape) == 4 and shape[0] in (1, 3) and min(shape[1:]) > _FEW:
+    if len(shape) == 4 and shape[0] in (1, 3) and min(shape[1:]) > MAX_CHANNELS:
         return "CTHW", True
     first, middle, last = shape[-3:]
-    if unsure := (first <= _FEW) == (last <= _FEW):
-        if (first == middle) != (middle == last):  # most images are square
-            planar = middle == last
-    else:
-        planar = first <= _FEW
+    layouts = plausible_layouts(shape)
+    unsure = len(layouts) != 1
+    if not unsure:
+        planar = layouts == ["CHW"]
+    elif (first == middle) != (middle == last):  # most images are square
+        planar = middle == last
     return "T" * (len(shape) == 4) + ("CHW" if planar else "HWC"), unsure
 
 
 def check_axes(axes: object, shape: tuple[int, ...], name: str) -> str:
-    letters = set(axes) if isinstance(axes, str) else set()
-    if not (
-        isinstance(axes, str)
-        and set("HW") <= letters <= set(AXES)
-        and len(letters) == len(axes) == len(shape)
-    ):
+    if not (isinstance(axes, str) and are_valid_axes(axes) and len(axes) == len(shape)):
         raise ValueError(
             f"axes={axes!r} does not fit {name}, of shape {shape}. Give one letter for each axis: "
             "H, W, and any of N (samples), T (frames) and C (channels)."
@@ -64,6 +58,4 @@ def check_axes(axes: object, shape: tuple[int, ...], name: str) -> str:
 
 def arranged(values: NDArray[Any], axes: str) -> NDArray[Any]:
     """A view as (N, T, H, W, C)."""
-    missing = "".join(axis for axis in AXES if axis not in axes)
-    values = values.reshape(values.shape + (1,) * len(missing))
-    return values.transpose([(axes + missing).index(axis) for axis in AXES])
+    return rearranged(values, axes)

@@ -1,12 +1,13 @@
-"""What the names of arrays say: their split, and the order of shards."""
+"""The arrays that a format lists, and what their names say about splits and shards."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pixfeed._formats.arrays.stored import Stored
+from pixfeed._formats.arrays.stored import StoredArray
 from pixfeed._formats.format import Request
+from pixfeed._formats.keys import Key
 from pixfeed._formats.splits import WORD, split_mentioned, split_named
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.listing import natural
@@ -16,29 +17,31 @@ class Entry(NamedTuple):
     """One array of a source. Those with the same key and split are shards, in this order."""
 
     key: str  # with "/" after each group
-    array: Stored
+    array: StoredArray
     split: str | None = None  # what its file's name says; a split in the key overrides that
 
 
 @dataclass(frozen=True, eq=False)
-class Named:
+class NamedArray(Key):
     """The shards of one array."""
 
-    key: str
     name: str  # the key without its split
-    shards: list[Stored]
+    shards: list[StoredArray]
 
     @property
-    def first(self) -> Stored:
+    def first(self) -> StoredArray:
         return self.shards[0]
 
     @property
-    def words(self) -> list[str]:
-        """Those of the name's last part, in lower case."""
-        return [word.lower() for word in WORD.findall(self.name.rpartition("/")[2])]
+    def words(self) -> str:
+        """The words of the name's last part, in lower case and separated by spaces."""
+        return " ".join(WORD.findall(self.name.rpartition("/")[2])).lower()
 
     def is_called(self, name: str) -> bool:
         return name.strip("/").removesuffix(".npy") in (self.key, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.key!r} {self.first.shape}"
 
 
 def take_split(key: str, asked: str | None) -> tuple[str | None, str]:

@@ -4,13 +4,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OWN_PEERS := benchmarks/.peers
 
-.PHONY: bench demo test test-bounds test-install test-oldest test-newest fuzz soak lint
+.PHONY: bench demo test test-fast test-bounds test-install test-oldest test-newest fuzz soak lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The core, from sources to batches, with no framework.
+CORE := golden pipelines columns encoding formats images loader plans transforms test_dataset.py
+
+test-fast: $(VENV)/installed-dev
+	$(MAKE) test ARGS='--no-frameworks -m "not slow" $(CORE:%=tests/%)'
 
 # Kernels check no bounds, unless Numba is told to.
 test-bounds: $(VENV)/installed-dev

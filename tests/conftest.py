@@ -30,6 +30,18 @@ os.environ |= {  # no library reports usage, asks a cloud about its host, or lea
 os.environ["PIXFEED_MIRROR"] = "off"  # a test that downloads names a server of its own
 
 
+FRAMEWORKS = "torch", "jax", "tensorflow", "ray", "diffusers", "datasets", "lightning"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-frameworks", action="store_true", help="skip the tests that need one")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-frameworks"):
+        sys.modules.update(dict.fromkeys(FRAMEWORKS))  # to import one now fails
+
+
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path_factory, monkeypatch):
     """Each test has a cache of its own, and is the only rank."""

@@ -7,6 +7,10 @@ import textwrap
 import numpy as np
 from PIL import Image
 
+from pixfeed._transforms.lazy.batch import Reference
+from pixfeed._transforms.lazy.encoded import EncodedImages
+from pixfeed._transforms.lazy.executor import compute
+
 
 def random_pixels(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
@@ -29,6 +33,17 @@ def assert_same(first, second):
     assert first.keys() == second.keys()
     for name in first:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name, strict=True)
+
+
+def read_into(column, rows, out):
+    """Decodes straight into a batch, as for a Loader that knows the images' size."""
+    lazy = column.fetch(rows)._replace(reference=Reference("the batch", out.shape[1:3]))
+    compute(lazy, lambda *_: out)
+
+
+def forbid_decoding(monkeypatch):
+    for name in "read_into", "stacks":
+        monkeypatch.setattr(EncodedImages, name, None)
 
 
 def run_python(code, *arguments, **options):

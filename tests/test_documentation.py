@@ -125,15 +125,17 @@ def test_the_readme_names_every_extra():
 
 
 def test_the_architecture_has_the_layers_that_are_enforced():
-    [contract] = PROJECT["tool"]["importlinter"]["contracts"]
-    cells = re.findall(r"^\| (`_.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    listed = [*(set(re.findall(r"\w+", cell)) for cell in cells), {"__main__"}]
-    assert listed == [set(layer.split(" | ")) for layer in reversed(contract["layers"])]
+    layers = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
+    listed = re.findall(
+        r"^\| `(_\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    assert [*listed, "__main__"] == layers[::-1]
 
 
 def test_the_format_and_the_transform_of_the_architecture_work(home, monkeypatch):
+    pytest.importorskip("torch")
     module = types.ModuleType(__name__)
-    module.np = np
+    module.np, module.pf = np, pf
     run_page(ROOT / "docs/architecture.md", vars(module))
     monkeypatch.setattr(detect, "_FORMATS", (*detect._FORMATS, module))
     pixels = random_pixels(10, 6, 8, 3)

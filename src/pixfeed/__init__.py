@@ -17,8 +17,8 @@ if _typing.TYPE_CHECKING:
     from pixfeed._catalog.generated.mixtures import mode_centers as mode_centers
     from pixfeed._catalog.load import load as load
     from pixfeed._catalog.recipes.recipe import recipe as recipe
+    from pixfeed._dataset.concat import concat as concat
     from pixfeed._dataset.dataset import Dataset as Dataset
-    from pixfeed._formats.concat import concat as concat
     from pixfeed._formats.open import open as open
     from pixfeed._image.buckets import Buckets as Buckets
     from pixfeed._kernels.rng import Rng as Rng
@@ -73,7 +73,7 @@ else:
         "ScaleLatent": "_transforms.latents",
         "Schedule": "_transforms.schedules",
         "Weighted": "_loader.plans.weighted",
-        "concat": "_formats.concat",
+        "concat": "_dataset.concat",
         "grid_labels": "_transforms.labels",
         "load": "_catalog.load",
         "mode_centers": "_catalog.generated.mixtures",

@@ -4,10 +4,9 @@ import time
 import filelock
 import numpy as np
 import pytest
-from support import random_pixels, save_image
+from support import forbid_decoding, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._io.cache_folder import stored
 
 
@@ -39,8 +38,7 @@ def test_the_printed_line_finds_what_was_built(cli, tmp_path, monkeypatch, flags
     expected = [plain[row]["image"] for row in range(5)]
     assert report["bytes"] == sum(pixels.nbytes for pixels in expected)
 
-    monkeypatch.delattr(ImageFileColumn, "each")  # to decode anything would now fail
-    monkeypatch.setattr(ImageFileColumn, "read_into", None)
+    forbid_decoding(monkeypatch)
     data = eval(python, {"pf": pf})
     for row in range(5):
         np.testing.assert_array_equal(data[row]["image"], expected[row])

@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import assert_same, joined, random_pixels, save_image
+from support import assert_same, forbid_decoding, joined, random_pixels, save_image
 
 import pixfeed as pf
 from pixfeed._dataset.columns.image_files import ImageFileColumn
@@ -135,14 +135,15 @@ def test_a_damaged_member_spoils_only_its_own_size(folder, tmp_path):
 
 def test_sizes_are_read_once_without_decoding_and_anew_after_an_edit(folder, monkeypatch):
     def sizes():
-        sizes, of_row = pf.open(folder).resize(SIZES)._columns["image"].bucketing()
-        return list(map(tuple, sizes[of_row].tolist()))
+        data = pf.open(folder).resize(SIZES, conditioning=True)
+        sizes = pf.open({"target_size": data})[:]["target_size"]
+        return list(map(tuple, sizes.tolist()))
 
-    monkeypatch.setattr(ImageFileColumn, "_decode", None)
+    forbid_decoding(monkeypatch)
     assert sizes() == [nearest(image) for image in opened(folder)]
     save_image(folder / "1.png", random_pixels(70, 31, 3))
     assert sizes()[1] == (24, 12)
-    monkeypatch.setattr(ImageFileColumn, "survey", None)
+    monkeypatch.setattr(ImageFileColumn, "sizes", None)
     assert sizes()[1] == (24, 12)
 
 
@@ -254,7 +255,7 @@ def test_a_filled_cache_has_the_margins(folder, size, monkeypatch):
     data = pf.open(folder).resize(size, "random").select([7, 0, 1, 3, 4, 4])
     expected, centre = epoch(data), data[0]
     cached = pickle.loads(pickle.dumps(data.cache("threads").cache()))
-    monkeypatch.setattr(ImageFileColumn, "each", None)
+    forbid_decoding(monkeypatch)
     assert cached.fingerprint == data.fingerprint
     assert_same(cached[0], centre)
     for pair in zip(epoch(cached), expected, strict=True):
@@ -279,12 +280,13 @@ def test_random_crops_reach_both_ends_of_a_photo(tmp_path):
     assert np.unique(batch["crop_top_left"], axis=0).tolist() == [[0, left] for left in range(4)]
 
 
-def test_normalize_may_precede_the_random_crop(folder):
-    data, steps = pf.open(folder).resize(10, "random"), [pf.RandomCrop(), pf.Normalize()]
+@pytest.mark.parametrize("other", [pf.Normalize(), pf.Frames(2)])
+def test_lazy_transforms_may_precede_the_random_crop(folder, other):
+    data, steps = pf.open(folder).resize(10, "random"), [pf.RandomCrop(), other]
     assert_same(*(joined(pf.Loader(data, 3, transforms=each)) for each in (steps, steps[::-1])))
 
 
-@pytest.mark.parametrize("first", [None, lambda batch, rng: batch, pf.Frames(2)])
+@pytest.mark.parametrize("first", [None, lambda batch, rng: batch])
 def test_a_random_crop_is_never_silently_left_out(folder, first):
     transforms = [first, pf.RandomCrop()] if first else []
     with pytest.raises(ValueError, match=r"Put pf.RandomCrop\(\) first"):

@@ -13,7 +13,7 @@ import pytest
 from support import assert_same, joined, random_pixels, run_python, save_image
 
 import pixfeed as pf
-from pixfeed._dataset.columns.image_files import ImageFileColumn
+from pixfeed._transforms.lazy.encoded import EncodedImages
 
 PIXELS = random_pixels(30, 12, 10, 3)
 
@@ -28,13 +28,13 @@ def folder(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The rows that are decoded."""
-    rows, read_into = [], ImageFileColumn.read_into
+    rows, read_into = [], EncodedImages.read_into
 
-    def spy(column, wanted, out):
+    def spy(source, wanted, out):
         rows.extend(wanted.tolist())
-        read_into(column, wanted, out)
+        read_into(source, wanted, out)
 
-    monkeypatch.setattr(ImageFileColumn, "read_into", spy)
+    monkeypatch.setattr(EncodedImages, "read_into", spy)
     return rows
 
 
@@ -160,6 +160,16 @@ def test_when_the_disk_fills_the_run_goes_on_from_the_source(folder, monkeypatch
     np.testing.assert_array_equal(found["image"], PIXELS)
     monkeypatch.setattr(os, "pwrite", pwrite)
     np.testing.assert_array_equal(pf.open(folder).cache()[:]["image"], PIXELS)
+
+
+def test_a_cache_that_is_removed_while_in_use_is_filled_again(folder, cache_folder, decoded):
+    data = pf.open(folder).cache()
+    data[:10]
+    shutil.rmtree(cache_folder)
+    np.testing.assert_array_equal(data[:]["image"], PIXELS)
+    decoded.clear()
+    np.testing.assert_array_equal(pf.open(folder).cache()[:]["image"], PIXELS)
+    assert decoded == []
 
 
 def test_room_is_checked_first_for_the_rows_still_to_come(folder, monkeypatch):

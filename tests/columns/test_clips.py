@@ -175,3 +175,31 @@ def test_other_cuts_have_other_fingerprints(pixels):
 def test_senseless_calls(pixels, call, error, message):
     with pytest.raises(error, match=message):
         call(pf.open(pixels))
+
+
+@pytest.fixture
+def turned(tmp_path):
+    """One sequence, whose camera is turned halfway."""
+    for t in range(8):
+        save_image(tmp_path / f"{t}.png", random_pixels(*((20, 40) if t < 4 else (40, 20)), 3))
+    return pf.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda data: data.resize([(8, 16), (16, 8)]).clips(2, step=1),
+        lambda data: data.resize([(8, 16), (16, 8)]).cache().clips(2, step=1),
+        lambda data: data.clips(2, step=1).resize(8),
+    ],
+)
+def test_taking_one_frame_hides_no_clip_of_two_sizes(turned, prepare):
+    loader = pf.Loader(prepare(turned).select([3]), 1, transforms=[pf.Frames(1, random=True)])
+    with pytest.raises(pf.DataError, match=r"differ in size, such as .*3\.png and .*4\.png"):
+        loader.at(0)
+
+
+def test_a_clip_of_two_sizes_spoils_no_other(turned):
+    clips = turned.clips(2, step=1)
+    assert clips.fields["image"].shape == (2, None, None, 3)
+    assert pf.Loader(clips, 2, shuffle=False).at(0)["image"].shape == (2, 2, 20, 40, 3)

@@ -8,8 +8,6 @@ from PIL import Image
 from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._dataset.table import Origin
 
 LANCZOS = Image.Resampling.LANCZOS
 
@@ -118,11 +116,8 @@ def test_resizing_twice_rounds_twice(pixels):
 )
 def test_a_mask_moves_with_its_image(crop, dtype):
     places = np.indices((218, 178)).transpose(1, 2, 0)[None]  # each pixel holds its y and x
-    columns = {
-        "image": ArrayColumn(places.astype(np.float32), "picture"),
-        "mask": ArrayColumn((places * 100).astype(dtype), "mask"),
-    }
-    data = pf.Dataset(columns, Origin("places")).resize(19, crop)
+    sources = {"image": places.astype(np.float32), "mask": (places * 100).astype(dtype)}
+    data = pf.open(sources, axes="NHWC").resize(19, crop)
     batch = next(iter(pf.Loader(data, 1, transforms=[pf.Flip(p=1)])))
     assert batch["mask"].dtype == dtype
     assert not (batch["mask"] % 100).any()

@@ -116,8 +116,8 @@ def test_no_version_of_a_library_is_in_the_key(folder, monkeypatch):
         data.encode(moments, key="toy")
     monkeypatch.setattr(PIL, "__version__", "99.0.0")
     for module in [each for name, each in sys.modules.items() if name.startswith("pixfeed")]:
-        for name, value in ("PILLOW", (99, 0)), ("__version__", "99.0.0"):
-            if name in vars(module):
+        for name, value in ("PILLOW", (99, 0)), ("VERSION", "99.0.0"):
+            if isinstance(vars(module).get(name), type(value)):
                 monkeypatch.setattr(module, name, value)
     for data in prepared():
         assert len(data.encode(None, key="toy")) == 24

@@ -12,7 +12,6 @@ import pytest
 from support import random_pixels, save_image
 
 import pixfeed as pf
-from pixfeed._io import sealed
 from pixfeed._io.cache_entries import list_entries, remove
 from pixfeed._io.row_store import RowStore
 from pixfeed._tools.export import staging
@@ -52,7 +51,7 @@ def test_a_copied_expansion_is_checked_once_and_kept(packed, cache_folder, monke
     [path] = entries(cache_folder / "expanded")
     os.utime(path, (1, 1))
     pf.open(packed)
-    monkeypatch.setattr(sealed, "_checksum", None)
+    monkeypatch.setattr("pixfeed._io.cache_folder._checksum", None)
     np.testing.assert_array_equal(pf.open(packed)[:]["image"], PIXELS)
     assert path.stat().st_mtime == 1
     assert all(map(remove, list_entries()))

@@ -14,9 +14,10 @@ import pytest
 from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._dataset import cache
 from pixfeed._dataset.columns.chunked import ChunkedColumn
-from pixfeed._dataset.columns.resized import ResizedColumn
-from pixfeed._dataset.fill import caches, ray
+from pixfeed._dataset.columns.resized import BucketedColumn, ResizedColumn
+from pixfeed._dataset.fill import ray
 from pixfeed._io import mounts
 
 PIXELS = random_pixels(30, 12, 10, 3)
@@ -25,7 +26,7 @@ SIZES = [(8, 8), (4, 12), (12, 4)]
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(caches, "_SMALLEST_PIECE", 4)
+    monkeypatch.setattr(cache, "_MIN_PIECE", 4)
 
 
 @pytest.fixture
@@ -44,15 +45,15 @@ def mixed(tmp_path):
 
 
 def spy_on(kind, monkeypatch, before=lambda rows: None):
-    """The rows that columns of this kind have read."""
-    rows, read_into = [], kind.read_into
+    """The rows that columns of this kind were asked for."""
+    rows, fetch = [], kind.fetch
 
-    def spy(column, wanted, out):
+    def spy(column, wanted):
         before(wanted)
-        read_into(column, wanted, out)
         rows.extend(wanted.tolist())
+        return fetch(column, wanted)
 
-    monkeypatch.setattr(kind, "read_into", spy)
+    monkeypatch.setattr(kind, "fetch", spy)
     return rows
 
 
@@ -168,7 +169,7 @@ def test_on_nfs_nothing_is_written_by_whole_pages(folder, tmp_path, monkeypatch)
 def test_buckets_are_cached(mixed, monkeypatch, fill):
     expected = [mixed[row] for row in range(14)]
     assert {row["image"].shape[:2] for row in expected} == set(SIZES)
-    prepared = spy_on(ResizedColumn, monkeypatch)
+    prepared = spy_on(BucketedColumn, monkeypatch)
     cached = mixed.cache(fill)
     assert len(prepared) == (14 if fill else 0)
     for data in cached, pickle.loads(pickle.dumps(cached)), mixed.cache(), cached.cache():

@@ -92,7 +92,7 @@ def images(tmp_path):
 
 def from_the_cache_alone(data, rows, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(ResizedColumn, "read_into", lambda *_: pytest.fail("a row is not cached"))
+        patch.setattr(ResizedColumn, "fetch", lambda *_: pytest.fail("a row is not cached"))
         return data.cache()[rows]
 
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
-from support import joined, random_pixels, save_image
+from support import joined, random_pixels, read_into, save_image
 
 import pixfeed as pf
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._image import bulk, jpeg, pillow, png
 from pixfeed._image.decoding import Decoding
+from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.listing import list_files
-from pixfeed._io.members import WholeFiles
 from pixfeed._util.errors import BadRowError
 
 SUFFIXES = ["png", "jpg", "webp", "bmp", "tif", "gif"]
@@ -50,9 +50,11 @@ def masks_in(folder):
 
 
 def read_masks(folder):
-    column = masks_in(folder).sized_like(0)
-    out = np.empty((len(column), *column.field.shape), column.field.dtype)
-    column.read_into(np.arange(len(column)), out)
+    column = masks_in(folder)
+    out = np.empty(
+        (len(column), *column.sizes(np.arange(1))[0], column.spec.shape[2]), column.spec.dtype
+    )
+    read_into(column, np.arange(len(column)), out)
     assert_array_equal(np.stack(list(column.each(np.arange(len(column))))), out, strict=True)
     return out
 
@@ -236,10 +238,10 @@ def test_random_damage_has_one_outcome_whatever_pillows_flag(tmp_path, monkeypat
             pixels = next(column.each(rows))
         except BadRowError:
             with pytest.raises(BadRowError):
-                column.read_into(rows.repeat(2), np.empty((2, 12, 12, 3), np.uint8))
+                read_into(column, rows.repeat(2), np.empty((2, 12, 12, 3), np.uint8))
             return None
         batch = np.empty((2, *column.sizes(rows)[0], 3), np.uint8)
-        column.read_into(rows.repeat(2), batch)
+        read_into(column, rows.repeat(2), batch)
         assert_array_equal(batch[1], pixels)
         return pixels.tobytes()
 

@@ -6,14 +6,14 @@ import png_reference as reference
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile
-from support import random_pixels, save_image
+from support import random_pixels, read_into, save_image
 
 import pixfeed as pf
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._image import png
 from pixfeed._image.decoding import Decoding
+from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.listing import list_files
-from pixfeed._io.members import WholeFiles
 from pixfeed._kernels import png as kernel
 
 KINDS = [(0, depth) for depth in (1, 2, 4, 8, 16)] + [(3, depth) for depth in (1, 2, 4, 8)]
@@ -35,9 +35,8 @@ def column_of(path, *options):
 def check(path, expected, *options):
     """Both ways to read a column give these pixels."""
     column, rows = column_of(path, *options), np.zeros(2, np.int64)
-    sized = column.sized_like(0)
-    out = np.empty((2, *sized.field.shape), sized.field.dtype)
-    sized.read_into(rows, out)
+    out = np.empty((2, *column.sizes(rows)[0], column.spec.shape[2]), column.spec.dtype)
+    read_into(column, rows, out)
     for pixels in *out, *column.each(rows):
         assert_array_equal(pixels, np.atleast_3d(expected), f"{path} {options}", strict=True)
 
@@ -137,7 +136,7 @@ def test_any_flipped_bit_or_lost_ending_is_refused(tmp_path, monkeypatch):
     column = column_of(tmp_path)
     for rows in np.arange(len(column))[:, None]:
         with pytest.raises(pf.DataError, match="Cannot decode"):
-            column.read_into(rows, np.empty((1, 3, 4, 3), np.uint8))
+            read_into(column, rows, np.empty((1, 3, 4, 3), np.uint8))
         with pytest.raises(pf.DataError, match="Cannot decode"):
             next(column.each(rows))
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import run_python
 
-from pixfeed._io.examples import Examples
 from pixfeed._io.packed import Spans
-from pixfeed._kernels.tfrecord import DAMAGED, MALFORMED, SOUND
+from pixfeed._io.tfrecord import Examples
+from pixfeed._kernels.tfrecord import DAMAGED, MALFORMED, VALID
 
 values = (
     st.binary(max_size=200)
@@ -22,7 +22,7 @@ def test_features_are_read_however_they_are_encoded(features, packed, key_first)
     unknown = b"\x10\x05" + message(7, b"new") + b"\x19" + bytes(8)
     record = framed(unknown + example(features, packed, key_first) + unknown)
     examples = Examples.with_all_keys(Spans.of([record]))
-    assert examples.states == [SOUND]
+    assert examples.states == [VALID]
     assert examples.keys == tuple(sorted(features))
     for key, value in features.items():
         if isinstance(value, bytes):
@@ -59,8 +59,8 @@ def test_nonsense_with_a_right_checksum_stays_within_its_record():
         payloads.append(framed(bytes(payload[: rng.choice([len(payload), 20], p=[0.9, 0.1])])))
     records = Spans.of(payloads)
     examples = Examples(records, keys)
-    assert set(examples.states) == {SOUND, MALFORMED}
-    sound = examples.states == SOUND
+    assert set(examples.states) == {VALID, MALFORMED}
+    sound = examples.states == VALID
     examples.keep(sound)
     for key in keys:
         spans, present = examples.strings(key), examples.counts(key) > 0

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pixfeed._dataset.columns.array import ArrayColumn, gather
+from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column, DenseColumn
+from pixfeed._kernels.gather import gather
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message

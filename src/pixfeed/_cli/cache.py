@@ -46,26 +46,23 @@ def build(
       pixfeed cache build ffhq.zip --resize 256
       pixfeed cache build /shared/imagenet --split train --resize 256 --crop adm --ray
     """
-    import numpy as np
-
-    from pixfeed._dataset.columns.cached import caches_of
+    from pixfeed._dataset.cache import caches_of
     from pixfeed._dataset.dataset import table_of
 
     started = time.perf_counter()
     data, loader, python = source.open()
     table = table_of(data.cache(fill="ray" if ray else "threads"))
-    rows = np.unique(table.selection.all_rows())
-    caches = [each for column in table.columns.values() for each in caches_of(column, rows)]
+    stores = [(cache.store, slots) for cache, slots in caches_of(table)]
     report: Report = {
         "rows": len(data),
-        "bytes": sum(int((~it.store.absent(some)).sum()) * it.row_size for it, some in caches),
-        "complete": not any(it.store.absent(some).any() for it, some in caches),
+        "bytes": sum(int(it.row_sizes(slots[~it.absent(slots)]).sum()) for it, slots in stores),
+        "complete": not any(it.absent(slots).any() for it, slots in stores),
         "seconds": time.perf_counter() - started,
         "python": f"{python}.cache()" if loader is None else f"{python[:-1]}, cache=True)",
     }
     if as_json:
         say_json(report)
-    elif caches:
+    elif stores:
         which = "Cached" if report["complete"] else "Cached the readable ones of"
         size, seconds = in_units(report["bytes"]), report["seconds"]
         say(f"{which} {counted(len(data), 'row')} ({size}) in {seconds:.1f} s.", report["python"])
@@ -124,7 +121,7 @@ def prune(
       pixfeed cache prune --source ffhq.zip
       pixfeed cache prune datasets/cifar10
     """
-    from pixfeed._io.cache_entries import COSTLY, beyond, list_entries, remove
+    from pixfeed._io.cache_entries import COSTLY, least_recently_used, list_entries, remove
 
     if not (names or everything or source) and older_than is None and max_size is None:
         raise ValueError("Say what to remove: ENTRY, --older-than, --source, --max-size or --all.")
@@ -140,7 +137,7 @@ def prune(
     spared = [entry for entry in chosen if entry.kind in COSTLY and not names]
     chosen = [entry for entry in chosen if entry not in spared]
     if max_size is not None:
-        chosen = beyond(chosen, _bytes(max_size))
+        chosen = least_recently_used(chosen, _bytes(max_size))
     gone = []
     for entry in chosen:
         if dry_run or remove(entry):

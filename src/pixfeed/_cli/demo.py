@@ -45,7 +45,6 @@ def demo(
       pixfeed demo
       pixfeed demo ~/data/mnist --split train
     """
-    from pixfeed._dataset.columns.latent import refuse_latents
     from pixfeed._formats.open import open as open_dataset
     from pixfeed._tools.inspect.timing import measure_rate
     from pixfeed._tools.preview.views import check_target, save
@@ -60,7 +59,7 @@ def demo(
         source = Source([path], split, axes=axes)
         check_apart(source, [out], replaces_within_root=True)
         opened = source.open()
-        refuse_latents(opened.table.columns, "The demo", "Look at it with `pixfeed preview`")
+        opened.table.refuse_latents("The demo", "Look at it with `pixfeed preview`")
         say(*repr(opened.data).split("\n"))
         loader = _diffusion_loader(open_dataset({"image": opened.data}))
         with progress("Preparing kernels (they are compiled only once)"):

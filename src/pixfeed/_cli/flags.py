@@ -8,20 +8,20 @@ from typing import Annotated
 import typer
 
 from pixfeed._cli.source import Source
-from pixfeed._util.cores import MOST_THREADS_BY_DEFAULT, usable_cores
+from pixfeed._util.cores import MAX_DEFAULT_THREADS, usable_cores
 from pixfeed._util.errors import Message, Option
 
 # Only SOURCE's flags are the library's options: a command's own, such as --rows, mean other things.
 _FLAGS = {field.name: "--" + field.name.replace("_", "-") for field in dataclasses.fields(Source)}
 _FLAGS["storage_options"] = "--storage"
-_THREADS_HELP = f"By default one a core, up to {MOST_THREADS_BY_DEFAULT}."
+_THREADS_HELP = f"By default one a core, up to {MAX_DEFAULT_THREADS}."
 
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help=_THREADS_HELP)]
 
 
 def thread_count(given: int | None) -> int:
-    return given or min(usable_cores(), MOST_THREADS_BY_DEFAULT)
+    return given or min(usable_cores(), MAX_DEFAULT_THREADS)
 
 
 def with_flags(problem: object) -> str:

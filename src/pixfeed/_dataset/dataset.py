@@ -1,23 +1,20 @@
-"""Named columns of one length, and views of them."""
+"""`pf.Dataset`, the public face of a Table."""
 
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from pixfeed._dataset.columns.cached import bytes_to_fill, cached, describe_caches
-from pixfeed._dataset.columns.column import Field
-from pixfeed._dataset.columns.fitting import fitted
-from pixfeed._dataset.columns.latent import refuse_latents
-from pixfeed._dataset.columns.sequences import Sequences
+from pixfeed._dataset.cache import cached_table
+from pixfeed._dataset.clips import clips
 from pixfeed._dataset.encode.encode import encoded
 from pixfeed._dataset.encode.encoder import Encoder
-from pixfeed._dataset.fill.caches import fill_caches
-from pixfeed._dataset.fill.pieces import PLACES
+from pixfeed._dataset.fill.run import PLACES
+from pixfeed._dataset.resize import resized
 from pixfeed._dataset.selection import Index
 from pixfeed._dataset.table import Table
 from pixfeed._image.buckets import Buckets
-from pixfeed._io.cache_folder import check_room
 from pixfeed._kernels.rng import derive_key
+from pixfeed._transforms.spec import Field
 from pixfeed._util.arguments import flag, one_of, real_number, seed_number, whole_number
 from pixfeed._util.errors import escaped
 
@@ -41,18 +38,15 @@ class Dataset:
         return self._table.read(self._table.selection.rows_at(index), self._table.columns)
 
     def __repr__(self) -> str:
-        lines = [
-            f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {self._table.origin.source}"
-        ]
+        source = self._table.origin.source
+        lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {source}"]
         width = max(map(len, self._table.columns))
         for name, (shape, dtype) in self.fields.items():
             kind = "str" if dtype.kind == "O" else f"{dtype} {shape}"
             lines.append(f"  {name:{width}}  {kind}" + "  sizes differ" * (None in shape))
-        if self._table.classes is not None:
-            more = ", ..." * (len(self._table.classes) > 5)
-            lines.append(
-                f"  {len(self._table.classes):,} classes: {', '.join(self._table.classes[:5])}{more}"
-            )
+        if (classes := self.classes) is not None:
+            more = ", ..." * (len(classes) > 5)
+            lines.append(f"  {len(classes):,} classes: {', '.join(classes[:5])}{more}")
         if ignored := self._table.origin.ignored:
             lines.append(f"  {ignored:,} other file{'s' * (ignored != 1)} ignored")
         for name, text in ("license", self.license), ("citation", self.citation):
@@ -67,7 +61,7 @@ class Dataset:
 
     @property
     def fields(self) -> dict[str, Field]:
-        """The shape and dtype of a row, by field. A few encoded images speak for all."""
+        """The shape and dtype of a row, by field. Shapes are inferred from up to eight images."""
         return dict(self._table.fields)
 
     @property
@@ -156,16 +150,8 @@ class Dataset:
             conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with
                 `resized_size` and `flipped`. `pf.Flip` and `pf.RandomCrop` keep them true.
         """
-        refuse_latents(self._table.columns, "resize", "Call it before encode")
-        if all(column.kind == "plain" for column in self._table.columns.values()):
-            raise ValueError(f"{self._table.origin.source} has no image or mask to resize.")
         conditioning = flag("conditioning", conditioning)
-        columns = fitted(
-            self._table.columns, size, crop, filter, conditioning, self._table.origin.source
-        )
-        return Dataset(
-            Table(columns, self._table.origin, self._table.classes, self._table.selection)
-        )
+        return Dataset(resized(self._table, size, crop, filter, conditioning))
 
     def clips(
         self,
@@ -191,16 +177,7 @@ class Dataset:
         """
         length = None if length is None else whole_number("length", length, 1)
         step = None if step is None else whole_number("step", step, 1)
-        refuse_latents(self._table.columns, "clips", "Call it before encode")
-        origin = self._table.origin
-        if origin.is_split:
-            raise ValueError("split has left gaps between the frames. Call clips before split.")
-        sequences = Sequences(
-            self._table.columns, self._table.selection, origin.names, by, origin.source
-        )
-        cuts = sequences.cut(length, step, flag("drop_short", drop_short))
-        origin = origin._replace(names=sequences.names(cuts), parts=None)
-        return Dataset(Table(sequences.columns(cuts), origin, self._table.classes))
+        return Dataset(clips(self._table, length, step, by, flag("drop_short", drop_short)))
 
     def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":
         """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.
@@ -218,20 +195,7 @@ class Dataset:
         """
         if fill is not None:
             one_of("fill", fill, PLACES)
-        if not len(self):
-            return self
-        columns = {name: cached(self._table.settled(name, "cache")) for name in self._table.columns}
-        check_room(
-            sum(bytes_to_fill(c, len(self)) for c in columns.values()), self._table.origin.source
-        )
-        describe_caches(columns, self._table.origin.source)
-        if fill is not None:
-            fill_caches(columns.values(), self._table.selection, fill, self._table.origin.source)
-        return Dataset(
-            Table(
-                columns, self._table.origin, self._table.classes, self._table.selection, cached=True
-            )
-        )
+        return Dataset(cached_table(self._table, fill)) if len(self) else self
 
     def encode(
         self,
@@ -281,22 +245,8 @@ class Dataset:
         one_of("fill", fill, PLACES)
         if not len(self):
             raise ValueError("The dataset has no rows. Select at least one.")
-        settled = {
-            field: self._table.settled(one_of("field", field, self._table.columns), "encode")
-        }
-        source = self._table.origin.source
-        columns = encoded(
-            self._table.columns | settled, self._table.selection, encoder, fill, source
-        )
-        return Dataset(
-            Table(
-                columns,
-                self._table.origin,
-                self._table.classes,
-                self._table.selection,
-                self._table.cached,
-            )
-        )
+        one_of("field", field, self._table.columns)
+        return Dataset(encoded(self._table, encoder, fill))
 
 
 def table_of(data: Dataset) -> Table:

@@ -80,7 +80,7 @@ def read_sample(
         return _read_points(table, rows, shown)
     texts = [name for name in ("label", "caption") if name in table.columns.keys() - pixels]
     sample = Sample({name: [] for name in pixels + texts}, {}, [], [], [], [])
-    deadline, paths = time.monotonic() + seconds, table.origin.names
+    deadline, paths = time.monotonic() + seconds, table.origin.paths
     for row, stored in zip(rows.tolist(), table.selection(rows).tolist(), strict=True):
         if sample.rows and time.monotonic() > deadline:
             break

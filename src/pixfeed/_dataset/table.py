@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Column, Field, Rows
-from pixfeed._dataset.columns.latent import visible_field, visible_values
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.sizes import SameSizeColumn
 from pixfeed._dataset.selection import Index, Selection
+from pixfeed._image.crops import Size
 from pixfeed._io.packed import Strings
-from pixfeed._util.digest import digest, spread
-from pixfeed._util.errors import BadRowError, DataError
+from pixfeed._transforms.lazy.batch import Reference
+from pixfeed._transforms.spec import Field, Kind, Rows
+from pixfeed._util.digest import digest, evenly_spaced
+from pixfeed._util.errors import BadRowError, DataError, Message, Option
 from pixfeed._util.lazy import lazy
 
-_PROBED_ROWS = 8  # enough to notice most collections of mixed sizes
+_SAMPLED_ROWS = 8  # enough to notice most collections of mixed sizes
 
 
 class Origin(NamedTuple):
@@ -29,6 +32,12 @@ class Origin(NamedTuple):
     parts: Rows | None = None  # the row at which each part of a `pf.concat` ends
     format: str | None = None
     is_split: bool = False  # rows were taken out at random, so neighbours are not consecutive
+
+    @property
+    def paths(self) -> Strings | None:
+        """The names, if every row has one. In a concat, the rows that are no files have ""."""
+        has_all = self.names is not None and np.diff(self.names.bounds).all()
+        return self.names if has_all else None
 
     @classmethod
     def merged(cls, origins: Sequence["Origin"], between: str) -> "Origin":
@@ -81,60 +90,84 @@ class Table:
 
     @lazy
     def fingerprint(self) -> str:
-        columns = sorted((name, c.kind, c.fingerprint()) for name, c in self.columns.items())
+        columns = sorted((name, c.spec.kind, c.fingerprint()) for name, c in self.columns.items())
         return digest(*columns, self.selection.fingerprint())[:16]
 
-    def read(self, chosen: Rows, names: Iterable[str]) -> dict[str, Any]:
-        rows, result = self.selection(chosen.ravel()), {}
+    def read(self, rows: Rows, names: Iterable[str]) -> dict[str, Any]:
+        """These fields as `data[rows]` gives them. `rows` may have any shape."""
+        stored, result = self.selection(rows.ravel()), {}
         for name in names:
-            if len(rows):
-                column = self.columns[name].sized_like(int(rows[0]))
-                values = visible_values(column, column.read(rows))
-            else:
+            column = self.columns[name]
+            if not len(stored):
                 shape, dtype = self.fields[name]
                 values = np.empty([0, *(side or 0 for side in shape)], dtype)
-            values = values.reshape(chosen.shape + values.shape[1:])
+            elif column.spec.kind == Kind.LATENT:
+                if column.spec.varies and not column.buckets:
+                    column = _held_to(column, int(stored[0]), _size(column, int(stored[0])))
+                values = column.read(stored)[:, 0, 0].astype(column.spec.field.dtype)
+            else:
+                values = column.read(stored)
+            values = values.reshape(rows.shape + values.shape[1:])
             result[name] = values.tolist() if values.dtype == object else values[()]
         return result
 
     @lazy
     def fields(self) -> dict[str, Field]:
+        """Shapes are inferred from up to eight images."""
         fields = {}
         for name, column in self.columns.items():
-            probed = {} if column.bucketing() else self._probe(column)
-            found = {each.field for each in probed.values()}
-            fields[name] = visible_field(column, found.pop() if len(found) == 1 else column.field)
+            sizes = set(self._sampled_sizes[name].values())
+            spec = column.spec.with_size(*sizes.pop()) if len(sizes) == 1 else column.spec
+            fields[name] = spec.field
         return fields
 
     @lazy
     def uniform_columns(self) -> dict[str, Column]:
-        """The columns, each held to one shape: that of the first row that is readable."""
-        first = self.selection.row(0)
-        return {
-            name: next(iter(self._probe(column).values()), None) or column.sized_like(first)
-            for name, column in self.columns.items()
-        }
+        """The columns, each in buckets or else held to the size of its first readable row."""
+        columns = dict(self.columns)
+        for name, column in self.columns.items():
+            if column.spec.varies and not column.buckets:
+                first = self.selection.row(0)
+                sizes = self._sampled_sizes[name] or {first: _size(column, first)}  # that raises
+                columns[name] = _held_to(column, *next(iter(sizes.items())))
+        return columns
 
-    def settled(self, name: str, asker: str) -> Column:
-        """A column with one shape, or with buckets."""
-        column = self.columns[name]
-        if column.bucketing():
-            return column
-        if None in self.fields[name].shape and len(sized := self._probe(column)) > 1:
-            odd = next(row for row in sized if sized[row].field != sized[min(sized)].field)
-            asker = "encode" if column.kind == "latent" else asker
-            raise DataError(
-                f"The images differ in size, such as {sized[odd].name(min(sized))} and "
-                f"{sized[odd].name(odd)}. Call resize before {asker}."
+    def storable_column(self, name: str, verb: str) -> Column:
+        """One of `uniform_columns`, unless it is clear already that its rows differ in size."""
+        column, sizes = self.columns[name], self._sampled_sizes[name]
+        for odd in (row for row, size in sizes.items() if size != sizes[min(sizes)]):
+            names = f"{column.name(min(sizes))} and {column.name(odd)}"
+            verb = "encode" if column.spec.kind == Kind.LATENT else verb
+            problem, resize = (
+                f"The images differ in size, such as {names}.",
+                Option("resize", python="resize"),
             )
+            raise DataError(Message(problem, "Call {} before {}.", resize, verb))
         return self.uniform_columns[name]
 
-    def _probe(self, column: Column) -> dict[int, Column]:
-        """The column sized like each of a few readable rows."""
-        if None not in column.field.shape:
-            return {0: column}
-        sized = {}
-        for row in self.selection(spread(len(self), _PROBED_ROWS)).tolist():
-            with contextlib.suppress(BadRowError):  # reported when the row is asked for
-                sized[row] = column.sized_like(row)
-        return sized
+    def refuse_latents(self, asker: str, remedy: str) -> None:
+        for name, column in self.columns.items():
+            if column.spec.kind == Kind.LATENT:
+                raise ValueError(f"{asker} works on pixels, but {name!r} is a latent. {remedy}.")
+
+    @lazy
+    def _sampled_sizes(self) -> dict[str, dict[int, Size]]:
+        """The sizes of a few readable rows, for each field that varies and has no buckets."""
+        found: dict[str, dict[int, Size]] = {name: {} for name in self.columns}
+        for name, column in self.columns.items():
+            if column.spec.varies and not column.buckets:
+                for row in self.selection(evenly_spaced(len(self), _SAMPLED_ROWS)).tolist():
+                    with contextlib.suppress(BadRowError):  # reported when the row is asked for
+                        found[name][row] = _size(column, row)
+        return found
+
+
+def _held_to(column: Column, row: int, size: Size) -> Column:
+    return SameSizeColumn(column, Reference(column.name(row), size))
+
+
+def _size(column: Column, row: int) -> Size:
+    """Unlike `Column.sizes`, it does not believe the header of a file that seems damaged."""
+    first_frame = column.fetch(np.array([row], np.int64)).as_stills().take(slice(1))
+    height, width = first_frame.sizes()[0].tolist()
+    return height, width

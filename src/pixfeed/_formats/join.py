@@ -37,8 +37,11 @@ def join(parts: Mapping[str, Table]) -> Table:
                 "that belong together."
             )
     ends = (_part_ends(part.origin.parts, selections[field]) for field, part in parts.items())
+    some_names = (
+        p.origin.names and p.origin.names.take(p.selection.all_rows()) for p in parts.values()
+    )
     origin = Origin.merged([part.origin for part in parts.values()], " and ")._replace(
-        names=Strings.of(paths[first]) if paths else None,
+        names=Strings.of(paths[first]) if paths else next(filter(None, some_names), None),
         parts=next((each for each in ends if each is not None), None),
     )
     classes = parts["label"].classes if "label" in parts else None
@@ -71,9 +74,9 @@ def _part_ends(ends: Rows | None, selection: Selection) -> Rows | None:
 
 
 def _paths(part: Table) -> list[str] | None:
-    if part.origin.names is None:
+    if (paths := part.origin.paths) is None:
         return None
-    return list(part.origin.names.take(part.selection.all_rows()))
+    return list(paths.take(part.selection.all_rows()))
 
 
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dict[str, list[int]]:

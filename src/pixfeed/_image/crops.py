@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._util.errors import Message, Option
+
 Size = tuple[int, int]  # height, width
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
 
 _CELEBA = (218, 178)
 
 
-class MisfitError(Exception):
+class CropError(Exception):
     """Says why a crop cannot be taken from an image. The caller knows the image's name."""
 
 
@@ -30,19 +32,15 @@ class Geometry(NamedTuple):
 def geometry(crop: str | Box, image: Size, target: Size) -> Geometry:
     """How an image of one size comes to the target's."""
     if 0 in image:
-        raise MisfitError("only what has pixels can be resized. Check the axes")
+        raise CropError("only what has pixels can be resized. Check the axes")
     if isinstance(crop, str):
         if crop.startswith("celeba") and image != _CELEBA:
-            raise MisfitError(
-                f"crop={crop!r} is for CelebA's aligned images of 178x218. Give "
-                'crop="center" or a box'
-            )
+            remedy = "{} is for CelebA's aligned images of 178x218. Give {crop} or a box"
+            raise CropError(Message("", remedy, Option("crop", crop), crop="center"))
         return CROPS[crop](image, target)
     if crop[2] > image[1] or crop[3] > image[0]:
-        raise MisfitError(
-            f"the box {crop} (left, top, right, bottom) reaches outside it. Give a smaller box, or "
-            'crop="center"'
-        )
+        problem = f"the box {crop} (left, top, right, bottom) reaches outside it."
+        raise CropError(Message(problem, "Give a smaller box, or {crop}", crop="center"))
     return Geometry(crop, target, target)
 
 
@@ -73,10 +71,11 @@ def _wide(image: Size, target: Size) -> Geometry:
     height, width = image
     rows = round(target[1] * height / width)
     if width < target[1] or rows < target[0]:
-        raise MisfitError(
+        problem = (
             f'crop="wide" rejects what is less than {target[1]} pixels wide or flatter than '
-            f'{target[1]}x{target[0]}. Give a smaller size, or crop="center"'
+            f"{target[1]}x{target[0]}."
         )
+        raise CropError(Message(problem, "Give a smaller size, or {crop}", crop="center"))
     return Geometry(central(image, (rows, width)), target, target)
 
 

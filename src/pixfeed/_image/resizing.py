@@ -11,6 +11,7 @@ from pixfeed._image.crops import CROPS, Box, Geometry, Size, central, geometry
 from pixfeed._kernels.resize import resample_bytes, resample_floats, resample_rgba
 from pixfeed._kernels.taps import FILTERS, taps
 from pixfeed._util.arguments import one_of, whole_number
+from pixfeed._util.errors import Message
 
 PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 MAX_NEW_SIDE = 1 << 16  # that an image can be resized to
@@ -34,10 +35,9 @@ class Resizing(NamedTuple):
             )
         if crop == "adm":
             if filter not in ("lanczos", "bicubic"):  # the default, and what it uses
-                raise ValueError(
-                    f'crop="adm" has its own filters, box and then bicubic. Leave out '
-                    f'filter={filter!r}, or give crop="center".'
-                )
+                problem = 'crop="adm" has its own filters, box and then bicubic.'
+                remedy = "Leave out {filter}, or give {crop}."
+                raise ValueError(Message(problem, remedy, filter=filter, crop="center"))
             filter = "bicubic"
         return cls(size, crop, filter)
 
@@ -48,18 +48,26 @@ class Resizing(NamedTuple):
 
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
         if self.filter != "nearest" and dtype not in (np.uint8, np.float32, np.float64):
-            raise TypeError(
-                f"The {self.filter} filter takes images of uint8, float32 or float64, not "
-                f'{dtype}. Convert them, or give filter="nearest".'
-            )
+            problem = f"The {self.filter} filter takes images of uint8, float32 or float64, not"
+            remedy = "{}. Convert them, or give {filter}."
+            raise TypeError(Message(problem, remedy, dtype, filter="nearest"))
 
     def geometry(self, image: Size) -> Geometry:
-        """What is done to an image of this size. Raises MisfitError if the crop rejects it."""
+        """What is done to an image of this size. Raises CropError if the crop rejects it."""
         return geometry(self.crop, image, self.size)
 
 
-def resize_into(images: NDArray[Any], geometry: Geometry, filter: str, out: NDArray[Any]) -> None:
-    """Fills the contiguous `out` from images of one size. Both are (N, H, W, C)."""
+def resize_into(
+    images: NDArray[Any],
+    geometry: Geometry,
+    filter: str,
+    out: NDArray[Any],
+    corner: tuple[int, ...] | None = None,
+) -> None:
+    """Fills the contiguous `out` from images of one size. Both are (N, H, W, C).
+
+    With a `corner`, `out` is only the window of the result at that top and left.
+    """
     (left, top, right, bottom), scaled, kept, halvings = geometry
     images = images[:, top:bottom, left:right]
     if filter != "nearest":  # which would drift from the pixel centres at each step
@@ -68,25 +76,29 @@ def resize_into(images: NDArray[Any], geometry: Geometry, filter: str, out: NDAr
             halved = np.empty((count, height // 2, width // 2, channels), out.dtype)
             _scale(images, (height // 2, width // 2), "box", halved)
             images = halved
-    if out.shape[1] == kept[0]:
-        _scale(images, scaled, filter, out)
-        return
-    band = np.empty((len(out), *kept, out.shape[3]), out.dtype)
-    _scale(images, scaled, filter, band)
-    _, top, _, bottom = central(out.shape[1:3], kept)
-    out[:, :top], out[:, top:bottom], out[:, bottom:] = 0, band, 0
+    left, top, _, _ = central(scaled, kept)
+    if corner is not None:
+        _scale(images, scaled, filter, out, (top + corner[0], left + corner[1]))
+    elif out.shape[1] == kept[0]:
+        _scale(images, scaled, filter, out, (top, left))
+    else:  # a band between black bars
+        band = np.empty((len(out), *kept, out.shape[3]), out.dtype)
+        _scale(images, scaled, filter, band, (top, left))
+        _, top, _, bottom = central(out.shape[1:3], kept)
+        out[:, :top], out[:, top:bottom], out[:, bottom:] = 0, band, 0
 
 
-def _scale(images: NDArray[Any], scaled: Size, filter: str, out: NDArray[Any]) -> None:
-    """One `Image.resize`, of whose result only the middle that fits `out` is computed."""
-    size, kept = images.shape[1:3], out.shape[1:3]
+def _scale(
+    images: NDArray[Any], scaled: Size, filter: str, out: NDArray[Any], corner: Size = (0, 0)
+) -> None:
+    """One `Image.resize`, of whose result only the part that fits `out` at `corner` is computed."""
+    size, kept, (top, left) = images.shape[1:3], out.shape[1:3], corner
     if size == scaled:
-        left, top, right, bottom = central(scaled, kept)
-        out[...] = images[:, top:bottom, left:right]
+        out[...] = images[:, top : top + kept[0], left : left + kept[1]]
         return
     in_bytes = filter == "nearest" or out.dtype == np.uint8
-    rows, down = taps(size[0], scaled[0], kept[0], filter, in_bytes)
-    columns, across = taps(size[1], scaled[1], kept[1], filter, in_bytes)
+    rows, down = taps(size[0], scaled[0], top, kept[0], filter, in_bytes)
+    columns, across = taps(size[1], scaled[1], left, kept[1], filter, in_bytes)
     if filter == "nearest":  # moves whole pixels, so any dtype and either order will do
         resample, down_first = resample_bytes, scaled[0] < size[0]
     else:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.archive_entries import RAW, Place, unpacked
+from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.compressed import expanded
-from pixfeed._io.entries import BARE, Place, unpacked
 from pixfeed._io.files import File, FileSet, is_clutter, unreadable
-from pixfeed._io.members import NamedMembers
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._io.tar import tar_entries
 from pixfeed._io.zip import (
@@ -21,7 +21,7 @@ from pixfeed._io.zip import (
     unpack_head,
     zip_entries,
 )
-from pixfeed._util.digest import digest, remembered, spread
+from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_IN_MEMORY, MAX_MEMBER_BYTES
 from pixfeed._util.progress import progress
@@ -77,7 +77,7 @@ class Archives:
 def _same_content(file: File, first: Place, second: Place) -> bool:
     if (first.size, first.crc) != (second.size, second.crc):
         return False
-    size = first.size if first.method == BARE else 0  # a tar has no checksums
+    size = first.size if first.method == RAW else 0  # a tar has no checksums
     parts = ((at, min(_COMPARE_BLOCK, size - at)) for at in range(0, size, _COMPARE_BLOCK))
     return all(
         file.read(first.offset + at, n) == file.read(second.offset + at, n) for at, n in parts
@@ -96,7 +96,7 @@ def _table(archive: int, places: list[Place]) -> NDArray[np.void]:
     return table
 
 
-class ArchiveMembers(NamedMembers):
+class ArchiveMembers(FileRows):
     """`places` has a `Place` and the number of its archive for each name."""
 
     def __init__(self, archives: Archives, names: Strings, places: NDArray[np.void]) -> None:
@@ -112,12 +112,12 @@ class ArchiveMembers(NamedMembers):
             for row in rows[large].tolist():
                 self._check_size(row)
         raw = self._raw(places, places["extent"])
-        if (places["method"] == BARE).all():
+        if (places["method"] == RAW).all():
             return raw
         contents: list[memoryview] = []
         try:
             for data, (*_, packed, size, crc, method) in zip(raw, places.tolist(), strict=True):
-                contents.append(data if method == BARE else unpack(data, packed, size, crc, method))
+                contents.append(data if method == RAW else unpack(data, packed, size, crc, method))
         except BadMemberError as error:
             raise self._damaged(int(rows[len(contents)]), error) from error
         return Spans.of(contents)  # type: ignore[arg-type]
@@ -135,13 +135,13 @@ class ArchiveMembers(NamedMembers):
 
     def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
         places = self.places[rows]
-        enough = np.where(places["method"] == BARE, size, LONGEST_HEADER + size + 1024)
+        enough = np.where(places["method"] == RAW, size, LONGEST_HEADER + size + 1024)
         raw = self._raw(places, np.minimum(places["extent"], enough))
         heads: list[bytes] = []
         try:
             for data, (*_, packed, _, _, method) in zip(raw, places.tolist(), strict=True):
                 heads.append(
-                    bytes(data) if method == BARE else unpack_head(data, packed, size, method)
+                    bytes(data) if method == RAW else unpack_head(data, packed, size, method)
                 )
         except BadMemberError as error:
             raise self._damaged(int(rows[len(heads)]), error) from error
@@ -150,11 +150,11 @@ class ArchiveMembers(NamedMembers):
     def name(self, row: int) -> str:
         return f"{self.names[row]} in {self._archives.given[int(self.places['archive'][row])]}"
 
-    @remembered
+    @cached_fingerprint
     def fingerprint(self) -> str:
-        places = self.places[spread(len(self), 16)]
+        places = self.places[evenly_spaced(len(self), 16)]
         places["offset"] += places["extent"] // 2
-        places = places[places["method"] == BARE]  # a zip's members have checksums instead
+        places = places[places["method"] == RAW]  # a zip's members have checksums instead
         sample = self._raw(places, np.minimum(places["extent"] // 2, 4096))
         names = self.names
         return digest(

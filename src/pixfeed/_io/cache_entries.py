@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import filelock
 
-from pixfeed._io.cache_folder import NOTES, cache_folder, read_note, unwritable
-from pixfeed._io.sealed import seal_of
+from pixfeed._io.cache_folder import NOTES, cache_folder, checksum_path, read_note, unwritable
 
 COSTLY = "latents", "datasets"  # kinds that pixfeed cannot make again by itself
 
@@ -56,7 +55,7 @@ def list_entries() -> list[Entry]:
     return sorted(entries, key=lambda entry: (-entry.last_use, entry.name))
 
 
-def beyond(entries: Iterable[Entry], size: float) -> list[Entry]:
+def least_recently_used(entries: Iterable[Entry], size: float) -> list[Entry]:
     """The least recently used entries, without which the rest fit into `size` bytes."""
     total, surplus = 0, []
     for entry in sorted(entries, key=lambda entry: -entry.last_use):
@@ -75,7 +74,11 @@ def remove(entry: Entry) -> bool:
             for lock in locks:
                 stack.enter_context(filelock.FileLock(lock, timeout=0))
             for file in entry.files:
-                for path in *_on_disk(folder / file), seal_of(folder / file), folder / NOTES / file:
+                for path in (
+                    *_on_disk(folder / file),
+                    checksum_path(folder / file),
+                    folder / NOTES / file,
+                ):
                     path.unlink(missing_ok=True)
     except filelock.Timeout:
         return False

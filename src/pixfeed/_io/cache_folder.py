@@ -4,16 +4,20 @@ import contextlib
 import json
 import os
 import shutil
+import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+import deflate
 import filelock
 import platformdirs
 
 from pixfeed._util.errors import DataError, in_units
 
 NOTES = "notes"  # this subfolder mirrors the cache folder, with a note for each of pixfeed's files
+_BLOCK = 1 << 20
+_SIDECAR = struct.Struct("<QqI")
 
 
 def cache_folder() -> Path:
@@ -46,22 +50,22 @@ def stored(
     name: str,
     write: Callable[[BinaryIO], None],
     source: str = "",
-    is_sound: Callable[[Path], bool] = os.path.exists,
+    is_valid: Callable[[Path], bool] = os.path.exists,
 ) -> Path:
-    """The path of a cached file such as "expanded/<key>". `write` makes it unless `is_sound`.
+    """The path of a cached file such as "expanded/<key>". `write` makes it unless `is_valid`.
 
     The write is atomic. Of several processes, one writes and the others wait. `write` must raise
     DataError if its source fails, because an OSError is reported as a failure of the cache.
     """
     path = cache_folder() / name
     note_use(path, source)
-    if is_sound(path):
+    if is_valid(path):
         return path
     partial = path.with_name(f"{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f"{path.name}.lock")):
-            if is_sound(path):
+            if is_valid(path):
                 return path
             try:
                 with partial.open("wb") as stream:
@@ -74,6 +78,53 @@ def stored(
     except OSError as error:
         raise unwritable(error) from error
     return path
+
+
+def stored_with_checksum(
+    name: str, write: Callable[[BinaryIO], None], source: str, *, always_verify: bool
+) -> Path:
+    """As `stored`, with a sidecar that records the file's size, modification time and checksum.
+
+    The checksum is verified only if the time differs, unless `always_verify` is set.
+    """
+    sidecar = checksum_path(cache_folder() / name)
+
+    def write_with_sidecar(out: BinaryIO) -> None:
+        write(out)
+        out.flush()
+        status = os.fstat(out.fileno())
+        sidecar.unlink(missing_ok=True)  # it may be another user's
+        sidecar.write_bytes(_SIDECAR.pack(status.st_size, status.st_mtime_ns, _checksum(out.name)))
+
+    def is_valid(path: Path) -> bool:
+        try:
+            size, modified, checksum = _SIDECAR.unpack(sidecar.read_bytes())
+            status = path.stat()
+            is_untouched = status.st_mtime_ns == modified
+            if status.st_size != size:
+                return False
+            if (always_verify or not is_untouched) and _checksum(path) != checksum:
+                return False
+        except (OSError, struct.error):
+            return False
+        if not is_untouched:  # it was copied: record the new time, to skip the next check
+            with contextlib.suppress(OSError), sidecar.open("r+b") as stream:
+                stream.write(_SIDECAR.pack(size, status.st_mtime_ns, checksum))
+        return True
+
+    return stored(name, write_with_sidecar, source, is_valid)
+
+
+def checksum_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.seal")
+
+
+def _checksum(path: Path | str) -> int:
+    checksum = 0
+    with open(path, "rb") as stream:
+        while block := stream.read(_BLOCK):
+            checksum = deflate.crc32(block, checksum)
+    return checksum & 0xFFFFFFFF
 
 
 def note_use(path: Path, source: str = "", content: str = "") -> None:

@@ -9,10 +9,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
-from pixfeed._io.cache_folder import cache_folder
+from pixfeed._io.cache_folder import cache_folder, stored_with_checksum
 from pixfeed._io.files import File
-from pixfeed._io.sealed import sealed
-from pixfeed._io.signatures import starts_with_record
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK, MAX_XZ_MEMORY
 from pixfeed._util.progress import progress
@@ -83,11 +81,25 @@ def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -
                 )
             out.write(block)
 
-    return File.at(sealed(f"expanded/{key}", write, name, always_verify=False))
+    return File.at(stored_with_checksum(f"expanded/{key}", write, name, always_verify=False))
 
 
 def damaged(name: str, error: Exception) -> DataError:
     return DataError(f"{name} is cut off or damaged ({error}). Download or copy it again.")
+
+
+def starts_with_record(head: bytes) -> bool:
+    """Whether these bytes begin as a TFRecord does: with a length and its masked CRC-32C.
+
+    It is plain Python, so that opening other files compiles no kernel.
+    """
+    if len(head) < 12 or any(head[5:8]):
+        return False
+    crc = int.from_bytes(head[:8], "little") ^ 0xFFFFFFFF
+    for _ in range(64):
+        crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
+    crc ^= 0xFFFFFFFF
+    return head[8:12] == (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
 
 
 def _expander_for(start: bytes) -> _Expander | None:

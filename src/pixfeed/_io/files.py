@@ -27,7 +27,7 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def reads_plainly() -> bool:
+def mmap_disabled() -> bool:
     """Whether PIXFEED_MMAP is off. Users set it because a mapped file that shrinks crashes."""
     return one_of("PIXFEED_MMAP", os.environ.get("PIXFEED_MMAP") or "on", ("on", "off")) == "off"
 
@@ -102,7 +102,7 @@ class File:
     @lazy
     def mapped(self) -> NDArray[np.uint8]:
         """The whole file as a read-only array, which must not be empty. It holds no descriptor."""
-        if reads_plainly():
+        if mmap_disabled():
             return np.frombuffer(self.read(0, self.size), np.uint8)
         with self.open() as stream:
             try:

@@ -7,8 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._io.cache_folder import CannotStoreError
-from pixfeed._io.sealed import sealed
+from pixfeed._io.cache_folder import CannotStoreError, stored_with_checksum
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import Message, warn
 from pixfeed._util.version import VERSION
@@ -24,7 +23,9 @@ def stored_index(key: str, build: Callable[[], Index], source: str) -> Index:
         np.savez(out, **built())  # type: ignore[arg-type]  # no array is named allow_pickle
 
     try:
-        path = sealed(f"index/{digest(key, VERSION)}.npz", write, source, always_verify=True)
+        path = stored_with_checksum(
+            f"index/{digest(key, VERSION)}.npz", write, source, always_verify=True
+        )
         with open(path, "rb") as stream, np.load(stream) as arrays:
             return dict(arrays)
     except FileNotFoundError:  # another process is clearing the cache

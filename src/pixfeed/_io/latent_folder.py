@@ -1,7 +1,7 @@
 """The folder that holds what one encoder made of one source. Every later release must read it.
 
-`description.json` gives the outputs' dtypes and shapes. Each output has a RowStore for each shelf:
-a bucket, all rows, or the empty text. A row that is stored is never written again.
+`description.json` gives the outputs' dtypes and shapes. Each output has a RowStore for each bucket:
+the rows of one size, all rows, or the empty text. A row that is stored is never written again.
 """
 
 import contextlib
@@ -25,16 +25,16 @@ from pixfeed._util.errors import DataError
 from pixfeed._util.lazy import lazy
 
 VERSION = 1
-EMPTY = "empty"  # the shelf of the empty text
+EMPTY = "empty"  # the bucket of the empty text
 
 
-class Shelf(NamedTuple):
+class LatentBucket(NamedTuple):
     name: str
     length: int
     identity: str  # of its rows: a file that is put in another's place fails its checksums
 
 
-class Form(NamedTuple):
+class OutputSpec(NamedTuple):
     """One row of one output, as it is stored."""
 
     shape: tuple[int, ...]
@@ -45,40 +45,43 @@ class Form(NamedTuple):
         return dtype_named(self.dtype)
 
 
-Forms = dict[str, Form]  # by output
+OutputSpecs = dict[str, OutputSpec]  # by output
 
 
 class LatentFolder:
-    """`recipe` is a digest of all that a copy of the source shares; `stamp`, of the rest."""
+    """`recipe` covers all that a copy of the source shares, and `source_version` the rest."""
 
-    def __init__(self, recipe: str, stamp: str, about: Mapping[str, Any]) -> None:
-        self.path = cache_folder() / "latents" / f"{recipe[:16]}-{stamp[:16]}"
+    def __init__(self, recipe: str, source_version: str, about: Mapping[str, Any]) -> None:
+        self.path = cache_folder() / "latents" / f"{recipe[:16]}-{source_version[:16]}"
+        self.recipe, self.source_version = recipe, source_version
         self._about = dict(about)  # for people
-        self.forms = self._described()  # by shelf
+        self.specs = self._described()  # by bucket
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_opened"}
 
     def refresh(self) -> None:
         """Shows what other processes have stored."""
-        self.forms = self._described()
+        self.specs = self._described()
         for store in self._opened.values():
             store.refresh()
 
-    def stores(self, shelf: Shelf) -> dict[str, RowStore]:
-        """By output. There are none until the shelf has a row."""
+    def stores(self, bucket: LatentBucket) -> dict[str, RowStore]:
+        """By output. There are none until the bucket has a row."""
         stores = {}
-        for number, (output, form) in enumerate(self.forms.get(shelf.name, {}).items()):
-            name = f"{shelf.name}.{number}.rows"
+        for number, (output, spec) in enumerate(self.specs.get(bucket.name, {}).items()):
+            name = f"{bucket.name}.{number}.rows"
             if name not in self._opened:
-                size = math.prod(form.shape) * form.numpy_dtype().itemsize
-                salt = int(digest(shelf.identity, output, form.shape, form.dtype)[:8], 16)
-                self._opened[name] = RowStore(str(self.path / name), shelf.length, size, salt, True)
+                size = math.prod(spec.shape) * spec.numpy_dtype().itemsize
+                salt = int(digest(bucket.identity, output, spec.shape, spec.dtype)[:8], 16)
+                self._opened[name] = RowStore(
+                    str(self.path / name), bucket.length, size, salt, True
+                )
             stores[output] = self._opened[name]
         return stores
 
-    def absent(self, shelf: Shelf, slots: NDArray[np.int64]) -> NDArray[np.bool_]:
-        found = [store.absent(slots) for store in self.stores(shelf).values()]
+    def absent(self, bucket: LatentBucket, slots: NDArray[np.int64]) -> NDArray[np.bool_]:
+        found = [store.absent(slots) for store in self.stores(bucket).values()]
         return np.asarray(np.any(found, axis=0)) if found else np.ones(len(slots), bool)
 
     @contextlib.contextmanager
@@ -92,14 +95,14 @@ class LatentFolder:
         except OSError as error:
             raise unwritable(error) from error
 
-    def describe(self, shelf: Shelf, forms: Forms) -> None:
-        self.forms[shelf.name] = forms
-        shelves = {
-            name: {output: form._asdict() for output, form in each.items()}
-            for name, each in self.forms.items()
+    def describe(self, bucket: LatentBucket, specs: OutputSpecs) -> None:
+        self.specs[bucket.name] = specs
+        buckets = {
+            name: {output: spec._asdict() for output, spec in each.items()}
+            for name, each in self.specs.items()
         }
-        content = {"version": VERSION, **self._about, "shelves": shelves}
-        content["checksum"] = digest(json.dumps(shelves))
+        content = {"version": VERSION, **self._about, "shelves": buckets}
+        content["checksum"] = digest(json.dumps(buckets))
         partial = self.path / "description.partial"
         with partial.open("w", encoding="ascii") as stream:
             stream.write(json.dumps(content, indent=1) + "\n")
@@ -107,15 +110,17 @@ class LatentFolder:
             os.fsync(stream.fileno())
         partial.replace(self.path / "description.json")
 
-    def put(self, shelf: Shelf, slots: NDArray[np.int64], rows: Mapping[str, NDArray[Any]]) -> None:
+    def put(
+        self, bucket: LatentBucket, slots: NDArray[np.int64], rows: Mapping[str, NDArray[Any]]
+    ) -> None:
         """Keeps what is there: encoders seldom repeat every bit, and a run may be reading it."""
-        for output, store in self.stores(shelf).items():
+        for output, store in self.stores(bucket).items():
             new = store.absent(slots)
             data = rows[output].reshape(len(slots), -1).view(np.uint8)
             store.put(slots[new], data[new])
 
     def report_damage(self, row: str) -> DataError:
-        """The error for a row that fails its checksum. The next `mend` looks at all rows."""
+        """The error for a row that fails its checksum. `forget_damaged` then checks all."""
         with contextlib.suppress(OSError):
             (self.path / "damaged").touch()
         return DataError(
@@ -123,15 +128,15 @@ class LatentFolder:
             "then checks all rows and encodes the damaged ones anew, or restore the folder."
         )
 
-    def mend(self, shelves: list[Shelf]) -> None:
+    def forget_damaged(self, buckets: list[LatentBucket]) -> None:
         """Makes damaged rows absent, once any was met. Until then, each is checked when used."""
         if not (self.path / "damaged").exists() or not os.access(self.path, os.W_OK):
             return
         with self.locked():
             if (self.path / "damaged").exists():
-                for shelf in shelves:
-                    for store in self.stores(shelf).values():
-                        missing = store.missing(np.arange(shelf.length, dtype=np.int64))
+                for bucket in buckets:
+                    for store in self.stores(bucket).values():
+                        missing = store.missing(np.arange(bucket.length, dtype=np.int64))
                         store.forget(missing[~store.absent(missing)])
                 (self.path / "damaged").unlink()
 
@@ -151,7 +156,7 @@ class LatentFolder:
     def _opened(self) -> dict[str, RowStore]:
         return {}
 
-    def _described(self) -> dict[str, Forms]:
+    def _described(self) -> dict[str, OutputSpecs]:
         path = self.path / "description.json"
         try:
             content = json.loads(path.read_bytes())
@@ -171,9 +176,9 @@ class LatentFolder:
                 f"{path} is damaged ({error}). Restore it, or delete it and call data.encode again."
             ) from error
         return {
-            shelf: {
-                output: Form(tuple(form["shape"]), form["dtype"], form["axes"])
-                for output, form in forms.items()
+            bucket: {
+                output: OutputSpec(tuple(spec["shape"]), spec["dtype"], spec["axes"])
+                for output, spec in specs.items()
             }
-            for shelf, forms in content["shelves"].items()
+            for bucket, specs in content["shelves"].items()
         }

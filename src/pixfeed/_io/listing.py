@@ -28,7 +28,7 @@ class Listing(NamedTuple):
     is_folder: bool  # the source is one whole folder, not a choice of its files
 
 
-def natural(name: str) -> list[str | int]:
+def natural_key(name: str) -> list[str | int]:
     """A sort key that puts "batch_2" before "batch_10"."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 if sys.platform == "win32":
 
-    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
-        """The file's first `size` bytes, read-only. The descriptor may then be closed."""
-        return np.frombuffer(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
+    def map_file(descriptor: int, size: int, writable: bool = False) -> NDArray[np.uint8]:
+        """The file's first `size` bytes. The descriptor may then be closed."""
+        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        return np.frombuffer(mmap.mmap(descriptor, size, access=access), np.uint8)
 
 else:
     _libc = ctypes.CDLL(None, use_errno=True)
@@ -25,20 +26,21 @@ else:
     class _Mapping:
         """The base of an array: it is unmapped when the last view is gone."""
 
-        def __init__(self, address: int, size: int) -> None:
+        def __init__(self, address: int, size: int, writable: bool) -> None:
             self.__array_interface__ = {
                 "version": 3,
-                "data": (address, True),
+                "data": (address, not writable),
                 "shape": (size,),
                 "typestr": "|u1",
             }
             # Not at exit, when a daemon thread may still be reading.
             weakref.finalize(self, _libc.munmap, address, size).atexit = False
 
-    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
-        """The file's first `size` bytes, read-only. The descriptor may then be closed."""
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+    def map_file(descriptor: int, size: int, writable: bool = False) -> NDArray[np.uint8]:
+        """The file's first `size` bytes. The descriptor may then be closed."""
+        protection = mmap.PROT_READ | mmap.PROT_WRITE * writable
+        address = _libc.mmap(None, size, protection, mmap.MAP_SHARED, descriptor, 0)
         if address == _FAILED:
             number = ctypes.get_errno()
             raise OSError(number, os.strerror(number))
-        return np.asarray(_Mapping(address, size))
+        return np.asarray(_Mapping(address, size, writable))

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.compressed import damaged, store_expansion
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.members import Members
 from pixfeed._io.packed import Spans
-from pixfeed._util.digest import digest, spread
+from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.progress import progress
 
@@ -58,7 +58,7 @@ def binary_spans(values: Any) -> Spans:
     return Spans(buffer, bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
 
 
-class ParquetImages(Members):
+class ParquetImages(ByteRows):
     """A column of bytes, or of structs that have `bytes` or else the `path` of a file."""
 
     def __init__(self, sources: FileSet, key: str) -> None:
@@ -92,7 +92,7 @@ class ParquetImages(Members):
         return f"{self._key!r} in row {row - self._first_rows[number]} of {self._sources[number]}"
 
     def fingerprint(self) -> str:
-        rows = spread(len(self), 16)
+        rows = evenly_spaced(len(self), 16)
         sample = (bytes(data[len(data) // 2 :][:4096]) for data in self._stored(rows))
         return digest(self._key, self._sizes, *sample)
 

@@ -1,4 +1,4 @@
-"""Rows of one size in a file of the cache folder, which any number of processes fill together.
+"""Rows of bytes in a file of the cache folder, which any number of processes fill together.
 
 The file holds a checksum for each row, then the rows. A process believes a row only once it has
 checked the sum itself, so no lock is needed, and neither a kill, a power cut nor damage to the
@@ -10,10 +10,9 @@ Users' latents lie in such files, so the layout and the checksum never change.
 import contextlib
 import errno
 import itertools
-import mmap
 import os
 import threading
-import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -32,38 +31,59 @@ _PRESENT = 1 << 32  # set in the checksum of every stored row, since a CRC may b
 _seeking = threading.Lock()
 
 
-class RowStore:
-    """`rows[i]` is valid once `missing` has left i out, or `put` has returned.
+class StoreRemovedError(FileNotFoundError):
+    """The file that a RowStore has mapped was deleted or replaced."""
 
-    `name` is a path within the cache folder. Rows that were stored with another `salt` count as
-    damaged. A `durable` store has a row on the disk before its checksum.
+
+class RowStore:
+    """A row is valid once `missing` has left it out, or `put` has returned.
+
+    `name` is a path within the cache folder. `row_size` is one number, or one for each row. Rows
+    that were stored with another `salt` count as damaged. A `durable` store has a row on the disk
+    before its checksum. No file stays open, since a dataset may have thousands of stores.
     """
 
     def __init__(
-        self, name: str, count: int, row_size: int, salt: int = 0, durable: bool = False
+        self,
+        name: str,
+        count: int,
+        row_size: int | NDArray[np.int64],
+        salt: int = 0,
+        durable: bool = False,
     ) -> None:
         self.path = cache_folder() / name
-        self._salt, self._durable = salt, durable
+        self.largest_row = int(np.max(row_size))
+        self._row_size, self._salt, self._durable = row_size, salt, durable
+        self._ends = None if isinstance(row_size, int) else row_size.cumsum()
         self._start = -(-8 * count // _PAGE) * _PAGE
-        self._size = self._start + count * row_size
+        self._size = self._start + int(np.broadcast_to(row_size, count).sum())
         self._on_network = on_network(self.path)
-        self._refusal: tuple[object, ...] = ()  # why the file is open only for reading
         try:
-            self._descriptor, self.writable = self._open()
-            weakref.finalize(self, os.close, self._descriptor).atexit = False
-            whole = map_file(self._descriptor, self._size)
+            whole = self._map()
         except OSError as error:
             raise unwritable(error) from error
         self._sums = np.ndarray(count, "<u8", whole)
         self._checked = np.zeros(count, bool)
-        self.rows = np.ndarray((count, row_size), np.uint8, whole, self._start)
+        self.data = whole[self._start :]  # the rows, end to end
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self.path), *self.rows.shape, self._salt, self._durable)
+        layout = len(self._sums), self._row_size
+        return type(self), (str(self.path), *layout, self._salt, self._durable)
+
+    def row_sizes(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.broadcast_to(self._row_size, len(self._sums))[rows]
+
+    def rows(self, rows: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
+        """A view of each of these rows."""
+        starts, ends = self._bounds(rows)
+        return (self.data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True))
 
     def absent(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Whether each of `rows` has never been stored. No row is read."""
         return ~self._sums[rows].astype(bool)
+
+    def absent_bytes(self) -> int:
+        return int(np.broadcast_to(self._row_size, len(self._sums)).sum(where=self._sums == 0))
 
     def missing(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Those of `rows` that are absent or damaged, sorted and without repeats."""
@@ -72,25 +92,33 @@ class RowStore:
             return rows[:0]
         rows = np.unique(rows[~checked])
         present = rows[self._sums[rows] != 0]
-        for row, expected in zip(present.tolist(), self._sums[present].tolist(), strict=True):
-            if self._checksum(row, self.rows[row]) == expected:
-                self._checked[row] = True
+        found = np.fromiter(map(self._checksum, present.tolist(), self.rows(present)), np.uint64)
+        self._checked[present[found == self._sums[present]]] = True
         return rows[~self._checked[rows]]
 
     def put(self, rows: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
-        """Stores sorted rows. It does not write through the map, where a full disk would crash."""
-        if self._refusal:
-            raise OSError(*self._refusal)
-        self._write(self._start, rows, data)
-        if self._durable:
-            os.fsync(self._descriptor)
-        sums = [self._checksum(*each) for each in zip(rows.tolist(), data, strict=True)]
-        self._set_sums(rows, np.array(sums, "<u8"))
+        """Stores sorted rows, which lie end to end in `data`.
+
+        It does not write through the map, where a full disk would crash.
+        """
+        data, (starts, ends) = data.reshape(-1), self._bounds(rows)
+        edges = [0, *(ends - starts).cumsum().tolist()]
+        assert edges[-1] == len(data)
+        with self._opened() as descriptor:
+            for first, end in _runs(rows):
+                run = data[edges[first] : edges[end]]
+                _write_at(descriptor, run.data, self._start + int(starts[first]))
+            if self._durable:
+                os.fsync(descriptor)
+            contents = (data[a:b] for a, b in itertools.pairwise(edges))
+            sums = np.fromiter(map(self._checksum, rows.tolist(), contents), "<u8")
+            self._set_sums(descriptor, rows, sums)
         self._checked[rows] = True
 
     def forget(self, rows: NDArray[np.int64]) -> None:
         """Makes sorted rows absent."""
-        self._set_sums(rows, np.zeros(len(rows), "<u8"))
+        with self._opened() as descriptor:
+            self._set_sums(descriptor, rows, np.zeros(len(rows), "<u8"))
         self._checked[rows] = False
 
     def refresh(self) -> None:
@@ -99,48 +127,59 @@ class RowStore:
             with contextlib.suppress(OSError), self.path.open("rb", buffering=0) as stream:
                 stream.read(1)
 
-    def count_stored(self) -> int:
-        return int(np.count_nonzero(self._sums))
+    def _bounds(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Where these rows start and end in `data`."""
+        sizes = self.row_sizes(rows)
+        ends = (rows + 1) * sizes if self._ends is None else self._ends[rows]
+        return ends - sizes, ends
 
     def _checksum(self, row: int, data: NDArray[np.uint8]) -> int:
         return int(deflate.crc32(data, (row ^ self._salt) & 0x7FFFFFFF)) & 0xFFFFFFFF | _PRESENT
 
-    def _set_sums(self, rows: NDArray[np.int64], sums: NDArray[np.uint64]) -> None:
+    def _set_sums(self, descriptor: int, rows: NDArray[np.int64], sums: NDArray[Any]) -> None:
         if self._on_network or self._durable:  # a map goes back by whole pages, over others' sums
-            self._write(0, rows, sums[:, None].view(np.uint8))
+            for first, end in _runs(rows):
+                _write_at(descriptor, sums[first:end].view(np.uint8).data, 8 * int(rows[first]))
         else:
             self._writable_sums[rows] = sums
 
     @lazy
     def _writable_sums(self) -> NDArray[np.uint64]:
-        # A copy of the file may have holes here, and filling one on a full disk would crash.
-        if hasattr(os, "posix_fallocate"):
-            try:
-                os.posix_fallocate(self._descriptor, 0, self._start)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # not merely unsupported
-                    raise
-        mapped = mmap.mmap(self._descriptor, self._start, access=mmap.ACCESS_WRITE)
-        return np.frombuffer(mapped, "<u8", len(self.rows))
+        with self._opened() as descriptor:
+            # A copy of the file may have holes here, and filling one on a full disk would crash.
+            if hasattr(os, "posix_fallocate"):
+                try:
+                    os.posix_fallocate(descriptor, 0, self._start)
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT):  # not merely unsupported
+                        raise
+            return map_file(descriptor, self._start, writable=True).view("<u8")
 
-    def _write(self, start: int, rows: NDArray[np.int64], data: NDArray[np.uint8]) -> None:
-        breaks = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
-        for first, end in itertools.pairwise(breaks if len(rows) else ()):
-            offset = start + int(rows[first]) * data.shape[1]
-            _write_at(self._descriptor, data[first:end].ravel().data, offset)
-
-    def _open(self) -> tuple[int, bool]:
-        path = stored(str(self.path), self._create, is_sound=self._has_sums)
+    def _map(self) -> NDArray[np.uint8]:
+        path = stored(str(self.path), self._create, is_valid=self._has_sums)
         if path.stat().st_size < self._size:  # the rows before the cut are still good
             os.truncate(path, self._size)
-        binary = getattr(os, "O_BINARY", 0)
+        self.writable = os.access(path, os.W_OK)
+        with path.open("rb", buffering=0) as file:
+            self._status = os.fstat(file.fileno())
+            return map_file(file.fileno(), self._size)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        """A descriptor for writing to the very file that is mapped."""
         # Without O_DSYNC, NFS widens a write to whole pages, over another machine's rows.
         exact = getattr(os, "O_DSYNC", 0) if self._on_network else 0
+        removed = StoreRemovedError(errno.ENOENT, f"{self.path} was removed meanwhile")
         try:
-            return os.open(path, os.O_RDWR | binary | exact), True
-        except OSError as error:
-            self._refusal = error.errno, error.strerror
-            return os.open(path, os.O_RDONLY | binary), False
+            descriptor = os.open(self.path, os.O_RDWR | getattr(os, "O_BINARY", 0) | exact)
+        except FileNotFoundError:
+            raise removed from None
+        try:
+            if not os.path.samestat(os.fstat(descriptor), self._status):
+                raise removed
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def _has_sums(self, path: Path) -> bool:
         try:
@@ -153,6 +192,12 @@ class RowStore:
         for done in range(0, self._start, 1 << 20):  # not sparse: the sums are written by map
             out.write(bytes(min(self._start - done, 1 << 20)))
         out.truncate(self._size)
+
+
+def _runs(rows: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+    """Where each run of consecutive rows starts and ends among them."""
+    breaks = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+    return itertools.pairwise(breaks if len(rows) else ())
 
 
 def _write_at(descriptor: int, data: memoryview, offset: int) -> None:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from pixfeed._io.entries import BARE, Entry, Link, Place
+from pixfeed._io.archive_entries import RAW, Entry, Link, Place
 from pixfeed._io.files import File
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_METADATA_BYTES, MAX_TAR_PADDING
@@ -66,7 +66,7 @@ def tar_entries(file: File, archive: str, advance: Callable[[float], None]) -> I
                     target = _text(extended.get(b"linkpath") or header[157:257])
                     yield name, Link(target, hard=kind == b"1")
                 elif kind not in _NO_FILES:
-                    yield name, Place(offset, size, size, size, 0, BARE)
+                    yield name, Place(offset, size, size, size, 0, RAW)
             offset += size + -size % _BLOCK
             if offset - reported > 1 << 22:
                 advance((offset - reported) / file.size)

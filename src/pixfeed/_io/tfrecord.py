@@ -1,28 +1,35 @@
 """TFRecord shards, read in order or at random. Every record that is read is verified."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.compressed import expanded
-from pixfeed._io.examples import Examples
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.members import Members
-from pixfeed._io.packed import Spans
+from pixfeed._io.packed import Spans, Strings
 from pixfeed._kernels.tfrecord import (
     BYTES,
-    CROWDED,
+    COUNT,
     DAMAGED,
+    FLOATS,
     FRAMING,
     INTS,
+    KIND,
     MALFORMED,
+    START,
+    STOP,
+    TOO_MANY_FEATURES,
+    VALID,
     frame_records,
+    parse_examples,
+    read_numbers,
 )
-from pixfeed._util.digest import digest, remembered, spread
+from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.limits import MAX_FEATURES, MAX_ROW_BYTES
 
@@ -31,7 +38,7 @@ _REMEDY = "Write or copy the file again."
 _PROBLEMS = {
     DAMAGED: "its checksum is wrong",
     MALFORMED: "it is not a tf.train.Example",
-    CROWDED: f"it has more than {MAX_FEATURES:,} features",
+    TOO_MANY_FEATURES: f"it has more than {MAX_FEATURES:,} features",
 }
 
 
@@ -41,6 +48,61 @@ def is_empty(head: bytes) -> bool:
         return not head or (len(head) <= _EMPTY_STREAM and not zlib.decompress(head))
     except zlib.error:
         return False
+
+
+class Examples:
+    """The features named by `keys` in each record. Check `states` before using a record's."""
+
+    def __init__(
+        self, records: Spans, keys: Sequence[str], spare: int = 0, *, verify_all: bool = True
+    ) -> None:
+        self.keys, self._buffer, packed = tuple(keys), records.buffer, Strings.of(keys)
+        self.states = np.empty(len(records), np.uint8)
+        self._found = np.zeros((len(records), max(len(keys) + spare, 1), 4), np.int64)
+        parse_examples(
+            *(records.buffer, records.starts, records.stops),
+            *(packed.buffer, packed.bounds, MAX_FEATURES, verify_all, self.states, self._found),
+        )
+
+    @classmethod
+    def with_all_keys(cls, records: Spans) -> "Examples":
+        """Parses all keys, sorted: MAX_FEATURES + 1 at most. It is meant for a few records."""
+        listed = cls(records, [], spare=MAX_FEATURES)
+        found = listed._found[listed.states == VALID]
+        found = found[found[:, :, COUNT] > 0]
+        spans = Spans(records.buffer, found[:, START], found[:, STOP])
+        keys = sorted({str(each, "utf-8", "surrogateescape") for each in spans})
+        return cls(records, keys[: MAX_FEATURES + 1])
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def keep(self, chosen: NDArray[np.bool_]) -> None:
+        """Forgets all other records."""
+        self.states, self._found = self.states[chosen], self._found[chosen]
+
+    def kinds(self, key: str) -> NDArray[np.int64]:
+        return self._of(key)[:, KIND]
+
+    def counts(self, key: str) -> NDArray[np.int64]:
+        return self._of(key)[:, COUNT]
+
+    def strings(self, key: str) -> Spans:
+        """Each record's string. The feature must be a single string, or absent."""
+        found = self._of(key)
+        return Spans(self._buffer, found[:, START].copy(), found[:, STOP].copy())
+
+    def numbers(self, key: str) -> NDArray[Any]:
+        """The numbers of all records end to end, which must be of one kind: int64 or float32."""
+        found = self._of(key)
+        numbers = np.empty(found[:, COUNT].sum(), np.int64)
+        read_numbers(self._buffer, found, numbers)
+        if (found[:, KIND] == FLOATS).any():
+            return numbers.astype(np.uint32).view(np.float32)
+        return numbers
+
+    def _of(self, key: str) -> NDArray[np.int64]:
+        return self._found[:, self.keys.index(key)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +155,7 @@ class Shards:
         return f"{self.place(position)}: {_PROBLEMS[state]}"
 
 
-class Feature(Members):
+class Feature(ByteRows):
     """One feature of every record: its string, or its list of numbers converted to `dtype`.
 
     `bounds` has each record's position, and then the end of the last. `states` are what a scan
@@ -146,9 +208,9 @@ class Feature(Members):
     def name(self, row: int) -> str:
         return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
 
-    @remembered
+    @cached_fingerprint
     def fingerprint(self) -> str:
-        ends = self._bounds[spread(len(self), 16) + 1]
+        ends = self._bounds[evenly_spaced(len(self), 16) + 1]
         checksums = self._read(ends - 4, np.full_like(ends, 4))  # each covers a whole record
         return digest(self._key, self._bounds, *map(bytes, checksums))
 

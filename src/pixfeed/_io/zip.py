@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import deflate
 
-from pixfeed._io.entries import DEFLATED, STORED, Entry, Link, Place
+from pixfeed._io.archive_entries import DEFLATED, STORED, Entry, Link, Place
 from pixfeed._io.files import File, is_clutter
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_NAME_BYTES

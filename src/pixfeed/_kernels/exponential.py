@@ -13,7 +13,7 @@ from pixfeed._kernels.jit import kernel, writes
 _LN2 = 0.6931471805599453
 
 
-@kernel(writes(np.float64), brief=True)
+@kernel(writes(np.float64), hold_gil=True)
 def exponentiate(values: Any) -> None:
     """Replaces each x, which must lie within 100 of 0, by e**x, to about 14 digits."""
     for i in range(len(values)):

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -45,15 +46,15 @@ def writes(dtype: DTypeLike, ndim: int = 1, *, strided: bool = False) -> _Array:
 
 
 def kernel(
-    *parameters: _Array | DTypeLike, brief: bool = False
+    *parameters: _Array | DTypeLike, hold_gil: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes a function a kernel with these parameter types: `reads`, `writes` or NumPy scalars.
 
-    Kernels release the GIL, except `brief` ones: getting it back from a busy thread takes
-    milliseconds, far longer than they run. A kernel that is defined inside a function is
+    Kernels release the GIL, unless `hold_gil`: getting it back from a busy thread takes
+    milliseconds, far longer than a short kernel runs. A kernel that is defined inside a function is
     specialised on the numbers and flags that it closes over.
     """
-    return lambda function: _Kernel(function, parameters, release_gil=not brief)
+    return lambda function: _Kernel(function, parameters, release_gil=not hold_gil)
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
@@ -121,7 +122,7 @@ class _Kernel(Generic[P, R]):
         constants = [cell.cell_contents for cell in self._function.__closure__ or ()]
         cpu = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
         variant = repr((signature, constants, cpu, numba.config.BOUNDSCHECK)).encode()
-        suffix = hashlib.sha256(_sources() + variant).hexdigest()[:16]
+        suffix = hashlib.sha256(_sources(self._function.__module__) + variant).hexdigest()[:16]
         self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
         if clear_cache:  # with no signature, this only empties the kernel's cache
             numba.njit(cache=True)(self._function).recompile()
@@ -139,6 +140,12 @@ def _numba_type(numba: Any, parameter: _Array | DTypeLike) -> Any:
 
 
 @functools.cache
-def _sources() -> bytes:
-    """All kernels' source, for the cache key: Numba misses edits to helpers in other files."""
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _sources(module: str) -> bytes:
+    """Numba sees an edit only in a kernel's own file, not in the helpers that it imports."""
+    files = {path.stem: path for path in Path(__file__).parent.glob("*.py")}
+    names, texts = [module.rpartition(".")[2]], []
+    for name in names:  # the list grows
+        texts.append(files[name].read_text("utf-8") if name in files else "")
+        imports = " ".join(re.findall(r"pixfeed\._kernels(.*)", texts[-1]))
+        names += sorted(set(re.findall(r"\w+", imports)).intersection(files).difference(names))
+    return "".join(texts).encode()

@@ -28,7 +28,7 @@ def plain_jpeg_shapes(
     reads(np.int64, strided=True),
     reads(np.int64, strided=True),
     writes(np.int64, 2),
-    brief=True,
+    hold_gil=True,
 )
 def _scan(data: Any, starts: Any, stops: Any, shapes: Any) -> None:
     for i in range(len(starts)):

@@ -25,7 +25,7 @@ def _scramble(x: Any) -> Any:
     return x ^ (x >> np.uint32(16))
 
 
-@kernel(np.uint64, np.int64, np.int64, writes(np.int64), brief=True)
+@kernel(np.uint64, np.int64, np.int64, writes(np.int64), hold_gil=True)
 def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
     """Replaces each of `values`, all in range(size), by its image under the epoch's permutation."""
     bits = _MIN_BITS

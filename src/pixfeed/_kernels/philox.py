@@ -75,7 +75,7 @@ def _below(high: Any, first: Any, second: Any) -> Any:
     return first * top + (middle >> _HALF) + (carry >> _HALF)
 
 
-@kernel(*STREAM, writes(np.float32, 2), brief=True)
+@kernel(*STREAM, writes(np.float32, 2), hold_gil=True)
 def fill_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
     """Multiples of 2**-24 in [0, 1), from the top of one word each."""
     count, size = out.shape
@@ -103,7 +103,7 @@ def fill_many_uniform(key: Any, call: Any, positions: Any, out: Any) -> None:
             out[i, j] = scratch[j - whole]
 
 
-@kernel(*STREAM, reads(np.int64), writes(np.int64, 2), brief=True)
+@kernel(*STREAM, reads(np.int64), writes(np.int64, 2), hold_gil=True)
 def fill_integers(key: Any, call: Any, positions: Any, highs: Any, out: Any) -> None:
     """`floor(high * u)`, where u is a fraction of 64 bits: two words, the high one first."""
     count, size = out.shape

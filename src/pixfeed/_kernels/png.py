@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
-from pixfeed._kernels.foreign import call, find_functions
+from pixfeed._kernels.c_calls import call, find_functions
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 
 # The Python binding would take the GIL back after every file. Not every build exports these.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._kernels.foreign import call, find_functions
+from pixfeed._kernels.c_calls import call, find_functions
 from pixfeed._kernels.jit import kernel, reads, writes
 
 # A range is a row of these numbers. The name, size and time are its file's.

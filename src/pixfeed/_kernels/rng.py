@@ -1,6 +1,7 @@
 """Random draws as pure functions of a key and a position."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,11 +41,11 @@ class Rng:
         position: Each sample's position in the run, as int64. It is negative for padding.
     """
 
-    __slots__ = ("_calls", "_key", "_kinds", "position")
+    __slots__ = ("_calls", "_key", "_specs", "position")
 
-    def __init__(self, key: int, position: NDArray[np.int64], kinds: Mapping[str, str]) -> None:
+    def __init__(self, key: int, position: NDArray[np.int64], specs: Mapping[str, Any]) -> None:
         self.position = position
-        self._kinds = kinds  # for a built-in that a user's transform calls with a dict of its own
+        self._specs = specs  # for a built-in that a user's transform calls with a dict of its own
         self._key = key
         self._calls = 0
 

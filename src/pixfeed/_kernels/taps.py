@@ -28,12 +28,12 @@ class Taps(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def taps(length: int, scaled: int, kept: int, filter: str, fixed_point: bool) -> Taps:
-    """For the central `kept` pixels of an axis that is resized from `length` to `scaled`."""
+def taps(length: int, scaled: int, first: int, kept: int, filter: str, fixed_point: bool) -> Taps:
+    """For `kept` pixels from `first` on, of an axis that is resized from `length` to `scaled`."""
     kind = _NEAREST if length == scaled else FILTERS.index(filter)  # Pillow skips such a pass
     radius = _RADII[kind] * max(length / scaled, 1.0)
     table = np.zeros((kept, WEIGHTS + 2 * math.ceil(radius) + 1))
-    _fill(kind, radius, length, scaled, table)
+    _fill(kind, radius, length, scaled, first, table)
     span = slice(int(table[0, START]), int(table[-1, START] + table[-1, COUNT]))
     table[:, START] -= span.start
     if fixed_point:
@@ -59,10 +59,10 @@ def _weight(kind: int, x: float) -> float:
     return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2.0 else 0.0
 
 
-@kernel(np.int64, np.float64, np.int64, np.int64, writes(np.float64, 2), brief=True)
-def _fill(kind: int, radius: float, length: int, scaled: int, table: Any) -> None:
+@kernel(np.int64, np.float64, np.int64, np.int64, np.int64, writes(np.float64, 2), hold_gil=True)
+def _fill(kind: int, radius: float, length: int, scaled: int, skipped: int, table: Any) -> None:
     kept = table.shape[0]
-    step, skipped = length / scaled, (scaled - kept) // 2
+    step = length / scaled
     if kind == _NEAREST:
         centre = 0.5 * step
         for i in range(-skipped, kept):

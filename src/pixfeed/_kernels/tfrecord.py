@@ -12,7 +12,7 @@ from pixfeed._kernels.crc32c import masked_crc
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 
 HEADER, FRAMING = 12, 16
-SOUND, DAMAGED, MALFORMED, CROWDED = range(4)  # the states of a record
+VALID, DAMAGED, MALFORMED, TOO_MANY_FEATURES = range(4)  # the states of a record
 ABSENT, BYTES, FLOATS, INTS = range(4)  # the kinds of feature, by their protobuf field numbers
 KIND, COUNT, START, STOP = range(4)  # what `parse_examples` tells of a feature
 
@@ -136,7 +136,7 @@ def _parse(
                 continue
             entries += 1
             if entries > limit:
-                return CROWDED
+                return TOO_MANY_FEATURES
             key, span = (part, part), (part, entry)
             while part < entry:
                 part_tag, start, part = _field(buffer, part, entry)
@@ -159,7 +159,7 @@ def _parse(
                 span = first, last
             found[k, KIND], found[k, COUNT] = kind, count
             found[k, START], found[k, STOP] = span
-    return SOUND
+    return VALID
 
 
 @kernel(reads(np.uint8), writes(np.int64))

@@ -176,6 +176,19 @@ def prefetch(_: Any, array: Any, index: Any) -> _Typed:
 
 
 @_intrinsic
+def shifted(_: Any, array: Any, offset: Any) -> _Typed:
+    """A view like `array` that starts `offset` bytes further on. The caller keeps that alive."""
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        view.data = cgutils.pointer_add(builder, view.data, args[1])
+        view.meminfo = cgutils.get_null_value(view.meminfo.type)  # so no reference is counted
+        return view._getvalue()
+
+    return array(array, types.int64), code
+
+
+@_intrinsic
 def splat(_: Any, value: Any, lanes: Any) -> _Typed:
     """A vector with `value` in every lane."""
     if not _known(lanes):

@@ -3,17 +3,18 @@
 import functools
 import itertools
 
-from pixfeed._dataset.columns.column import Column, Rows
+import numpy as np
+
+from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.table import Table
-from pixfeed._loader.plans.bucket_groups import BucketGroups
 from pixfeed._loader.plans.steps import Batcher, Samples, Step
 from pixfeed._loader.substitution import BadRows, Substitutes
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
-from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.frameworks.handoff import Handoff
-from pixfeed._transforms.pending import Pending
-from pixfeed._transforms.spec import Kind
+from pixfeed._transforms.lazy.executor import load
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.buffers import Allocate
 from pixfeed._util.errors import BadRowError
 
@@ -30,8 +31,9 @@ class Assembler:
         self._chain = chain
         self._handoff = handoff
         self._substitutes = substitutes
-        self._kinds = {name: column.kind for name, column in table.columns.items()}
-        self._kinds |= {"index": Kind.PLAIN, "padding": Kind.PLAIN}
+        self._specs = {name: column.spec for name, column in table.columns.items()}
+        self._specs["index"] = FieldSpec((), np.dtype(np.int64))
+        self._specs["padding"] = FieldSpec((), np.dtype(bool))
         self.can_bundle = chain.keeps_samples_apart and substitutes is None
 
     def make(self, batcher: Batcher, allocate: Allocate, steps: list[Step]) -> list[Assembled]:
@@ -69,44 +71,35 @@ class Assembler:
     def _make(
         self, batcher: Batcher, allocate: Allocate, lod: float | None, samples: Samples
     ) -> Assembled:
-        levels, lod = batcher.levels, lod or 0.0
-        if batcher.buckets:
-            read = functools.partial(self._read_bucket, batcher.buckets, allocate)
+        levels, lod = batcher.levels, lod or 0.0  # the level of detail, in progressive growing
+        columns = levels.columns(lod) if levels else self._table.uniform_columns
+        fetch = functools.partial(self._fetch, columns, allocate)
+        if self._substitutes:
+            batch, bad_rows = self._substitutes.read(samples.rows, fetch)
         else:
-            columns = levels.columns(lod) if levels else self._table.uniform_columns
-            read = functools.partial(self._read, columns, allocate)
-        draft, bad_rows = (
-            self._substitutes.read(samples.rows, read)
-            if self._substitutes
-            else (read(samples.rows), {})
-        )
-        draft.fields["padding"] = samples.padding
+            batch, bad_rows = fetch(samples.rows), {}
+        batch.fields["padding"] = samples.padding
         if levels:
             zoom = 2 ** int(lod) if levels.plan.full_size else 1
-            for name in draft.pixel_fields():
-                fade = lod % 1 if self._kinds[name] == Kind.IMAGE else 0.0
-                draft.fields[name] = draft.fields[name]._replace(fade=fade, zoom=zoom)
-            draft.fields["lod"] = lod
-        return self._chain(draft, samples.positions), bad_rows
+            for name in batch.pixel_fields():
+                fade = lod % 1 if batch.kind(name) == Kind.IMAGE else 0.0
+                batch.fields[name] = batch.fields[name]._replace(fade=fade, zoom=zoom)
+            batch.fields["lod"] = lod
+        return self._chain(batch, samples.positions), bad_rows
 
-    def _read_bucket(self, buckets: BucketGroups, allocate: Allocate, index: Rows) -> Draft:
-        return self._read(buckets.columns_like(int(index[0])), allocate, index)
-
-    def _read(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> Draft:
+    def _fetch(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> WorkingBatch:
+        """Plain fields are read now. Pixels wait for the transforms, which may need only a part."""
         rows = self._table.selection(index)
-        draft = Draft(len(rows), self._kinds, allocate)
+        batch = WorkingBatch(len(rows), self._specs, allocate)
         for name, column in columns.items():
-            if column.kind != "plain" and (found := column.in_memory(rows)):
-                draft.fields[name] = Pending(*found)
+            if not column.spec.is_pixels:
+                values = column.read(rows, allocate)
+                batch.fields[name] = values.tolist() if values.dtype.hasobject else values
                 continue
-            if column.kind != "plain" and (uncut := column.uncut()) is not None:
-                draft.fields[name] = Pending.to_be_cut(uncut.each(rows), column.field)
-                continue
-            values = allocate((len(rows), *column.field.shape), column.field.dtype)
-            column.read_into(rows, values)
-            if column.kind != "plain":
-                draft.fields[name] = Pending(values)
-            else:
-                draft.fields[name] = values.tolist() if values.dtype.hasobject else values
-        draft.fields["index"] = index
-        return draft
+            lazy = column.fetch(rows)
+            # Whether a row is bad must not depend on which part of it a sample takes.
+            batch.fields[name] = load(lazy, allocate) if self._substitutes else lazy
+            if column.spec.uncropped:
+                batch.specs[name] = column.spec.with_size(*column.crop_size(int(rows[0])))
+        batch.fields["index"] = index
+        return batch

@@ -24,7 +24,7 @@ from pixfeed._transforms.frameworks.choice import handoff_to
 from pixfeed._transforms.spec import Kind
 from pixfeed._util import ranks
 from pixfeed._util.arguments import flag, one_of, seed_number, whole_number
-from pixfeed._util.cores import MOST_THREADS_BY_DEFAULT
+from pixfeed._util.cores import MAX_DEFAULT_THREADS
 from pixfeed._util.errors import Message
 from pixfeed._util.extras import needs
 
@@ -151,7 +151,7 @@ class Loader:
         self._assembler = Assembler(table, chain, self._handoff, self._substitutes)
 
         if threads is None:
-            threads = min(ranks.cores_of_this_rank(), MOST_THREADS_BY_DEFAULT)
+            threads = min(ranks.cores_of_this_rank(), MAX_DEFAULT_THREADS)
         threads = whole_number("threads", threads, 0, 1024)
         stays_on_host = device is None and to != "jax"
         bundled = prefetch is None and stays_on_host and self._assembler.can_bundle

@@ -7,23 +7,23 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pixfeed._kernels.rng import Rng
-from pixfeed._transforms.draft import Draft
+from pixfeed._transforms.working_batch import WorkingBatch
 
 Batch = dict[str, Any]
 Transform = Callable[[Batch, Rng], Batch]
 
 
 class BuiltIn(ABC):
-    """A transform that edits a Draft. The Loader hands one Draft from each to the next."""
+    """A transform that edits a WorkingBatch. The Loader hands it from each to the next."""
 
     _keeps_batch_axis: ClassVar[bool] = True  # as the first one of every field
 
     def __call__(self, batch: Batch, rng: Rng) -> Batch:
-        draft = Draft(len(rng.position), rng._kinds, np.empty)
-        draft.take(batch)
-        draft.check_rows(type(self).__name__)
-        self._apply(draft, rng)
-        return draft.batch()
+        working = WorkingBatch(len(rng.position), rng._specs, np.empty)
+        working.from_user(batch)
+        working.check_rows(type(self).__name__)
+        self._apply(working, rng)
+        return working.to_dict()
 
     @abstractmethod
-    def _apply(self, draft: Draft, rng: Rng) -> None: ...
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None: ...

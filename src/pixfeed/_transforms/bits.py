@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from pixfeed._kernels.rng import Rng
 from pixfeed._kernels.uniform_noise import dequantize
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, images_to_change
-from pixfeed._transforms.marks import Cut, Dequantized
-from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
-from pixfeed._util.arguments import whole_number
+from pixfeed._transforms.layout import by_plane, empty_pixels
+from pixfeed._transforms.spec import FLOAT32
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, whole_number
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,13 @@ class BitDepth(BuiltIn):
         whole_number("bits", self.bits, 1, 8)
         check_names(field=self.field, into=self.into)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        for name in images_to_change(draft, self.field, self.into, "BitDepth"):
-            pixels = _bytes(draft, name, "BitDepth")
-            out = empty_pixels(draft.allocate, pixels.shape, pixels.dtype, draft.planar)
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        for name in batch.images_to_change(self.field, self.into, "BitDepth"):
+            pixels = _bytes(batch, name, "BitDepth")
+            out = empty_pixels(batch.allocate, pixels.shape, pixels.dtype, batch.planar)
             np.bitwise_and(pixels, 256 - _step(self.bits), out=out)
-            draft.fields[name] = Cut(out) if self.bits < 8 else Pending(out)
+            batch.set_pixels(name, out)
+            batch.mark(name, quantized=self.bits < 8)
 
 
 @dataclass(frozen=True)
@@ -72,28 +72,29 @@ class Dequantize(BuiltIn):
         whole_number("bits", self.bits, 1, 8)
         check_names(field=self.field, into=self.into)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        for name in images_to_change(draft, self.field, self.into, "Dequantize"):
-            if self.bits == 8 and isinstance(draft.fields[name], Cut):
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        for name in batch.images_to_change(self.field, self.into, "Dequantize"):
+            if self.bits == 8 and batch.specs[name].quantized:
                 raise ValueError(
                     f"BitDepth has cut {name!r}, so noise for 8 bits would not fill its steps. "
                     "Give Dequantize the same bits=; it then cuts by itself."
                 )
-            pixels, planar = _bytes(draft, name, "Dequantize"), draft.planar
-            out = empty_pixels(draft.allocate, pixels.shape, FLOAT32, planar)
+            pixels, planar = _bytes(batch, name, "Dequantize"), batch.planar
+            out = empty_pixels(batch.allocate, pixels.shape, FLOAT32, planar)
             source, step = by_plane(pixels, planar), _step(self.bits)
             dequantize(rng._next_stream(), source, step, by_plane(out, planar))
-            draft.fields[name] = Dequantized(out)
+            batch.set_pixels(name, out)
+            batch.mark(name, dequantized=True)
 
 
 def _step(bits: int) -> int:
     return 256 >> int(bits)
 
 
-def _bytes(draft: Draft, name: str, asker: str) -> NDArray[np.uint8]:
-    if (dtype := draft.fields[name].dtype) != np.uint8:
+def _bytes(batch: WorkingBatch, name: str, asker: str) -> NDArray[np.uint8]:
+    if (dtype := batch.fields[name].dtype) != np.uint8:
         raise ValueError(
             f"{asker} needs uint8, but {name!r} is {dtype}. Put it before pf.Normalize(), or "
             "choose another image with field=."
         )
-    return draft.array(name, asker)
+    return batch.array(name, asker)

@@ -6,13 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pixfeed._dataset.columns.latent import Embedding
-from pixfeed._dataset.columns.text import Several
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, rows_of
-from pixfeed._util.arguments import real_number
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, real_number
+
+
+class Captions(str):
+    """The captions of one row, a line each. It keeps them apart too, for ChooseCaption."""
+
+    choices: list[str]
+
+    @classmethod
+    def of(cls, choices: list[str]) -> "Captions":
+        text = cls("\n".join(choices))
+        text.choices = choices
+        return text
 
 
 @dataclass(frozen=True)
@@ -41,19 +50,19 @@ class ChooseCaption(BuiltIn):
             raise TypeError(f'separator must be text, such as "|", not {self.separator!r}.')
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        texts = _texts(draft, self.field, "ChooseCaption")
-        if texts is None:
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        texts = _texts(batch, self.field, "ChooseCaption")
+        if texts is None or isinstance(texts[0], list):
             raise ValueError(
-                f"ChooseCaption needs text, but {self.field!r} is not. Choose another field=, or "
-                "leave captions unencoded."
+                f"ChooseCaption needs text, one for each sample, but {self.field!r} is not. Choose "
+                "another field=, or leave captions unencoded."
             )
         choices = list(map(self._choices, texts))
         picks = rng.integers([len(each) for each in choices]).tolist()
-        draft.fields[self.field] = [each[pick] for each, pick in zip(choices, picks, strict=True)]
+        batch.fields[self.field] = [each[pick] for each, pick in zip(choices, picks, strict=True)]
 
     def _choices(self, text: str) -> list[str]:
-        choices = text.choices if isinstance(text, Several) else [text]
+        choices = text.choices if isinstance(text, Captions) else [text]
         if self.separator is not None:
             choices = [piece for each in choices for piece in each.split(self.separator)]
         if len(choices) == 1:
@@ -90,40 +99,54 @@ class DropCaption(BuiltIn):
                 raise TypeError(f"empty must be an array of numbers, not {self.empty!r}.")
             object.__setattr__(self, "empty", empty)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        texts, dropped = _texts(draft, self.field, "DropCaption"), rng.uniform() < float(self.p)
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        texts, dropped = _texts(batch, self.field, "DropCaption"), rng.uniform() < float(self.p)
         if texts is not None and self.empty is None:
             pairs = zip(texts, dropped.tolist(), strict=True)
-            draft.fields[self.field] = ["" if drop else text for text, drop in pairs]
+            batch.fields[self.field] = [_emptied(text) if drop else text for text, drop in pairs]
             return
-        if texts is not None or self.field in draft.pixel_fields():
+        if texts is not None or self.field in batch.pixel_fields():
             raise ValueError(
                 f"DropCaption takes text, or encoded captions with empty=, but {self.field!r} is "
                 f"{'pixels' if texts is None else 'text'}. Leave empty= out, or change field=."
             )
         empties: dict[str, Any] = {self.field: None}
-        for name, kind in draft.kinds.items():  # a mask or a pooled vector goes with its caption
-            if isinstance(kind, Embedding) and kind.text == self.field and name in draft.fields:
-                empties[name] = kind.empty
+        for name, spec in batch.specs.items():  # a mask or a pooled vector goes with its caption
+            if spec.text_field == self.field and name in batch.fields:
+                empties[name] = spec.empty
         if self.empty is not None:
             empties[self.field] = self.empty
         for name, empty in empties.items():
-            values = rows_of(draft, name, "DropCaption")
-            if empty is None or np.shape(empty) not in ((), values.shape[1:]):
+            values = batch.rows(name, "DropCaption")
+            stored = batch.specs[name].empty if name in batch.specs else None
+            shapes = (
+                (),
+                values.shape[1:],
+                np.shape(0 if stored is None else stored),
+            )  # the last for a caption a frame
+            if empty is None or np.shape(empty) not in shapes:
                 given = "" if empty is None else f", not {np.shape(empty)}"
                 raise ValueError(
                     f"{name!r} is encoded, so DropCaption needs empty=: what the encoder gives "
                     f'for "", of shape {values.shape[1:]}{given}. For zeros, give empty=0.'
                 )
-            draft.fields[name] = emptied = draft.allocate(values.shape, values.dtype)
+            batch.fields[name] = emptied = batch.allocate(values.shape, values.dtype)
             emptied[...] = values
             emptied[dropped] = empty
 
 
-def _texts(draft: Draft, field: str, asker: str) -> list[str] | None:
-    """A field's text for each sample, or None if it holds something else."""
-    texts: Any = draft.fields.get(field)
-    if not isinstance(texts, list) or len(texts) != draft.count:
-        values = rows_of(draft, field, asker)
+def _texts(batch: WorkingBatch, field: str, asker: str) -> list[Any] | None:
+    """Each sample's text, or list of its frames' texts. None if the field holds something else."""
+    texts: Any = batch.fields.get(field)
+    if not isinstance(texts, list) or len(texts) != batch.count:
+        values = batch.rows(field, asker)
         texts = values.tolist() if values.dtype.kind in "OUT" else [None]
-    return texts if all(isinstance(text, str) for text in texts) else None
+    return texts if all(map(_is_text, texts)) else None
+
+
+def _is_text(value: object) -> bool:
+    return all(map(_is_text, value)) if isinstance(value, list) else isinstance(value, str)
+
+
+def _emptied(text: str | list[str]) -> str | list[str]:
+    return [""] * len(text) if isinstance(text, list) else ""

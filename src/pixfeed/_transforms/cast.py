@@ -6,17 +6,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._kernels.halves import round_to_half
+from pixfeed._kernels.float16 import round_to_half
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, is_float
-from pixfeed._transforms.marks import Noised, Rounded
-from pixfeed._transforms.pending import FLOAT32, Pending, empty_pixels
-from pixfeed._transforms.undrawn import Undrawn
-from pixfeed._util.arguments import one_of
+from pixfeed._transforms.layout import empty_pixels
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.latents import LazyLatent
+from pixfeed._transforms.spec import FLOAT32, Kind
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, one_of
 from pixfeed._util.buffers import Allocate
-from pixfeed._util.dtypes import dtype_named
+from pixfeed._util.dtypes import dtype_named, is_float
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class Cast(BuiltIn):
         one_of("dtype", self.dtype, ("float16", "bfloat16", "float32"))
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         dtype = dtype_named(self.dtype)
-        names, given = self._names(draft), {}
+        names, given = self._names(batch), {}
         for name in names:
-            value = draft.fields.get(name)
-            if isinstance(value, Pending) and value.scale and value.scaled_to == FLOAT32:
-                draft.fields[name] = value._replace(scaled_to=dtype)  # in the same pass
+            value = batch.fields.get(name)
+            if isinstance(value, LazyBatch) and value.scale and value.scaled_dtype == FLOAT32:
+                batch.fields[name] = value._replace(scaled_dtype=dtype)  # in the same pass
             else:
-                given[name] = draft.array(name, "Cast")
+                given[name] = batch.array(name, "Cast")
         made: dict[int, NDArray[Any]] = {}  # by id: `target` may be the very array of `noise`
         for name, values in given.items():
             if not is_float(values.dtype):
@@ -59,24 +59,24 @@ class Cast(BuiltIn):
                     f"Cast needs floats, but {name!r} is {values.dtype}. Put pf.Normalize() before "
                     "it, or choose another with field=."
                 )
-            is_pixels = isinstance(draft.fields[name], Pending)
+            is_pixels = isinstance(batch.fields[name], LazyBatch)
             if id(values) not in made:
-                made[id(values)] = _cast(values, dtype, draft.allocate, is_pixels and draft.planar)
-            draft.fields[name] = Pending(made[id(values)]) if is_pixels else made[id(values)]
-        if dtype != FLOAT32:
-            draft.kinds |= {name: Rounded(draft.kinds.get(name, "plain")) for name in names}
+                made[id(values)] = _cast(values, dtype, batch.allocate, is_pixels and batch.planar)
+            batch.fields[name] = LazyBatch.of(made[id(values)]) if is_pixels else made[id(values)]
+        for name in names if dtype != FLOAT32 else ():
+            batch.mark(name, rounded=True)
 
-    def _names(self, draft: Draft) -> list[str]:
+    def _names(self, batch: WorkingBatch) -> list[str]:
         if self.field is not None:
             return [self.field]
         # A user's transform that adds noise leaves no mark, but these names.
-        noised = ("noise", "noisy", "target") if "noisy" in draft.fields else ()
+        noised = ("noise", "noisy", "target") if "noisy" in batch.fields else ()
         names = [
             name
-            for name, value in draft.fields.items()
-            if isinstance(value, Pending | Undrawn | np.ndarray) and is_float(value.dtype)
-            if (kind := draft.kinds.get(name)) in ("picture", "latent")
-            or isinstance(kind, Noised)
+            for name, value in batch.fields.items()
+            if isinstance(value, LazyBatch | LazyLatent | np.ndarray) and is_float(value.dtype)
+            if batch.kind(name) in (Kind.IMAGE, Kind.LATENT)
+            or (name in batch.specs and batch.specs[name].noised)
             or name in noised
         ]
         if not names:

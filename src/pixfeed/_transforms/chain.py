@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._transforms.base import Batch, BuiltIn, Transform
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.latents import Visit
+from pixfeed._transforms.latents import SampleLatent
+from pixfeed._transforms.working_batch import WorkingBatch
 
 
 class Chain:
@@ -25,41 +25,41 @@ class Chain:
         latents: Iterable[str] = (),
     ) -> None:
         self.channels_first = channels_first
-        self._links: list[tuple[Transform, int, BuiltIn | None]] = []
-        for visit in map(Visit, latents):
-            self._links.append((visit, derive_key(seed, f"latent {visit.field}"), visit))
-        self._last_foreign = -1
+        self._steps: list[tuple[Transform, int, BuiltIn | None]] = []
+        for sample in map(SampleLatent, latents):
+            self._steps.append((sample, derive_key(seed, f"latent {sample.field}"), sample))
+        self._last_custom = -1
         seen: Counter[str] = Counter()
-        for number, transform in enumerate(_checked(transforms), len(self._links)):
+        for number, transform in enumerate(_checked(transforms), len(self._steps)):
             name, built_in = _name_of(transform), _as_built_in(transform)
             key = derive_key(seed, f"transform {name}", seen[name])
-            self._links.append((transform, key, built_in))
+            self._steps.append((transform, key, built_in))
             seen[name] += 1
             if built_in is None:
-                self._last_foreign = number
-        self.is_time_major = any(own and not own._keeps_batch_axis for _, _, own in self._links)
+                self._last_custom = number
+        self.is_time_major = any(own and not own._keeps_batch_axis for _, _, own in self._steps)
         # Whether a slice of its result is the result for that slice.
-        self.keeps_samples_apart = self._last_foreign < 0 and not self.is_time_major
+        self.keeps_samples_apart = self._last_custom < 0 and not self.is_time_major
 
-    def __call__(self, draft: Draft, positions: NDArray[np.int64]) -> Batch:
-        after_foreign = False
-        for number, (transform, key, built_in) in enumerate(self._links):
-            rng = Rng(key, positions, draft.kinds)
+    def __call__(self, batch: WorkingBatch, positions: NDArray[np.int64]) -> Batch:
+        after_custom = False
+        for number, (transform, key, built_in) in enumerate(self._steps):
+            rng = Rng(key, positions, batch.specs)
             if built_in is not None:
-                if after_foreign:
-                    draft.check_rows(_name_of(transform))
-                draft.planar = self.channels_first and number > self._last_foreign
-                built_in._apply(draft, rng)
+                if after_custom:
+                    batch.check_rows(_name_of(transform))
+                batch.planar = self.channels_first and number > self._last_custom
+                built_in._apply(batch, rng)
             else:
-                batch = transform(draft.separate_batch(), rng)
-                if not isinstance(batch, Mapping):
+                result = transform(batch.to_user(), rng)
+                if not isinstance(result, Mapping):
                     raise TypeError(
-                        f"The transform {_name_of(transform)} returned {type(batch).__name__}. "
+                        f"The transform {_name_of(transform)} returned {type(result).__name__}. "
                         "It must return the batch, a dict."
                     )
-                draft.take(batch)
-            after_foreign = built_in is None
-        return draft.batch(planar=self.channels_first)
+                batch.from_user(result)
+            after_custom = built_in is None
+        return batch.to_dict(planar=self.channels_first)
 
 
 def _as_built_in(transform: Transform) -> BuiltIn | None:

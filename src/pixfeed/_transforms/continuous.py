@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from pixfeed._kernels.exponential import exponentiate
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names
 from pixfeed._transforms.noising import add_noise
-from pixfeed._util.arguments import flag, one_of, real_number
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, flag, one_of, real_number
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class FlowMatch(BuiltIn):
         if self.time == "uniform" and (self.mean, self.std) != (0, 1):
             raise ValueError('Uniform time has no mean or std. Add time="logit-normal".')
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         # t = ahead / (ahead + behind), and a shift multiplies these odds.
         if self.time == "uniform":
             ahead = rng.uniform().astype(np.float64)
@@ -63,10 +62,10 @@ class FlowMatch(BuiltIn):
         ahead *= float(self.shift)
         t = (ahead / (ahead + behind)).astype(np.float32)
 
-        weights = np.empty((draft.count, 2, 2), np.float32)
+        weights = np.empty((batch.count, 2, 2), np.float32)
         weights[:, 0, 0], weights[:, 0, 1], weights[:, 1] = 1 - t, t, (-1, 1)
-        draft.add("t", t, "FlowMatch")
-        add_noise(draft, rng, self.field, weights, "velocity", "FlowMatch")
+        batch.add("t", t, "FlowMatch")
+        add_noise(batch, rng, self.field, weights, "velocity", "FlowMatch")
 
 
 @dataclass(frozen=True)
@@ -101,17 +100,17 @@ class EDMNoise(BuiltIn):
         real_number("sigma_data", self.sigma_data, 1e-6)
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         sigma = _log_normal(rng, self.mean, self.std).astype(np.float32)
-        draft.add("sigma", sigma, "EDMNoise")
+        batch.add("sigma", sigma, "EDMNoise")
         if self.weight:
             data = float(self.sigma_data)
             weight = 1 / np.square(sigma, dtype=np.float64) + 1 / (data * data)
-            draft.add("weight", weight.astype(np.float32), "EDMNoise")
+            batch.add("weight", weight.astype(np.float32), "EDMNoise")
 
-        weights = np.ones((draft.count, 1, 2), np.float32)
+        weights = np.ones((batch.count, 1, 2), np.float32)
         weights[:, 0, 1] = sigma
-        add_noise(draft, rng, self.field, weights, "image", "EDMNoise")
+        add_noise(batch, rng, self.field, weights, "image", "EDMNoise")
 
 
 def _check_normal(mean: float, std: float) -> None:

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from pixfeed._kernels.rng import Rng
 from pixfeed._kernels.uniform_noise import corrupt
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, is_float, rows_of
-from pixfeed._transforms.marks import refuse_rounded
-from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
-from pixfeed._util.arguments import one_of, real_number
+from pixfeed._transforms.layout import by_plane, empty_pixels
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.spec import FLOAT32, Kind
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, one_of, real_number
+from pixfeed._util.dtypes import is_float
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,19 @@ class Corrupt(BuiltIn):
         real_number("p", self.p, 0, 1)
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        refuse_rounded(draft, self.field, "Corrupt")
-        given = rows_of(draft, self.field, "Corrupt")
-        is_pixels = isinstance(draft.fields[self.field], Pending)
-        if is_pixels and draft.kinds[self.field] == "mask" and given.dtype.kind in "iu":
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        batch.refuse_rounded(self.field, "Corrupt")
+        given = batch.rows(self.field, "Corrupt")
+        is_pixels = isinstance(batch.fields[self.field], LazyBatch)
+        if is_pixels and batch.kind(self.field) == Kind.MASK and given.dtype.kind in "iu":
             raise ValueError(f"{self.field!r} is a mask of ids. Give Corrupt an image as field=.")
         self._check_range(given)
 
-        planar, replace = is_pixels and draft.planar, self.noise == "uniform"
+        planar, replace = is_pixels and batch.planar, self.noise == "uniform"
         keeps_dtype = given.dtype == np.uint8 or (given.dtype == bool and not replace)
         dtype = given.dtype if keeps_dtype else FLOAT32
         clean = given.astype(dtype, order="K" if planar else "C", copy=False)
-        noisy = empty_pixels(draft.allocate, clean.shape, dtype, planar)
+        noisy = empty_pixels(batch.allocate, clean.shape, dtype, planar)
         source, out = (
             by_plane(each, planar).view(np.uint8 if keeps_dtype else FLOAT32)
             for each in (clean, noisy)
@@ -65,7 +66,8 @@ class Corrupt(BuiltIn):
         corrupt(rng._next_stream(), source, float(self.p), white, replace, out)
         if replace:
             rng._next_stream()  # the kernel has used this call too
-        draft.add_like(self.field, "noisy", noisy, "Corrupt", "picture" if is_pixels else "plain")
+        kind = Kind.IMAGE if is_pixels else Kind.PLAIN
+        batch.add_like(self.field, "noisy", noisy, "Corrupt", kind)
 
     def _check_range(self, values: NDArray[Any]) -> None:
         if values.dtype == np.uint8:

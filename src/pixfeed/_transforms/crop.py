@@ -12,9 +12,8 @@ from pixfeed._image.resizing import checked_size
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.latents import latents_in
-from pixfeed._transforms.pending import Pending
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.working_batch import WorkingBatch
 
 
 @dataclass(frozen=True)
@@ -38,31 +37,35 @@ class RandomCrop(BuiltIn):
         if self.size is not None:
             object.__setattr__(self, "size", checked_size(self.size))
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        for name in latents_in(draft):
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        for name in batch.latent_fields():
             raise ValueError(
                 f"RandomCrop cannot cut the latent {name!r}, which was made of one fixed crop. "
                 "Leave it out, or run the encoder in the training loop."
             )
-        names = draft.pixel_fields()
+        names = batch.pixel_fields()
         if not names:
             raise ValueError("RandomCrop found no image or mask in the batch. Leave it out.")
-        draft.refuse_unclear("RandomCrop")
-        size, sides = self._window(draft, names), _common_sides(draft, [*names, *draft.maps()])
-        corners = np.stack([rng.integers(room + 1) for room in (sides - size).T], axis=1)
-        for name in draft.maps():
-            windows = sliding_window_view(draft.fields[name], size, (-2, -1))
-            cut = windows[np.arange(draft.count), ..., corners[:, 0], corners[:, 1], :, :]
-            draft.fields[name] = np.ascontiguousarray(cut)
-        conditioning.crop(draft, corners, size, draft.fields[names[0]].uncut is not None)
+        batch.refuse_unclear_axes("RandomCrop")
+        size, sizes = self._window(batch, names), _common_sizes(batch, [*names, *batch.maps()])
+        corners = np.stack([rng.integers(room + 1) for room in (sizes - size).T], axis=1)
+        for name in batch.maps():
+            windows = sliding_window_view(batch.fields[name], size, (-2, -1))
+            cut = windows[np.arange(batch.count), ..., corners[:, 0], corners[:, 1], :, :]
+            batch.fields[name] = np.ascontiguousarray(cut)
+        conditioning.crop(batch, corners, size, batch.specs[names[0]].uncropped)
         for name in names:
-            draft.fields[name] = draft.fields[name].cropped(corners, size, draft.allocate)
+            if batch.specs[name].uncropped:
+                batch.mark(name, uncropped=False)
+            elif batch.fields[name].fade or batch.fields[name].zoom > 1:
+                batch.array(name, "RandomCrop")  # both go by the blocks of the whole image
+            batch.fields[name] = batch.fields[name].cropped(corners, size)
 
-    def _window(self, draft: Draft, names: list[str]) -> Size:
-        pixels = draft.fields[names[0]]
-        height, width = pixels.shape[-3:-1]
+    def _window(self, batch: WorkingBatch, names: list[str]) -> Size:
+        spec = batch.specs[names[0]]
+        height, width = (spec if spec.uncropped else batch.fields[names[0]]).shape[-3:-1]
         if self.size is None:
-            if pixels.uncut is None:
+            if not spec.uncropped:
                 raise ValueError(
                     f"RandomCrop needs a size, as {names[0]!r} is {width}x{height} already. Give "
                     'it one, or prepare the dataset with resize(size, crop="random").'
@@ -77,20 +80,20 @@ class RandomCrop(BuiltIn):
         return size[0], size[1]
 
 
-def _common_sides(draft: Draft, names: list[str]) -> NDArray[np.int64]:
+def _common_sizes(batch: WorkingBatch, names: list[str]) -> NDArray[np.int64]:
     """Each sample's height and width, on which all its fields must agree."""
-    first, *others = (_sides(draft.fields[name]) for name in names)
-    for name, sides in zip(names[1:], others, strict=True):
-        for i in np.flatnonzero((sides != first).any(1)):
+    first, *others = (_sizes(batch.fields[name]) for name in names)
+    for name, sizes in zip(names[1:], others, strict=True):
+        for i in np.flatnonzero((sizes != first).any(1)):
             raise ValueError(
                 f"RandomCrop cuts one window from all fields, but {names[0]!r} is "
-                f"{first[i, 1]}x{first[i, 0]} and {name!r} is {sides[i, 1]}x{sides[i, 0]}. Give "
+                f"{first[i, 1]}x{first[i, 0]} and {name!r} is {sizes[i, 1]}x{sizes[i, 0]}. Give "
                 "them one size with resize."
             )
     return first
 
 
-def _sides(field: Pending | NDArray[Any]) -> NDArray[np.int64]:
-    if isinstance(field, Pending):
-        return field.sides()
+def _sizes(field: LazyBatch | NDArray[Any]) -> NDArray[np.int64]:
+    if isinstance(field, LazyBatch):
+        return field.sizes()
     return np.full((len(field), 2), field.shape[-2:], np.int64)

@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names
 from pixfeed._transforms.noising import add_noise
 from pixfeed._transforms.schedules import TARGETS, Schedule, Target
-from pixfeed._util.arguments import one_of
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, one_of
 
 
 class Diffuse(BuiltIn):
@@ -63,9 +62,9 @@ class Diffuse(BuiltIn):
             f"field={self._field!r})"
         )
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         t = rng.integers(self.schedule.steps)
-        draft.add("t", t, "Diffuse")
+        batch.add("t", t, "Diffuse")
         if self._weights is not None:
-            draft.add("weight", self._weights[t], "Diffuse")
-        add_noise(draft, rng, self._field, self._shares[t], self._target, "Diffuse")
+            batch.add("weight", self._weights[t], "Diffuse")
+        add_noise(batch, rng, self._field, self._shares[t], self._target, "Diffuse")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms import conditioning
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.latents import latents_in, pick_mirrors
+from pixfeed._transforms.latents import pick_mirrors
+from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import real_number
 
 
@@ -26,17 +26,17 @@ class Flip(BuiltIn):
     def __post_init__(self) -> None:
         real_number("p", self.p, 0, 1)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        names, maps = draft.pixel_fields(), draft.maps()
-        if not (names or maps or latents_in(draft)):
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        names, maps = batch.pixel_fields(), batch.maps()
+        if not (names or maps or batch.latent_fields()):
             raise ValueError("Flip found no image or mask in the batch. Leave it out.")
-        draft.refuse_unclear("Flip")
+        batch.refuse_unclear_axes("Flip")
         chosen = rng.uniform() < float(self.p)
-        pick_mirrors(draft, chosen)
+        pick_mirrors(batch, chosen)
         for name in maps:
-            value = draft.fields[name]
-            draft.fields[name] = flipped = value.copy()
+            value = batch.fields[name]
+            batch.fields[name] = flipped = value.copy()
             flipped[chosen] = value[chosen][..., ::-1]
-        conditioning.mirror(draft, chosen)
+        conditioning.mirror(batch, chosen)
         for name in names:
-            draft.fields[name] = draft.fields[name].mirrored(chosen)
+            batch.fields[name] = batch.fields[name].mirrored(chosen)

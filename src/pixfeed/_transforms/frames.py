@@ -5,15 +5,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.conditioning import is_per_sample
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.pending import Pending, channels_first
-from pixfeed._transforms.undrawn import Undrawn
+from pixfeed._transforms.layout import channels_first
+from pixfeed._transforms.lazy.latents import LazyLatent
+from pixfeed._transforms.spec import Kind
+from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import flag, whole_number
 
 _MAX_FRAMES = 1 << 16
@@ -58,36 +58,36 @@ class Frames(BuiltIn):
         return (int(self.count) - 1) * int(self.stride) + 1
 
     def _check_fits(self, length: int, what: str) -> None:
-        if 1 < length < self._span:
+        if length != 1 and length < self._span:
             spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
             raise ValueError(
                 f"{self.count} frames{spread} are too many: {what} has {length} a clip. Ask for "
                 f"at most {(length - 1) // self.stride + 1}."
             )
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        length = self._stored_length(draft)
-        starts, picks = None, np.zeros((1, self.count), np.int64)
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        length = self._stored_length(batch)
+        frames = np.zeros((batch.count, self.count), np.int64)
         if length is not None and length > 1:
-            picks += np.arange(0, self._span, self.stride)
+            frames += np.arange(0, self._span, self.stride)
             if self.random:
-                starts = rng.integers(length - self._span + 1)
-                picks = picks + starts[:, None]
-        picks = np.broadcast_to(picks, (draft.count, self.count))
-        for name in self._plain_fields(draft, length):
-            draft.fields[name] = _picked(draft.fields[name], picks)
-        for name in draft.pixel_fields():
-            draft.fields[name] = self._window(draft.fields[name], starts, picks)
+                frames += rng.integers(length - self._span + 1)[:, None]
+        for name in self._plain_fields(batch, length):
+            batch.fields[name] = _picked(batch.fields[name], frames)
+        for name in batch.pixel_fields():
+            lazy = batch.fields[name]
+            is_clip = len(lazy.shape) == 5 and lazy.shape[1] > 1
+            batch.fields[name] = lazy.with_frames(frames if is_clip else np.zeros_like(frames))
 
-    def _stored_length(self, draft: Draft) -> int | None:
+    def _stored_length(self, batch: WorkingBatch) -> int | None:
         """The frames of the batch's clips, or None if it has only stills."""
-        for name, value in draft.fields.items():
-            if isinstance(value, Undrawn) and value.is_clip:
+        for name, value in batch.fields.items():
+            if isinstance(value, LazyLatent) and value.is_clip:
                 raise ValueError(
                     f"Frames cannot cut the latent {name!r}, which was made of a whole clip. Leave "
                     "it out, and choose the length with data.clips before data.encode."
                 )
-        shapes = {name: draft.fields[name].source.shape for name in draft.pixel_fields()}
+        shapes = {name: batch.fields[name].shape for name in batch.pixel_fields()}
         if not shapes:
             raise ValueError("Frames found no image or mask in the batch. Leave it out.")
         clips = {shape[1]: name for name, shape in shapes.items() if len(shape) == 5}
@@ -98,39 +98,18 @@ class Frames(BuiltIn):
             self._check_fits(length, repr(name))
         return max(clips, default=None)
 
-    def _plain_fields(self, draft: Draft, length: int | None) -> list[str]:
-        fitting = [name for name, v in draft.fields.items() if _has_rows_of(v, draft.count, length)]
-        maps = {name: draft.fields[name].ndim > 3 for name in draft.maps()}  # has it frames?
-        fitting = [n for n in fitting if maps.get(n, True) and not is_per_sample(draft, n)]
+    def _plain_fields(self, batch: WorkingBatch, length: int | None) -> list[str]:
+        fitting = [name for name, v in batch.fields.items() if _has_rows_of(v, batch.count, length)]
+        maps = {name: batch.fields[name].ndim > 3 for name in batch.maps()}  # has it frames?
+        fitting = [n for n in fitting if maps.get(n, True) and not is_per_sample(batch, n)]
         if self.per_frame is None:
-            return [n for n in fitting if n != "label" or draft.array(n, "").dtype.kind != "f"]
-        for name in set(self.per_frame) - {*fitting, *draft.pixel_fields()}:
+            return [n for n in fitting if n != "label" or batch.array(n, "").dtype.kind != "f"]
+        for name in set(self.per_frame) - {*fitting, *batch.pixel_fields()}:
             raise ValueError(
                 f"per_frame names {name!r}, but the plain fields with a value for each frame are "
                 f"{', '.join(fitting) or 'none'}. Choose among those."
             )
         return [name for name in fitting if name in self.per_frame or name in maps]
-
-    def _window(
-        self, pixels: Pending, starts: NDArray[np.int64] | None, picks: NDArray[np.int64]
-    ) -> Pending:
-        """A view where there is one, so that the pixels are still copied only once."""
-        source = pixels.source if pixels.source.ndim == 5 else pixels.source[:, np.newaxis]
-        rows = np.arange(len(source), dtype=np.int64) if pixels.rows is None else pixels.rows
-        clips, length, *frame = source.shape
-        if length == 1:
-            source = np.broadcast_to(source, (clips, self.count, *frame))
-        elif starts is None:
-            source = source[:, : self._span : self.stride]
-        elif source.strides[0] == length * source.strides[1]:
-            # The clips lie end to end as one film, and each of its frames starts a window.
-            step, *within = source.strides[1:]
-            shape = (clips * length - self._span + 1, self.count, *frame)
-            source = as_strided(source, shape, (step, step * self.stride, *within), writeable=False)
-            rows = rows * length + starts
-        else:
-            return pixels._replace(source=source[rows[:, None], picks], rows=None)
-        return pixels._replace(source=source, rows=rows)
 
 
 @dataclass(frozen=True)
@@ -144,15 +123,15 @@ class TimeMajor(BuiltIn):
 
     _keeps_batch_axis = False
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        pixels = draft.pixel_fields()
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        pixels = batch.pixel_fields()
         for name in (*pixels, *self.per_frame):
-            values = draft.array(name, "TimeMajor")
-            values = channels_first(values) if draft.planar and name in pixels else values
+            values = batch.array(name, "TimeMajor")
+            values = channels_first(values) if batch.planar and name in pixels else values
             moved = values.swapaxes(0, 1)[:, :, np.newaxis]
-            draft.fields[name] = draft.allocate(moved.shape, moved.dtype)
-            draft.fields[name][...] = moved
-            draft.kinds[name] = "plain"
+            batch.fields[name] = batch.allocate(moved.shape, moved.dtype)
+            batch.fields[name][...] = moved
+            batch.mark(name, kind=Kind.PLAIN, noised=False)
 
 
 def _has_rows_of(values: object, count: int, length: int | None) -> bool:
@@ -163,7 +142,7 @@ def _has_rows_of(values: object, count: int, length: int | None) -> bool:
     return isinstance(values, np.ndarray) and values.shape[:2] == (count, length)
 
 
-def _picked(values: Any, picks: NDArray[np.int64]) -> Any:
+def _picked(values: Any, frames: NDArray[np.int64]) -> Any:
     if isinstance(values, list):
-        return [[row[t] for t in ts] for row, ts in zip(values, picks.tolist(), strict=True)]
-    return values[np.arange(len(values))[:, None], picks]
+        return [[row[t] for t in ts] for row, ts in zip(values, frames.tolist(), strict=True)]
+    return values[np.arange(len(values))[:, None], frames]

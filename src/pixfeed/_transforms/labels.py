@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, is_float, rows_of
-from pixfeed._transforms.pending import FLOAT32, Pending
-from pixfeed._util.arguments import one_of, real_number, whole_number
-from pixfeed._util.errors import DataError
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.spec import FLOAT32
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, one_of, real_number, whole_number
+from pixfeed._util.dtypes import is_float
+from pixfeed._util.errors import DataError, Message
 
 _IMAGENET_PICKS = (*range(0, 1000, 100), 281, 812, 786, 996, 386, 847)
 
@@ -36,18 +37,18 @@ class OneHot(BuiltIn):
         whole_number("classes", self.classes, 1, 2**31 - 1)
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        labels = _labels(draft, self.field, "OneHot")
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        labels = _labels(batch, self.field, "OneHot")
         if not _are_class_numbers(labels):
             raise ValueError(
                 f"OneHot needs one whole number for each sample, but {self.field!r} is "
                 f"{labels.dtype} of shape {labels.shape}. Leave it out, or choose another field=."
             )
-        _check_range(draft, labels, self.classes, self.field, "OneHot")
-        vectors = draft.allocate((draft.count, int(self.classes)), FLOAT32)
+        _check_range(batch, labels, self.classes, self.field, "OneHot")
+        vectors = batch.allocate((batch.count, int(self.classes)), FLOAT32)
         vectors.fill(0)
-        vectors[np.arange(draft.count), labels.ravel().astype(np.int64)] = 1
-        draft.fields[self.field] = vectors
+        vectors[np.arange(batch.count), labels.ravel().astype(np.int64)] = 1
+        batch.fields[self.field] = vectors
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,15 @@ class DropLabel(BuiltIn):
             whole_number("classes", self.classes, 1, 2**31 - 1)
         check_names(field=self.field)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        labels, null = _labels(draft, self.field, "DropLabel"), 0
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        labels, null = _labels(batch, self.field, "DropLabel"), 0
         if _are_class_numbers(labels):
             if self.classes is None:
                 raise ValueError(
                     f"{self.field!r} holds class numbers, so DropLabel needs classes=, the number "
                     "of classes, to know the null class."
                 )
-            _check_range(draft, labels, self.classes, self.field, "DropLabel")
+            _check_range(batch, labels, self.classes, self.field, "DropLabel")
             null = int(self.classes)
             if labels.dtype == bool or null > np.iinfo(labels.dtype).max:
                 labels = labels.astype(np.int64)
@@ -100,7 +101,7 @@ class DropLabel(BuiltIn):
                 f"'label' holds {labels[0].size} class numbers for each sample, so zeros would be "
                 "real classes. Keep one, or make vectors of them, in a transform before DropLabel."
             )
-        draft.fields[self.field] = hidden = labels.copy()
+        batch.fields[self.field] = hidden = labels.copy()
         hidden[rng.uniform() < float(self.p)] = null
 
 
@@ -129,10 +130,10 @@ def grid_labels(
     return picks[grid_labels(cells, len(picks))]
 
 
-def _labels(draft: Draft, field: str, asker: str) -> NDArray[Any]:
-    if isinstance(draft.fields.get(field), Pending):
+def _labels(batch: WorkingBatch, field: str, asker: str) -> NDArray[Any]:
+    if isinstance(batch.fields.get(field), LazyBatch):
         raise ValueError(f"{asker} needs labels, but {field!r} is pixels. Choose another field=.")
-    labels = rows_of(draft, field, asker)
+    labels = batch.rows(field, asker)
     if labels.dtype.kind not in "biu" and not is_float(labels.dtype):
         raise ValueError(f"{asker} needs numbers, but {field!r} is text. Choose another field=.")
     return labels
@@ -142,14 +143,20 @@ def _are_class_numbers(labels: NDArray[Any]) -> bool:
     return labels.dtype.kind in "biu" and labels.size == len(labels)
 
 
-def _check_range(draft: Draft, labels: NDArray[Any], classes: int, field: str, asker: str) -> None:
+def _check_range(
+    batch: WorkingBatch, labels: NDArray[Any], classes: int, field: str, asker: str
+) -> None:
     if int(labels.min()) >= 0 and int(labels.max()) < classes:
         return
     numbers = labels.ravel().tolist()
     place = next(i for i, number in enumerate(numbers) if not 0 <= number < classes)
-    where = f"Row {draft.fields['index'][place]}" if "index" in draft.fields else "A sample"
-    raise DataError(
+    where = f"Row {batch.fields['index'][place]}" if "index" in batch.fields else "A sample"
+    problem = (
         f"{where} has the {field} {numbers[place]}, but {asker}'s {classes} classes run from 0 to "
-        f"{classes - 1}. Give it the right classes=, counting a null class that DropLabel added "
-        "before it; or, if the labels start at 1, open the data with label_offset=-1."
+        f"{classes - 1}."
     )
+    remedy = (
+        "Give it the right classes=, counting a null class that DropLabel added before it; or, if "
+        "the labels start at 1, open the data with {label_offset}."
+    )
+    raise DataError(Message(problem, remedy, label_offset=-1))

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, is_float
-from pixfeed._transforms.marks import Noised, refuse_rounded
-from pixfeed._transforms.pending import FLOAT32, Pending
-from pixfeed._transforms.undrawn import Undrawn
-from pixfeed._util.arguments import real_number
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.latents import LazyLatent
+from pixfeed._transforms.spec import FLOAT32, Kind
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, real_number
+from pixfeed._util.dtypes import is_float
 from pixfeed._util.lazy import lazy
 
 
@@ -58,18 +58,18 @@ class ScaleLatent(BuiltIn):
             raise ValueError("Give scale and shift as one number each, or as one for each channel.")
         return np.resize(shift, max(sizes)), np.resize(scale, max(sizes))
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        name, kind, value = self.field, draft.kinds.get(self.field), draft.fields.get(self.field)
-        refuse_rounded(draft, name, "ScaleLatent")
-        if isinstance(kind, Noised):
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        name, value = self.field, batch.fields.get(self.field)
+        batch.refuse_rounded(name, "ScaleLatent")
+        if name in batch.specs and batch.specs[name].noised:
             raise ValueError("Put ScaleLatent before the transform that adds the noise.")
-        if kind != "latent" or value is None or not is_float(value.dtype):
+        if batch.kind(name) != Kind.LATENT or value is None or not is_float(value.dtype):
             raise ValueError(
                 f"ScaleLatent needs the floats that data.encode made of images, which {name!r} "
                 "is not. Choose them with field=, or scale images with pf.Normalize."
             )
-        fused = isinstance(value, Undrawn) and value.scaling is None
-        values = value.stored if fused else draft.array(name, "ScaleLatent")
+        fused = isinstance(value, LazyLatent) and value.scaling is None
+        values = value.stored if fused else batch.array(name, "ScaleLatent")
         shift, scale = self._scaling
         if len(scale) not in (1, values.shape[-1]):
             raise ValueError(
@@ -77,36 +77,29 @@ class ScaleLatent(BuiltIn):
                 "or that many."
             )
         if fused:
-            draft.fields[name] = value._replace(scaling=self._scaling)
+            batch.fields[name] = value._replace(scaling=self._scaling)
         else:
             scaled = (values.astype(FLOAT32, copy=False) - shift) * scale
-            is_grid = isinstance(draft.fields[name], Pending)
-            draft.fields[name] = Pending(scaled) if is_grid else scaled
+            is_grid = isinstance(batch.fields[name], LazyBatch)
+            batch.fields[name] = LazyBatch.of(scaled) if is_grid else scaled
 
 
 @dataclass(frozen=True)
-class Visit(BuiltIn):
-    """The first link of a chain, for each latent: it gives the stored rows their draws."""
+class SampleLatent(BuiltIn):
+    """Runs first for each latent, and gives the stored rows their random draws."""
 
     field: str
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        stored, rows, *_ = draft.fields[self.field]
-        rows = np.arange(draft.count, dtype=np.int64) if rows is None else rows
-        unmirrored = np.zeros(draft.count, bool)
-        draft.fields[self.field] = Undrawn(stored, rows, unmirrored, rng._next_stream())
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        stored = batch.fields[self.field]
+        batch.fields[self.field] = LazyLatent.of(stored, rng._next_stream(), batch.allocate)
 
 
-def latents_in(draft: Draft) -> list[str]:
-    """Also those that a user's transform has renamed or dropped."""
-    return [name for name, kind in draft.kinds.items() if kind == "latent"]
-
-
-def pick_mirrors(draft: Draft, chosen: NDArray[np.bool_]) -> None:
+def pick_mirrors(batch: WorkingBatch, chosen: NDArray[np.bool_]) -> None:
     """A mirrored latent is not the latent of the mirrored image, so Flip takes the stored one."""
-    for name in latents_in(draft):
-        latent = draft.fields.get(name)
-        if not isinstance(latent, Undrawn):
+    for name in batch.latent_fields():
+        latent = batch.fields.get(name)
+        if not isinstance(latent, LazyLatent):
             raise ValueError(
                 f"Flip picks a stored mirror of {name!r}, but that latent has been drawn already. "
                 "Put pf.Flip first in the list."
@@ -116,4 +109,4 @@ def pick_mirrors(draft: Draft, chosen: NDArray[np.bool_]) -> None:
                 f"Flip cannot mirror the latent {name!r}, and no mirror of it is stored. Call "
                 "data.encode with mirrors=True, or leave Flip out."
             )
-        draft.fields[name] = latent._replace(mirror=latent.mirror ^ chosen)
+        batch.fields[name] = latent._replace(mirror=latent.mirror ^ chosen)

@@ -8,11 +8,9 @@ import numpy as np
 from pixfeed._kernels.pixels import Scale
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
-from pixfeed._transforms.draft import Draft
-from pixfeed._transforms.fields import check_names, images_to_change
-from pixfeed._transforms.marks import Noised, is_dequantized, refuse_rounded
-from pixfeed._transforms.pending import Pending
-from pixfeed._util.arguments import real_number
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._util.arguments import check_names, real_number
 from pixfeed._util.lazy import lazy
 
 _FULL_RANGES = {np.dtype(np.uint8): (0.0, 255.0), np.dtype(bool): (0.0, 1.0)}
@@ -64,50 +62,55 @@ class Normalize(BuiltIn):
             return None
         return _numbers("mean", self.mean), _numbers("std", self.std)
 
-    def _apply(self, draft: Draft, rng: Rng) -> None:
-        names = images_to_change(draft, self.field, self.into, "Normalize")
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        names = batch.images_to_change(self.field, self.into, "Normalize")
         if self.field is None and self.into is None:
-            self._check_all_can_be_scaled(draft, names)
+            self._check_all_can_be_scaled(batch, names)
         for name in names:
-            refuse_rounded(draft, name, "Normalize")
-            scale = self._scale((self.field or "image") if self.into else name, draft.fields[name])
-            if draft.fields[name].scale is not None:
-                draft.array(name, "Normalize")
-            draft.fields[name] = draft.fields[name]._replace(scale=scale)
+            batch.refuse_rounded(name, "Normalize")
+            shown = (self.field or "image") if self.into else name
+            scale = self._scale(shown, batch.fields[name], batch.specs[name].dequantized)
+            if batch.fields[name].scale is not None:
+                batch.array(name, "Normalize")
+            batch.fields[name] = batch.fields[name]._replace(scale=scale)
+            if batch.specs[name].dequantized:
+                batch.mark(name, dequantized=False)
 
-    def _check_all_can_be_scaled(self, draft: Draft, names: list[str]) -> None:
-        if any(isinstance(draft.kinds[name], Noised) for name in names):
+    def _check_all_can_be_scaled(self, batch: WorkingBatch, names: list[str]) -> None:
+        if any(batch.specs[name].noised for name in names):
             raise ValueError(
                 "Normalize would scale the noise too. Put it before the transform that adds the "
                 "noise, or choose one image with field=."
             )
         if len(names) == 1 or (self._given is None and self.source_range is None):
             return
-        by_unit = {_is_bytes(draft.fields[name]): name for name in names}
+        by_unit = {
+            _is_bytes(batch.fields[name], batch.specs[name].dequantized): name for name in names
+        }
         if len(by_unit) > 1:
             raise ValueError(
                 f"{by_unit[True]!r} runs from 0 to 255, but {by_unit[False]!r} is "
-                f"{draft.fields[by_unit[False]].dtype}, so the same numbers cannot suit both. Tell "
+                f"{batch.fields[by_unit[False]].dtype}, so the same numbers cannot suit both. Tell "
                 "Normalize which to scale with field=."
             )
 
-    def _scale(self, name: str, pixels: Pending) -> Scale:
+    def _scale(self, name: str, pixels: LazyBatch, dequantized: bool) -> Scale:
         if self._given is None:
-            return self._scale_between_ranges(name, pixels)
+            return self._scale_between_ranges(name, pixels, dequantized)
         channels = pixels.source.shape[-1]
         if any(len(values) not in (1, channels) for values in self._given):
             raise ValueError(
                 f"{name!r} has {channels} channels. Give Normalize one mean and std, or that many."
             )
-        if _is_bytes(pixels) and min(self._given[1]) <= 1:
+        if _is_bytes(pixels, dequantized) and min(self._given[1]) <= 1:
             raise ValueError(
                 f"std={self.std!r} is in torchvision's unit, but {name!r} runs from 0 to 255. "
                 "Multiply mean and std by 255."
             )
         return self._given
 
-    def _scale_between_ranges(self, name: str, pixels: Pending) -> Scale:
-        known = (0.0, 256.0) if is_dequantized(pixels) else _FULL_RANGES.get(pixels.dtype)
+    def _scale_between_ranges(self, name: str, pixels: LazyBatch, dequantized: bool) -> Scale:
+        known = (0.0, 256.0) if dequantized else _FULL_RANGES.get(pixels.dtype)
         ends = known if self.source_range is None else self.source_range
         if ends is None:
             raise ValueError(
@@ -120,8 +123,8 @@ class Normalize(BuiltIn):
         return (float(ends[0]) - low * std,), (std,)
 
 
-def _is_bytes(pixels: Pending) -> bool:
-    return pixels.dtype == np.uint8 or is_dequantized(pixels)
+def _is_bytes(pixels: LazyBatch, dequantized: bool) -> bool:
+    return pixels.dtype == np.uint8 or dequantized
 
 
 def _numbers(name: str, values: float | Sequence[float]) -> tuple[float, ...]:

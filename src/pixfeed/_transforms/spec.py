@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
+FLOAT32 = np.dtype(np.float32)
 
 
 class Kind(enum.StrEnum):
@@ -35,14 +36,19 @@ class Field(NamedTuple):
 
 
 class FieldSpec(NamedTuple):
-    """One row of a column, as it is stored. Text has the object dtype."""
+    """One row of a field as it was stored or added, and what has been done to it since."""
 
     shape: tuple[Any, ...]  # None for a side that differs between rows
-    dtype: np.dtype[Any]  # in the machine's byte order
+    dtype: np.dtype[Any]  # in the machine's byte order; text has the object dtype
     kind: Kind = Kind.PLAIN
     uncropped: bool = False  # `resize(crop="random")` has left the crop to RandomCrop
     text_field: str | None = None  # for a text encoder's output, the field that it read
     empty: NDArray[Any] | None = None  # and its output for "", if that is stored
+    # What one transform tells a later one, so that a wrong order is never silent:
+    noised: bool = False  # a noising transform read or added it
+    rounded: bool = False  # Cast has made it half precision
+    quantized: bool = False  # BitDepth has cleared its low bits
+    dequantized: bool = False  # it is floats in [0, 256)
 
     @property
     def is_pixels(self) -> bool:
@@ -55,11 +61,21 @@ class FieldSpec(NamedTuple):
         return None in self.shape
 
     @property
+    def is_one_size(self) -> bool:
+        """Whether all rows are fetched in this very shape."""
+        return not (self.varies or self.uncropped)
+
+    @property
     def field(self) -> Field:
         """What `data[i]` gives: of a latent, the mean."""
         if self.kind != Kind.LATENT:
             return Field(self.shape, self.dtype)
-        return Field(self.shape[2:], self.dtype if self.dtype.kind in "biu" else np.dtype("f4"))
+        return Field(self.shape[2:], drawn_dtype(self.dtype))
 
     def with_size(self, height: int | None, width: int | None) -> "FieldSpec":
         return self._replace(shape=(*self.shape[:-3], height, width, self.shape[-1]))
+
+
+def drawn_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """That of the latents which users get: float32, unless they are tokens."""
+    return stored if stored.kind in "biu" else FLOAT32

@@ -38,6 +38,12 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def check_names(**names: object) -> None:
+    for argument, name in names.items():
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"{argument} must be the name of one field, not {name!r}.")
+
+
 def seed_number(value: object) -> int:
     return whole_number("seed", value, 0, 2**64 - 1)
 

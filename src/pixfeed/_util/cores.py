@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-MOST_THREADS_BY_DEFAULT = 16  # each has a batch in memory, and they share one GIL
+MAX_DEFAULT_THREADS = 16  # each has a batch in memory, and they share one GIL
 
 _MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

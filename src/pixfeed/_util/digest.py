@@ -25,13 +25,13 @@ def digest(*parts: Part) -> str:
     return hasher.hexdigest()[:32]
 
 
-def spread(length: int, count: int) -> NDArray[np.int64]:
+def evenly_spaced(length: int, count: int) -> NDArray[np.int64]:
     """Up to `count` evenly spaced indices in range(length), including the first and the last."""
     count = min(count, length)
     return np.array([i * (length - 1) // max(count - 1, 1) for i in range(count)], np.int64)
 
 
-def remembered(fingerprint: Callable[[Any], str]) -> Callable[[Any], str]:
+def cached_fingerprint(fingerprint: Callable[[Any], str]) -> Callable[[Any], str]:
     """Computes a `fingerprint` method only once, since it may read remote bytes."""
 
     def method(self: Any) -> str:

@@ -59,7 +59,8 @@ class Message(str):
         cls, problem: object, remedy: str = "", /, *values: object, **options: object
     ) -> Self:
         parts, remaining = _parts_of(problem), iter(values)
-        for text, name, _, _ in string.Formatter().parse(f" {remedy}" if problem != "" else remedy):
+        parts += [" "] if str(problem) and remedy else []
+        for text, name, _, _ in string.Formatter().parse(remedy):
             parts.append(text)
             if name is not None:
                 parts += (
@@ -83,7 +84,7 @@ def _parts_of(value: object) -> list[str | Option]:
 
 
 def _joined(parts: list[str | Option], spell: Callable[[Option], str]) -> str:
-    return escaped("".join(p if isinstance(p, str) else spell(p) for p in parts).rstrip(" "))
+    return escaped("".join(p if isinstance(p, str) else spell(p) for p in parts))
 
 
 class DataError(Exception):

@@ -11,7 +11,6 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -199,16 +198,3 @@ def _stop_all() -> None:
     for each in list(_maps):
         each._cancel()
     _join(list(_threads), _EXIT_TIMEOUT)
-
-
-@contextlib.contextmanager
-def thread_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
-    """Tasks are cancelled on exit, or when the caller is cancelled."""
-    stop = _StopFlag()
-    flags = (*_stop_flags.get(), stop)
-    pool = ThreadPoolExecutor(threads, f"pixfeed-{name}", _stop_flags.set, (flags,))
-    try:
-        yield pool
-    finally:
-        stop.is_set = True
-        pool.shutdown(cancel_futures=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import pixfeed as pf
-from pixfeed._dataset.fill import caches
+from pixfeed._dataset import cache
 
 folder = Path(sys.argv[1])
 
@@ -29,7 +29,7 @@ def die_within_the_next_write(name):
         pwrite, os.pwrite = os.pwrite, write_half
 
 
-def fill(job, piece, run=caches._Filling.run):
+def fill(job, piece, run=cache._FillJob.run):
     note("cache", piece.rows)
     if 37 in piece.rows:
         die_within_the_next_write("cache")
@@ -43,8 +43,8 @@ def encoder(pixels):
     return pixels[:, ::2, ::2] / np.float32(2)
 
 
-caches._SMALLEST_PIECE = 8
-caches._Filling = type("Filling", (caches._Filling,), {"run": fill})  # it travels by value
+cache._MIN_PIECE = 8
+cache._FillJob = type("FillJob", (cache._FillJob,), {"run": fill})  # it travels by value
 pf.open(folder / "images").resize(8).cache(fill="ray")
 data = pf.open(folder / "images").resize([(8, 8), (4, 12)])
 data.encode(encoder, key="half", mirrors=True, axes="NHWC", batch_size=2, fill="ray")

@@ -18,17 +18,17 @@ rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 dist.init_process_group("gloo", f"file://{folder}/{name}.store", rank=rank, world_size=world_size)
 
 
-def sealed(name, write, source, sealed=index.sealed, **options):
+def noting(name, write, source, store=index.stored_with_checksum, **options):
     def noted(stream):
         with open(folder / "built", "a") as log:
             print(name, file=log)
         time.sleep(0.5)  # so that the other ranks come while it is under way
         write(stream)
 
-    return sealed(name, noted, source, **options)
+    return store(name, noted, source, **options)
 
 
-index.sealed = sealed
+index.stored_with_checksum = noting
 open_data = pf.open  # imports the formats first, so that the ranks then start together
 dist.barrier()
 loader = make_loader(6 // world_size, open_data(folder / "images.zip").cache(), to="torch")

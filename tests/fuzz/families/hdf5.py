@@ -56,7 +56,7 @@ class Hdf5(ArraysTarget):
             column = ChunkedColumn(
                 chunks_of(dataset, file, "x"), Layout.plain(dataset.shape), "plain"
             )
-        row = math.prod(column.field.shape) * column.field.dtype.itemsize
+        row = math.prod(column.spec.shape) * column.spec.dtype.itemsize
         return (
             column.read(np.arange(min(len(column), 8, MOST_BYTES // row)))
             if row <= MOST_BYTES

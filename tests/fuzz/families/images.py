@@ -13,18 +13,18 @@ import png_reference as reference
 from fuzz.mutations import mutate
 from fuzz.target import Target
 from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
-from support import random_pixels
+from support import random_pixels, read_into
 
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._image.decoding import Decoding
-from pixfeed._io.members import Members
+from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.packed import Spans
 
 _GUARD = 0xA5  # kernels also write through pointers, which no check of bounds sees
 _XMP = b'<x tiff:Orientation="8"/>'
 
 
-class Repeated(Members):
+class Repeated(ByteRows):
     def __init__(self, data):
         self.data = data
 
@@ -61,12 +61,10 @@ class ImageFile(Target):
         column = ImageFileColumn(Repeated(data), Decoding(mode))
         if not batched:
             return mode, next(column.each(np.zeros(1, np.int64)))
-        column = column.sized_like(0) if choice & 8 else column
-        height, width, channels = column.field.shape
-        out = np.full((4, height or self.size[0], width or self.size[1], channels), _GUARD, "u1")
-        column.field = column.field._replace(shape=out.shape[1:])
+        size = column.fetch(np.zeros(1, np.int64)).sizes()[0] if choice & 8 else self.size
+        out = np.full((4, *size, column.spec.shape[2]), _GUARD, "u1")
         try:
-            column.read_into(np.zeros(2, np.int64), out[1:3])
+            read_into(column, np.zeros(2, np.int64), out[1:3])
         finally:
             assert (out[::3] == _GUARD).all()
         assert np.array_equal(out[1], out[2])

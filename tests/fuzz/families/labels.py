@@ -20,7 +20,7 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.images.contents import find_contents
 from pixfeed._formats.images.samples import find_samples
 from pixfeed._image.decoding import Decoding
-from pixfeed._io.members import NamedMembers
+from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._util.errors import DataError
 
@@ -55,7 +55,7 @@ _VALUES += [b"[" * depth + b"]" * depth for depth in (90, 985, 5000)]
 _REQUEST = Request("input", None, None, None, None, (), None, Decoding())
 
 
-class InMemory(NamedMembers):
+class InMemory(FileRows):
     def __init__(self, names):
         self.names, self.contents = Strings.of(names), [b""] * len(names)
 

@@ -11,11 +11,10 @@ from fuzz.mutations import extreme, mutate
 from google.protobuf import descriptor_pb2, message_factory
 
 import pixfeed as pf
-from pixfeed._io.examples import Examples
 from pixfeed._io.files import FileSet
 from pixfeed._io.packed import Spans
-from pixfeed._io.tfrecord import Shards
-from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS, SOUND
+from pixfeed._io.tfrecord import Examples, Shards
+from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS, VALID
 
 _WORDS = (
     *(bytes([number << 3 | wire]) for number in range(5) for wire in range(6)),
@@ -99,7 +98,7 @@ class Messages(ArraysTarget):
 
     def read(self, data):
         examples = Examples.with_all_keys(Spans.of([framed(data)]))
-        if examples.states[0] != SOUND:
+        if examples.states[0] != VALID:
             raise pf.DataError
         return examples
 
@@ -154,13 +153,13 @@ class Framing(ArraysTarget):
     def judge(self, data, result):
         found, rows = result
         records = list(_records(gzip.decompress(data) if data[:3] == b"\x1f\x8b\x08" else data))
-        for (record, state), (payload, is_sound) in zip(found, records, strict=True):
+        for (record, state), (payload, is_valid) in zip(found, records, strict=True):
             assert record[12:-4] == payload
-            assert is_sound or state != SOUND
+            assert is_valid or state != VALID
         for i, (row, classes) in (rows or {}).items():
             assert records[i][1]
             _assert_is(row, classes, records[i][0])
-        return "read" if all(state == SOUND for _, state in found) else "with bad rows"
+        return "read" if all(state == VALID for _, state in found) else "with bad rows"
 
 
 def _assert_is(row, classes, payload):

@@ -12,7 +12,7 @@ from support import random_pixels
 
 import pixfeed as pf
 from pixfeed._io.index import stored_index
-from pixfeed._io.latent_folder import Form, LatentFolder, Shelf
+from pixfeed._io.latent_folder import LatentBucket, LatentFolder, OutputSpec
 from pixfeed._io.row_store import RowStore
 
 PIXELS = random_pixels(12, 12, 12, 3)
@@ -89,7 +89,7 @@ class Pixels(CacheFiles):
     def judge(self, data, store):
         believed = np.ones(len(ROWS), bool)
         believed[store.missing(ROWS)] = False
-        assert _same(store.rows[believed], BYTES[believed])
+        assert _same(store.data.reshape(BYTES.shape)[believed], BYTES[believed])
         assert believed.all() or data not in self.samples
         return "read" if believed.all() else "read in part"
 
@@ -97,20 +97,23 @@ class Pixels(CacheFiles):
 class Latents(Pixels):
     patterns = "latents/*/description.json", "latents/*/*.rows"
     words = JSON_WORDS
-    shelf, form = Shelf("all", len(ROWS), "rows"), Form((1, 1, 6, 6, 3), "float32", "NCHW")
+    bucket, spec = (
+        LatentBucket("all", len(ROWS), "rows"),
+        OutputSpec((1, 1, 6, 6, 3), "float32", "NCHW"),
+    )
 
     def make(self):
         folder = LatentFolder("recipe", "stamp", {"key": "toy", "rows": len(ROWS)})
         with folder.locked():
-            folder.describe(self.shelf, {"image": self.form})
-            folder.put(self.shelf, ROWS, {"image": BYTES})
+            folder.describe(self.bucket, {"image": self.spec})
+            folder.put(self.bucket, ROWS, {"image": BYTES})
 
     def use(self):
         folder = LatentFolder("recipe", "stamp", {})
-        return folder.forms, folder.stores(self.shelf)["image"]
+        return folder.specs, folder.stores(self.bucket)["image"]
 
     def judge(self, data, result):
-        assert result[0] == {"all": {"image": self.form}}
+        assert result[0] == {"all": {"image": self.spec}}
         return super().judge(data, result[1])
 
 

@@ -14,10 +14,10 @@ from pixfeed._catalog.generated.digits import (
     mnist_digits,
     read,
 )
-from pixfeed._dataset.columns.array import gather
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.dataset import Dataset
 from pixfeed._dataset.table import Table
+from pixfeed._kernels.gather import gather
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.arguments import flag
 

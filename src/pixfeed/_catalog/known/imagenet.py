@@ -13,7 +13,7 @@ from pixfeed._formats.images.table import read_list
 from pixfeed._formats.open import open as open_source
 from pixfeed._io.compressed import BLOCK, damaged, store_expansion
 from pixfeed._io.files import File
-from pixfeed._io.listing import natural
+from pixfeed._io.listing import natural_key
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
 from pixfeed._util.progress import progress
@@ -64,7 +64,7 @@ def chrabaszcz(side: int, root: Path | None, split: str) -> Dataset:
         raise location.missing_error(missing[0], _URL, "The other part is only half of the split")
 
     batches = _unpacked(paths) if paths[0].suffix == ".zip" else paths
-    batches = sorted(batches, key=lambda path: natural(path.name))
+    batches = sorted(batches, key=lambda path: natural_key(path.name))
     for number, path in enumerate(batches if split == "train" else (), 1):
         if path.stem != f"train_data_batch_{number}":
             raise DataError(

@@ -19,7 +19,7 @@ from pixfeed._transforms.frames import Frames, TimeMajor
 from pixfeed._transforms.normalize import Normalize
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import flag, one_of, real_number, whole_number
-from pixfeed._util.digest import spread
+from pixfeed._util.digest import evenly_spaced
 from pixfeed._util.errors import DataError, Message, warn
 
 _URL = "https://www.dropbox.com/sh/1ue3lrfvbhhkt6s/AAB6WiZzH_mAtCjW6b9okMGea"
@@ -165,7 +165,7 @@ def _find_white(table: Table) -> float:
     """1 or 255, inferred from a few rows. Every row is checked against it when it is read."""
     if "image" not in table.columns:
         return 1
-    values = table.read(spread(len(table), _PROBED_ROWS), ["image"])["image"]
+    values = table.read(evenly_spaced(len(table), _PROBED_ROWS), ["image"])["image"]
     brightest = float(values.max())
     if not brightest > 1:
         return 1

@@ -25,7 +25,7 @@ from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.open import open as open_source
 from pixfeed._transforms.normalize import Normalize
 from pixfeed._util.arguments import flag, one_of, whole_number
-from pixfeed._util.digest import spread
+from pixfeed._util.digest import evenly_spaced
 from pixfeed._util.errors import DataError, Message
 
 _Recipe = tuple[Dataset, dict[str, Any]]
@@ -124,7 +124,7 @@ def _grassli(
     data = open_source(path, fields=["image"])
     if (shape := data.fields["image"].shape) != (64, 64, 3):
         raise DataError(f"The images of {path} are {shape}. Give an array of (N, 64, 64, 3).")
-    if data[spread(len(data), 64)]["image"].max() <= 1:
+    if data[evenly_spaced(len(data), 64)]["image"].max() <= 1:
         raise DataError(f"The pixels of {path} reach only 1. Scale them to run from 0 to 255.")
     if (dtype := data.fields["image"].dtype) != np.uint8:
         target, remedy = (

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Column, Field, InMemory, Kind, Rows
+from pixfeed._dataset.columns.column import Column
 from pixfeed._io.files import File
-from pixfeed._kernels.pixels import copy_pixels
-from pixfeed._util.digest import digest, spread
+from pixfeed._kernels.gather import gather
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.sources import ArrayRows, Reader
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._util.digest import digest, evenly_spaced
 
 _SMALL = 1 << 20  # bytes up to which all of an array is fingerprinted
-_WORTH_A_KERNEL = 1 << 14  # bytes
 
 Place = tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]  # shape, dtype, offset, strides
 
@@ -21,11 +24,16 @@ Place = tuple[tuple[int, ...], np.dtype[Any], int, tuple[int, ...]]  # shape, dt
 class ArrayColumn(Column):
     """`array` has rows as its first axis, and any strides. It may be a view of `file.mapped`."""
 
-    def __init__(self, array: NDArray[Any], kind: Kind = "plain", file: File | None = None) -> None:
-        self.field = Field(array.shape[1:], array.dtype.newbyteorder("="))
-        self.kind = kind
+    worth_caching = False
+
+    def __init__(
+        self, array: NDArray[Any], kind: Kind = Kind.PLAIN, file: File | None = None
+    ) -> None:
+        self.spec = FieldSpec(array.shape[1:], array.dtype.newbyteorder("="), kind)
         self._array = array
         self._file = file
+        # Kernels can read only such an array in place.
+        self.mapped = array if array.dtype.isnative and array.flags.aligned else None
 
     def __len__(self) -> int:
         return len(self._array)
@@ -33,18 +41,16 @@ class ArrayColumn(Column):
     def __reduce__(self) -> tuple[Any, ...]:
         array, file = self._array, self._file
         if file is None:
-            return type(self), (array, self.kind)
-        return _map_again, (file, self.kind, *self._place_in(file))
+            return type(self), (array, self.spec.kind)
+        return _map_again, (file, self.spec.kind, *self._place_in(file))
 
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        gather(self._array, rows, out)
-
-    def in_memory(self, rows: Rows) -> InMemory | None:
-        array = self._array
-        return (array, rows) if array.dtype.isnative and array.flags.aligned else None
+    def fetch(self, rows: Rows) -> LazyBatch:
+        if self.mapped is None:
+            return LazyBatch(Reader(partial(gather, self._array), self.spec, self.name), rows)
+        return LazyBatch(ArrayRows([self.mapped]), rows)
 
     def fingerprint(self) -> str:
-        return array_fingerprint(self._array.shape, self.field.dtype, self._array.__getitem__)
+        return array_fingerprint(self._array.shape, self.spec.dtype, self._array.__getitem__)
 
     def source_version(self) -> str:
         if self._file is not None:
@@ -67,27 +73,9 @@ def array_fingerprint(
     """That of an array which `at` indexes, with a vector of rows and then places within them."""
     if math.prod(shape) * dtype.itemsize <= _SMALL:
         return digest(shape, dtype.name, at((np.arange(shape[0]),)))
-    rows, places = spread(shape[0], 64), spread(math.prod(shape[1:]), 1024)
+    rows, places = evenly_spaced(shape[0], 64), evenly_spaced(math.prod(shape[1:]), 1024)
     within = np.unravel_index(places, shape[1:]) if len(shape) > 1 else ()
     return digest(shape, dtype.name, at((rows[:, None], *within)))
-
-
-def gather(array: NDArray[Any], rows: Rows, out: NDArray[Any]) -> None:
-    """`out[...] = array[rows]`, by the fastest means for the array's strides."""
-    is_plain = array.ndim > 1 and array.flags.aligned and array.dtype.isnative
-    if is_plain and array.flags.c_contiguous:  # `take` would first copy all of any other array
-        array.take(rows, 0, out, "clip")
-    elif is_plain and out.nbytes >= _WORTH_A_KERNEL and _is_colour_planes(array):
-        source, target = (each if each.ndim == 5 else each[:, np.newaxis] for each in (array, out))
-        copy_pixels(source, rows, np.zeros(len(rows), bool), None, 0.0, target)
-    else:
-        out[...] = array[rows]
-
-
-def _is_colour_planes(array: NDArray[Any]) -> bool:
-    """NumPy interleaves these a few values at a time, several times slower than the kernel."""
-    is_colour = array.ndim in (4, 5) and 2 <= array.shape[-1] <= 4
-    return is_colour and array.strides[-2] == array.itemsize and array.dtype.char in "BHf"
 
 
 def _map_again(

@@ -9,25 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.array import gather
-from pixfeed._dataset.columns.column import Column, Field, Kind, Rows
-from pixfeed._dataset.columns.concatenated import grouped
+from pixfeed._dataset.columns.column import DenseColumn
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._io.chunks import Chunks
-from pixfeed._util.digest import digest, remembered, spread
-from pixfeed._util.errors import BadRowError, DataError
+from pixfeed._kernels.gather import gather
+from pixfeed._transforms.lazy.sources import grouped
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
+from pixfeed._util.errors import BadRowError, DataError, Message
 from pixfeed._util.limits import MAX_CHUNKS_PER_ROW, MAX_ROW_BYTES
 
 
-class ChunkedColumn(Column):
+class ChunkedColumn(DenseColumn):
     """Unpacks each chunk once per read. A band is the chunks that hold the same rows."""
 
     def __init__(self, chunks: Chunks, layout: Layout, kind: Kind) -> None:
         assert layout.row_axis is not None
-        self.field = Field(layout.row_shape, chunks.dtype.newbyteorder("="))
-        self.kind = kind
+        super().__init__(FieldSpec(layout.row_shape, chunks.dtype.newbyteorder("="), kind))
         self.rows_per_chunk = chunks.chunk[layout.row_axis]
-        self.is_remote = chunks.is_remote
         self._chunks = chunks
         self._layout = layout
         self._row_axis = layout.row_axis
@@ -35,14 +34,19 @@ class ChunkedColumn(Column):
         size = math.prod(layout.shape) * chunks.dtype.itemsize
         count = math.prod(chunks.grid[axis] for axis in self._other_axes)
         if size > MAX_ROW_BYTES or count > MAX_CHUNKS_PER_ROW:
-            raise DataError(
+            problem = (
                 f"A row of {chunks.name} has {size:,} bytes in {count:,} chunks, and the limits "
-                f"are {MAX_ROW_BYTES:,} and {MAX_CHUNKS_PER_ROW:,}. Check axes=, or write it with "
-                "smaller rows or larger chunks."
+                f"are {MAX_ROW_BYTES:,} and {MAX_CHUNKS_PER_ROW:,}."
             )
+            remedy = "Check {axes}, or write it with smaller rows or larger chunks."
+            raise DataError(Message(problem, remedy))
 
     def __len__(self) -> int:
         return self._chunks.shape[self._row_axis]
+
+    @property
+    def is_remote(self) -> bool:
+        return self._chunks.is_remote
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         shape = len(rows), *(self._chunks.shape[axis] for axis in self._other_axes)
@@ -64,13 +68,13 @@ class ChunkedColumn(Column):
         if not in_order:
             gather(self._layout._replace(row_axis=0).arrange(target), np.arange(len(rows)), out)
 
-    @remembered
+    @cached_fingerprint
     def fingerprint(self) -> str:
         chunks, sample = self._chunks, []
-        for number in spread(int(np.prod(chunks.grid)), 8):
+        for number in evenly_spaced(int(np.prod(chunks.grid)), 8):
             with contextlib.suppress(BadRowError):  # reported when its rows are asked for
                 sample += [digest(chunk) for chunk in chunks.read(number[np.newaxis])]
-        return digest(chunks.shape, self.field.dtype.name, tuple(self._layout), *sample)
+        return digest(chunks.shape, self.spec.dtype.name, tuple(self._layout), *sample)
 
     def source_version(self) -> str:
         return self._chunks.source_version()

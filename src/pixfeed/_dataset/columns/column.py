@@ -1,130 +1,161 @@
-"""What every column offers."""
+"""One field of all rows."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.stacking import stacked
-from pixfeed._transforms.spec import Field as Field
-from pixfeed._transforms.spec import FieldSpec
-from pixfeed._transforms.spec import Kind as Kind
-from pixfeed._transforms.spec import Rows as Rows
-from pixfeed._util.errors import BadRowError
-
-InMemory = tuple[NDArray[Any], Rows]
-
-
-class Bucketing(NamedTuple):
-    """Which of a few sizes each row of a column has. A bad row has one too."""
-
-    sizes: NDArray[np.int64]  # (buckets, 2): height and width, all different
-    of_row: NDArray[np.integer]  # each row's place in `sizes`
-
-    def take(self, rows: Rows) -> "Bucketing":
-        """For a column of these rows. Some buckets may then be empty."""
-        return Bucketing(self.sizes, self.of_row[rows])
+from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import compute, each
+from pixfeed._transforms.lazy.sources import Array, Reader, Sizes, row_number
+from pixfeed._transforms.spec import FieldSpec, Rows
+from pixfeed._util.bad_rows import isolate_bad_rows
+from pixfeed._util.buffers import Allocate
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
 
 
 class Column(ABC):
-    """One field of all rows. It can be pickled, and read by several threads at once.
+    """`fetch` is the one way in which a column gives values.
 
-    `rows` is always a contiguous vector that the caller has checked to be in range. Text has the
-    object dtype; numbers are in the machine's byte order.
+    A column can be pickled, and read by several threads at once. `rows` is always a contiguous
+    vector that is in range, and not empty where it is fetched.
     """
 
-    field: Field
-    kind: Kind
+    spec: FieldSpec
+    children: Sequence["Column"] = ()  # the columns that it is made of
     rows_per_chunk = 1  # how many neighbouring rows cost no more to read than one
+    worth_caching = True
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        """Fills the contiguous array `out`. A row whose bytes are bad raises BadRowError."""
+    def fetch(self, rows: Rows) -> LazyBatch:
+        """Describes these rows. A bad one raises BadRowError, now or when the batch is computed."""
 
     @abstractmethod
     def fingerprint(self) -> str:
         """Identifies the values cheaply, wherever they lie. Saved states depend on it."""
 
-    @abstractmethod
     def source_version(self) -> str:
         """Differs after any edit to the source. With the fingerprint, it keys a cache.
 
         Users' latents are found by it, so it never changes, and covers no library's version.
         """
-
-    def read(self, rows: Rows) -> NDArray[Any]:
-        """These rows in a new array."""
-        values = np.empty((len(rows), *self.field.shape), self.field.dtype)
-        self.read_into(rows, values)
-        return values
+        return digest(*(child.source_version() for child in self.children))
 
     def name(self, row: int) -> str:
         """Where a user finds this row, for messages."""
-        return f"row {row}"
+        return row_number(row)
 
-    def in_memory(self, rows: Rows) -> InMemory | None:
-        """An array that holds these rows, if one exists, and their places: it saves a copy."""
+    def sizes(self, rows: Rows) -> Sizes:
+        """The height and width that `fetch` gives each row, or zeros where it cannot be read."""
+        if self.spec.is_one_size:
+            return np.full((len(rows), 2), self.spec.shape[-3:-1], np.int64)
+        return sizes_or_zeros(lambda some: self.fetch(some).sizes(), rows)
+
+    @property
+    def buckets(self) -> BucketIndex | None:
+        """Which rows may share a batch, if they are in buckets. It may read every header."""
         return None
 
-    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        """These rows one by one, each at its own size. The next may overwrite a writeable one."""
-        out = np.empty((1, *self.field.shape), self.field.dtype)
-        for i in range(len(rows)):
-            self.read_into(rows[i : i + 1], out)
-            yield out[0]
-
-    def stacks(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        """As `each`, with a first axis: neighbours of one size may come together."""
-        return stacked(self.each(rows), self.field.dtype)
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is worth reading side by side with other shards."""
+        return any(child.is_remote for child in self.children)
 
     def lower_levels(self) -> Sequence["Column"]:
         """The same images halved once, twice and so on, as far as those are stored."""
         return ()
 
-    def sized_like(self, row: int) -> "Column":
-        """This column with the shape of `row`. Only such a column is read if a side is None."""
-        return self
+    def read(self, rows: Rows, allocate: Allocate = np.empty) -> Array:
+        """These rows in one array. Of an uncropped field, it has the centres."""
+        if not len(rows):
+            return np.empty((0, *(side or 0 for side in self.spec.shape)), self.spec.dtype)
+        lazy = self.fetch(rows)
+        if self.spec.varies and self.buckets:
+            self._check_one_bucket(rows, self.buckets)
+        return compute(self._centred(lazy, rows[0]) if self.spec.uncropped else lazy, allocate)
 
-    def bucketing(self) -> Bucketing | None:
-        """The rows' sizes, if they are in buckets. The first call may read every header.
+    def each(self, rows: Rows) -> Iterator[Array]:
+        """As `read`, but one by one at their own sizes. The next may overwrite a writeable one."""
+        if self.spec.uncropped or not len(rows):
+            return (self.read(row)[0] for row in rows[:, np.newaxis])
+        return each(self.fetch(rows))
 
-        The sides of such a column are None. `sized_like` gives a column that reads the rows of
-        one bucket, under the same numbers, and has no bucketing itself.
-        """
-        return None
+    def crop_size(self, row: int) -> tuple[int, int]:
+        """The height and width to which a row of an uncropped field is to be cropped."""
+        height, width = self.buckets.size_of(row) if self.buckets else self.spec.shape[-3:-1]
+        return height, width
 
-    def uncut(self) -> "Column | None":
-        """The images before their crop, if that is left to RandomCrop: see `UncutColumn`."""
-        return None
+    def _centred(self, lazy: LazyBatch, row: int) -> LazyBatch:
+        size = self.crop_size(row)
+        return lazy.cropped((lazy.sizes() - size) // 2, size)
 
-    def survey(self, rows: Rows) -> NDArray[np.int64]:
-        """The (height, width) of each of these images, or zeros where it cannot be read."""
-        sizes = np.zeros((len(rows), 2), np.int64)
-        for size, row in zip(sizes, rows.tolist(), strict=True):
-            with contextlib.suppress(BadRowError):  # reported when the row is read
-                size[:] = self.sized_like(row).field.shape[-3:-1]
-        return sizes
-
-    def sizes(self, rows: Rows) -> NDArray[np.int64]:
-        return self.survey(rows)
-
-    @property
-    def spec(self) -> FieldSpec:
-        return FieldSpec(*self.field, Kind(self.kind), self.uncut() is not None)
-
-    @property
-    def buckets(self) -> Bucketing | None:
-        return self.bucketing()
+    def _check_one_bucket(self, rows: Rows, buckets: BucketIndex) -> None:
+        for odd in rows[buckets.of_row[rows] != buckets.of_row[rows[0]]].tolist():
+            first, second = (
+                f"{self.name(row)} is {buckets.size_of(row)[1]}x{buckets.size_of(row)[0]}"
+                for row in (int(rows[0]), odd)
+            )
+            raise DataError(
+                f"Rows of different buckets cannot be stacked: {first}, but {second}. Read them "
+                "one by one, or through a pf.Loader, which batches them by size."
+            )
 
 
 class DenseColumn(Column):
     """Rows of one shape, which a subclass writes into a buffer."""
 
     def __init__(self, spec: FieldSpec) -> None:
-        self.field, self.kind = Field(spec.shape, spec.dtype), spec.kind
+        self.spec = spec
+
+    @abstractmethod
+    def read_into(self, rows: Rows, out: Array) -> None:
+        """Fills the contiguous array `out`."""
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        reader = Reader(self.read_into, self.spec, self.name, self.rows_per_chunk, self.is_remote)
+        return LazyBatch(reader, rows)
+
+
+class WrapperColumn(Column):
+    """Has the rows of `inner`, and forwards whatever a subclass leaves alone."""
+
+    def __init__(self, inner: Column, spec: FieldSpec | None = None) -> None:
+        self.inner, self.children = inner, (inner,)
+        self.spec = spec or inner.spec
+        self.rows_per_chunk = inner.rows_per_chunk
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        return self.inner.fetch(rows)
+
+    def fingerprint(self) -> str:
+        return self.inner.fingerprint()
+
+    def source_version(self) -> str:
+        return self.inner.source_version()
+
+    def name(self, row: int) -> str:
+        return self.inner.name(row)
+
+    def sizes(self, rows: Rows) -> Sizes:
+        return super().sizes(rows) if self.spec.is_one_size else self.inner.sizes(rows)
+
+    @property
+    def buckets(self) -> BucketIndex | None:
+        return self.inner.buckets
+
+
+def sizes_or_zeros(read_sizes: Callable[[Rows], Sizes], rows: Rows) -> Sizes:
+    """What `read_sizes` gives for the good rows, and zeros for the bad ones."""
+    zeros = np.zeros((1, 2), np.int64)
+    found = isolate_bad_rows(read_sizes, rows) if len(rows) else ()
+    return np.concatenate(
+        [zeros[:0], *(zeros if isinstance(s, DataError) else s for _, s in found)]
+    )

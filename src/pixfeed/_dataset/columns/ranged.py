@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.array import array_fingerprint, array_version, gather
-from pixfeed._dataset.columns.column import Column, Field, Kind, Rows
+from pixfeed._dataset.columns.array import array_fingerprint, array_version
+from pixfeed._dataset.columns.column import DenseColumn
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._io.files import File, FileSet
-from pixfeed._util.digest import digest, remembered
+from pixfeed._kernels.gather import gather
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._util.digest import cached_fingerprint, digest
 
 _REQUEST = 1 << 16  # bytes that cost about as much as asking for them
 _SHORTEST_RUN = 256  # bytes
@@ -22,8 +24,10 @@ def suits_ranges(shape: tuple[int, ...], dtype: np.dtype[Any], layout: Layout) -
     return not axis or math.prod(shape[axis + 1 :]) * dtype.itemsize >= _SHORTEST_RUN
 
 
-class RangedColumn(Column):
+class RangedColumn(DenseColumn):
     """An array in C order from `offset` on. Its fingerprint is that of the same array mapped."""
+
+    is_remote = True
 
     def __init__(
         self,
@@ -37,7 +41,7 @@ class RangedColumn(Column):
         if layout.row_axis is None:
             shape, layout = (1, *shape), layout._replace(row_axis=0)
         axis = layout.row_axis or 0
-        self.field, self.kind = Field(layout.row_shape, dtype.newbyteorder("=")), kind
+        super().__init__(FieldSpec(layout.row_shape, dtype.newbyteorder("="), kind))
         self._files, self._dtype, self._length = FileSet.of([file]), dtype, shape[axis]
         self._layout = layout._replace(row_axis=0)
         self._run = math.prod(shape[axis + 1 :]) * dtype.itemsize
@@ -53,14 +57,14 @@ class RangedColumn(Column):
         if len(rows):
             gather(self._read(rows), np.arange(len(rows)), out)
 
-    @remembered
+    @cached_fingerprint
     def fingerprint(self) -> str:
         def at(index: tuple[Rows, ...]) -> NDArray[Any]:
             rows, *within = index
             places = np.arange(rows.size).reshape(rows.shape)
             return np.asarray(self._read(rows.ravel())[places, *within])
 
-        return array_fingerprint((len(self), *self.field.shape), self.field.dtype, at)
+        return array_fingerprint((len(self), *self.spec.shape), self.spec.dtype, at)
 
     def source_version(self) -> str:
         return digest(
@@ -74,7 +78,9 @@ class RangedColumn(Column):
 
 
 class UnmappedColumn(RangedColumn):
-    """Of a local file. It has the stamp of the same array mapped, and so finds the same latents."""
+    """Of a local file. It has the source version of the mapped array, so it finds its latents."""
+
+    is_remote = False
 
     def __init__(
         self,
@@ -89,7 +95,7 @@ class UnmappedColumn(RangedColumn):
         self.rows_per_chunk = 1
         strides = [math.prod(shape[i + 1 :]) * dtype.itemsize for i in range(len(shape))]
         unread = layout.arrange(np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, strides))
-        self._stamp = array_version(file, (unread.shape, unread.dtype, offset, unread.strides))
+        self._version = array_version(file, (unread.shape, unread.dtype, offset, unread.strides))
 
     def source_version(self) -> str:
-        return self._stamp
+        return self._version

@@ -1,17 +1,17 @@
 """Rows that are stored one by one as bare values."""
 
-import copy
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Column, Field, Kind, Rows
-from pixfeed._dataset.columns.image_files import other_size
-from pixfeed._io.members import Members
+from pixfeed._dataset.columns.column import Column
+from pixfeed._io.byte_rows import ByteRows
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.sources import RaggedArrays, Reader
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import BadRowError
 
@@ -24,7 +24,7 @@ class RawColumn(Column):
 
     def __init__(
         self,
-        members: Members,
+        members: ByteRows,
         shapes: NDArray[np.int64],
         dtype: np.dtype[Any],
         kind: Kind,
@@ -35,11 +35,10 @@ class RawColumn(Column):
             shapes = shapes[:1].copy()
         else:
             shape[:2] = None, None
-        self.field, self.kind = Field(tuple(shape), dtype), kind
+        self.spec = FieldSpec(tuple(shape), dtype, kind)
         self._members = members
         self._shapes = shapes
         self._planar = planar
-        self._model = 0  # the row whose size all must have
 
     def __len__(self) -> int:
         return len(self._members)
@@ -47,37 +46,28 @@ class RawColumn(Column):
     def name(self, row: int) -> str:
         return self._members.name(row)
 
-    def sized_like(self, row: int) -> Column:
-        if len(self._shapes) == 1:
-            return self
-        [values] = self.each(np.array([row], np.int64))  # trusts no shape that the bytes belie
-        sized = copy.copy(self)
-        sized.field, sized._model = Field(values.shape, values.dtype), row
-        return sized
-
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+    def fetch(self, rows: Rows) -> LazyBatch:
+        if not self.spec.varies:
+            return LazyBatch(Reader(self._read_into, self.spec, self.name), rows)
         buffer, starts, shapes = self._read(rows)
-        if (other := (shapes != out.shape[1:]).any(axis=1)).any():
-            raise other_size(self, self._model, rows[other][0], shapes[other][0])
-        self._arrange(buffer, starts, out)
-
-    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        buffer, starts, shapes = self._read(rows)
-        for i, shape in enumerate(shapes.tolist()):
-            out = np.empty((1, *shape), self.field.dtype)
-            self._arrange(buffer, starts[i : i + 1], out)
-            yield out[0]
+        arrays = [np.empty(shape, self.spec.dtype) for shape in shapes.tolist()]
+        for i, array in enumerate(arrays):
+            self._arrange(buffer, starts[i : i + 1], array[np.newaxis])
+        source = RaggedArrays(arrays, lambda place: self.name(int(rows[place])))
+        return LazyBatch(source, np.arange(len(rows), dtype=np.int64))
 
     def fingerprint(self) -> str:
-        return digest(
-            self._members.fingerprint(), self._shapes, self.field.dtype.name, self._planar
-        )
+        return digest(self._members.fingerprint(), self._shapes, self.spec.dtype.name, self._planar)
 
     def source_version(self) -> str:
         return self._members.source_version()
 
+    def _read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        buffer, starts, _ = self._read(rows)
+        self._arrange(buffer, starts, out)
+
     def _read(self, rows: Rows) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]:
-        spans, dtype = self._members.read(rows), self.field.dtype
+        spans, dtype = self._members.read(rows), self.spec.dtype
         shapes, sizes = self._shapes.take(rows, 0, mode="clip"), spans.stops - spans.starts
         needed = shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize  # floats cannot wrap round
         if (wrong := (sizes != needed) | (shapes < 1).any(axis=1)).any():

@@ -1,74 +1,98 @@
-"""Another column's rows, in another order."""
+"""Another column's rows in another order, one by one or as the frames of clips."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Bucketing, Column, InMemory, Rows
+from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._dataset.columns.column import Column, WrapperColumn
 from pixfeed._dataset.selection import Selection
+from pixfeed._transforms.lazy.batch import LazyBatch, frames_differ
+from pixfeed._transforms.lazy.sources import Sizes
+from pixfeed._transforms.spec import Rows
 from pixfeed._util.digest import digest
 from pixfeed._util.lazy import lazy
 
 
-class SelectedColumn(Column):
-    """Lines a column up with others. A view of a whole Dataset needs none."""
+class SelectedColumn(WrapperColumn):
+    """Lines a column up with others. A view of a whole Table needs none."""
 
     def __init__(self, inner: Column, selection: Selection) -> None:
-        self.field, self.kind = inner.field, inner.kind
-        self._inner = inner
-        self._selection = selection
+        super().__init__(inner)
+        self.selection = selection
+        self.rows_per_chunk = 1
 
     def __len__(self) -> int:
-        return self._selection.length
+        return self.selection.length
 
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        self._inner.read_into(self._selection(rows), out)
-
-    def in_memory(self, rows: Rows) -> InMemory | None:
-        return self._inner.in_memory(self._selection(rows))
-
-    def each(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        return self._inner.each(self._selection(rows))
-
-    def stacks(self, rows: Rows) -> Iterator[NDArray[Any]]:
-        return self._inner.stacks(self._selection(rows))
+    def fetch(self, rows: Rows) -> LazyBatch:
+        return self.inner.fetch(self.selection(rows))
 
     def name(self, row: int) -> str:
-        return self._inner.name(self._selection.row(row))
+        return self.inner.name(self.selection.row(row))
 
-    def lower_levels(self) -> Sequence[Column]:
-        return [SelectedColumn(level, self._selection) for level in self._inner.lower_levels()]
-
-    def sized_like(self, row: int) -> Column:
-        return SelectedColumn(self._inner.sized_like(self._selection.row(row)), self._selection)
-
-    def bucketing(self) -> Bucketing | None:
-        return self._bucketing
-
-    def uncut(self) -> Column | None:
-        inner = self._inner.uncut()
-        return None if inner is None else SelectedColumn(inner, self._selection)
-
-    def survey(self, rows: Rows) -> NDArray[np.int64]:
-        return self._inner.survey(self._selection(rows))
-
-    def fingerprint(self) -> str:
-        return digest(self._inner.fingerprint(), self._selection.fingerprint())
-
-    def source_version(self) -> str:
-        return self._inner.source_version()
+    def sizes(self, rows: Rows) -> Sizes:
+        return self.inner.sizes(self.selection(rows))
 
     @lazy
-    def _bucketing(self) -> Bucketing | None:
-        inner = self._inner.bucketing()
-        return inner and inner.take(self._selection.all_rows())
+    def buckets(self) -> BucketIndex | None:
+        return self.inner.buckets and self.inner.buckets.take(self.selection.all_rows())
+
+    def lower_levels(self) -> Sequence[Column]:
+        return [SelectedColumn(level, self.selection) for level in self.inner.lower_levels()]
+
+    def fingerprint(self) -> str:
+        return digest(self.inner.fingerprint(), self.selection.fingerprint())
 
 
 def selected(column: Column, selection: Selection) -> Column:
     return SelectedColumn(column, selection) if selection.steps else column
 
 
-def unselected(column: Column) -> Column:
-    return unselected(column._inner) if isinstance(column, SelectedColumn) else column
+class ClipWindows(NamedTuple):
+    """Clip i is the `length` rows of `order` from `starts(i)` on."""
+
+    order: Selection
+    starts: Selection
+    length: int
+
+    def frames(self, clips: Rows) -> Rows:
+        """The rows of these clips, end to end."""
+        return self.order((self.starts(clips)[:, None] + np.arange(self.length)).ravel())
+
+    def nth_frames(self, n: int) -> Selection:
+        """One row of each clip."""
+        shift = range(n, self.order.length)
+        return Selection(self.starts.length, (*self.starts.steps, shift, *self.order.steps))
+
+
+class ClipColumn(SelectedColumn):
+    """A row gains a first axis, time. It has the size and the bucket of its first frame."""
+
+    def __init__(self, inner: Column, windows: ClipWindows) -> None:
+        super().__init__(inner, windows.nth_frames(0))
+        self.spec = inner.spec._replace(shape=(windows.length, *inner.spec.shape))
+        self.rows_per_chunk = max(1, inner.rows_per_chunk // windows.length)
+        self._windows = windows
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        frames = self._windows.frames(rows)
+        clips = self.inner.fetch(frames).as_clips(self._windows.length)
+        if self.inner.buckets:  # now, since a transform may take only some of the frames
+            frames = frames.reshape(len(rows), -1)
+            buckets = self.inner.buckets.of_row[frames]
+            if len(odd := np.argwhere(buckets != buckets[:, :1])):
+                first, other = frames[odd[0, 0], [0, odd[0, 1]]].tolist()
+                raise frames_differ(self.inner.name(first), self.inner.name(other))
+        return clips
+
+    def name(self, row: int) -> str:
+        return f"the clip from {super().name(row)}"
+
+    def lower_levels(self) -> Sequence[Column]:
+        return ()
+
+    def fingerprint(self) -> str:
+        order, starts, length = self._windows
+        return digest(self.inner.fingerprint(), order.fingerprint(), starts.fingerprint(), length)

@@ -1,52 +1,65 @@
-"""The size of every image of a column, found once and kept in the cache folder."""
+"""Rows of varying size: finding all their sizes, or holding them to one."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Bucketing, Column
+from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._dataset.columns.column import Column, WrapperColumn
 from pixfeed._io.index import Index, stored_index
+from pixfeed._transforms.lazy.batch import LazyBatch, Reference, sizes_differ
+from pixfeed._transforms.spec import Kind, Rows
 from pixfeed._util.cores import usable_cores
 from pixfeed._util.digest import digest
+from pixfeed._util.errors import DataError
 from pixfeed._util.progress import progress
-from pixfeed._util.threads import thread_pool
+from pixfeed._util.threads import ordered_map
 
 _BATCH = 256  # rows
-_MOST_THREADS = 8  # they wait for storage, and check PNGs without the GIL
+_MAX_THREADS = 8  # they wait for storage, and check PNGs without the GIL
 
 
-def sizes_of(column: Column, source: str = "") -> Bucketing:
+class SameSizeColumn(WrapperColumn):
+    """A column of varying size, in which any row that is unlike `reference` is an error."""
+
+    def __init__(self, inner: Column, reference: Reference) -> None:
+        super().__init__(inner, inner.spec.with_size(*reference.size))
+        self._reference = reference
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        lazy = self.inner.fetch(rows)
+        if None in lazy.shape and self.spec.kind != Kind.LATENT:  # the decoder will tell
+            return lazy._replace(reference=self._reference)
+        sizes = lazy.sizes()
+        for odd in np.flatnonzero((sizes != self._reference.size).any(axis=1)):
+            name = self.name(int(rows[odd]))
+            if self.spec.kind == Kind.LATENT:
+                raise DataError(
+                    f"The latents differ in size, such as {self._reference.name} and {name}. Give "
+                    "their images one size, or buckets, before encode."
+                )
+            raise sizes_differ(self._reference, name, tuple(sizes[odd]))
+        return lazy._replace(reference=self._reference) if None in lazy.shape else lazy
+
+
+def all_sizes(column: Column, source: str = "") -> BucketIndex:
     """The rows by their own upright size, which is (0, 0) where a header cannot be read.
 
-    If the headers must be scanned, `pixfeed cache list` shows the index under `source`.
+    If the headers must be read, the result is kept, and `pixfeed cache list` shows it as `source`.
     """
-    sides = column.field.shape[-3:-1]
-    if None not in sides:
-        return Bucketing(np.array([sides], np.int64), np.broadcast_to(np.uint8(0), len(column)))
-    if bucketing := column.bucketing():
-        return bucketing
+    if not column.spec.varies:
+        sizes = np.array([column.spec.shape[-3:-1]], np.int64)
+        return BucketIndex(sizes, np.broadcast_to(np.uint8(0), len(column)))
+    if column.buckets:
+        return column.buckets
     key = digest("sizes", column.fingerprint(), column.source_version())
-    return Bucketing(**stored_index(key, lambda: _scan(column), source))
-
-
-def by_size(sizes: NDArray[np.int64]) -> Bucketing:
-    """A bucket for each distinct (height, width)."""
-    distinct, of_row = np.unique(sizes[:, 0] << 32 | sizes[:, 1], return_inverse=True)
-    sides = np.stack(np.divmod(distinct, 1 << 32), axis=1)
-    return Bucketing(sides, of_row.astype(np.min_scalar_type(-len(distinct) - 1)))
+    return BucketIndex(**stored_index(key, lambda: _scan(column), source))
 
 
 def _scan(column: Column) -> Index:
-    sizes = np.zeros((len(column), 2), np.int64)
-
-    def survey(start: int) -> int:
-        rows = np.arange(start, min(start + _BATCH, len(sizes)), dtype=np.int64)
-        sizes[rows] = column.survey(rows)
-        return len(rows)
-
-    with (
-        progress("Reading the images' sizes", len(sizes)) as advance,
-        thread_pool(min(usable_cores(), _MOST_THREADS), "sizes") as pool,
-    ):
-        for count in pool.map(survey, range(0, len(sizes), _BATCH)):
-            advance(count)
-    return by_size(sizes)._asdict()
+    batches = np.array_split(np.arange(len(column), dtype=np.int64), len(column) // _BATCH + 1)
+    found = []
+    with progress("Reading the images' sizes", len(column)) as advance:
+        for sizes in ordered_map(column.sizes, batches, min(usable_cores(), _MAX_THREADS)):
+            found.append(sizes)
+            advance(len(sizes))
+    index = BucketIndex.by_size(np.concatenate(found))
+    return {"sizes": index.sizes, "of_row": index.of_row}

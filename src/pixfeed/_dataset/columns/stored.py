@@ -1,95 +1,47 @@
-"""An encoder's output as a column. It keeps no hold on the encoder, whose memory can be freed."""
+"""Rows that are mapped from the cache folder: cached pixels, and encoders' outputs."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pixfeed._dataset.columns.column import Column, Field, InMemory, Kind, Rows
-from pixfeed._dataset.columns.shelved import ShelvedColumn
-from pixfeed._io.latent_folder import LatentFolder, Shelf
-from pixfeed._kernels.streaming import take_rows
-from pixfeed._util.errors import DataError
+from pixfeed._dataset.columns.column import Column, WrapperColumn
+from pixfeed._dataset.columns.selected import SelectedColumn
+from pixfeed._dataset.selection import Selection
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import interleave
+from pixfeed._transforms.spec import Rows
 
 
-class Part(NamedTuple):
-    shelf: Shelf
-    source: Column  # the shelf's rows, by slot
+class StoredColumn(WrapperColumn):
+    """Has the rows and the buckets of `inner`, and reads each bucket from a RowStore.
+
+    A column without buckets has the one bucket 0, in which a row's slot is its number.
+    """
+
+    worth_caching = False
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        if self.buckets is None:
+            return self._fetch_slots(0, rows)
+        split = self.buckets.split(rows)
+        parts = [(places, self._fetch_slots(bucket, slots)) for bucket, places, slots in split]
+        if len(parts) == 1:
+            return parts[0][1]
+        return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
+
+    @abstractmethod
+    def _fetch_slots(self, bucket: int, slots: Rows) -> LazyBatch: ...
 
 
-class Stored(NamedTuple):
-    """One output in a folder."""
-
-    folder: LatentFolder
-    output: str
-    kind: Kind
-    fingerprint: str
-    stamp: str
+def bucket_columns(column: Column) -> dict[int, Column]:
+    """The rows of each bucket, by slot."""
+    if column.buckets is None:
+        return {0: column}
+    members = column.buckets.members.items()
+    return {n: SelectedColumn(column, Selection(len(rows), (rows,))) for n, rows in members}
 
 
-class StoredColumn(Column):
-    """The rows of one shelf."""
-
-    def __init__(self, stored: Stored, part: Part) -> None:
-        forms = stored.folder.forms
-        # No row of a bucket may have been readable; then only the error that they raise matters.
-        form = forms.get(part.shelf.name, next(iter(forms.values())))[stored.output]
-        self.field, self.kind = Field(form.shape, form.numpy_dtype()), stored.kind
-        self._stored = stored
-        self._part = part
-
-    def __len__(self) -> int:
-        return len(self._part.source)
-
-    def in_memory(self, rows: Rows) -> InMemory:
-        folder, source = self._stored.folder, self._part.source
-        store = folder.stores(self._part.shelf).get(self._stored.output)
-        missing = rows if store is None else store.missing(rows)
-        if store is not None and not len(missing):
-            return store.rows.view(self.field.dtype).reshape(len(self), *self.field.shape), rows
-        if store is not None and len(damaged := missing[~store.absent(missing)]):
-            raise folder.report_damage(self.name(int(damaged[0])))
-        source.read(missing[:1])  # a row that was left out is still bad, and says why
-        raise DataError(
-            f"Nothing is encoded of {self.name(int(missing[0]))} in {folder.path}. Call "
-            "data.encode again."
-        )
-
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        if len(rows):
-            source, _ = self.in_memory(rows)
-            take_rows(source.reshape(len(self), -1), rows, np.reshape(out, (len(rows), -1)))
-
-    def name(self, row: int) -> str:
-        return self._part.source.name(row)
-
-    def fingerprint(self) -> str:
-        return self._stored.fingerprint
-
-    def source_version(self) -> str:
-        return self._stored.stamp
-
-
-class StoredBuckets(ShelvedColumn):
-    """Has the buckets of the images that were encoded."""
-
-    def __init__(self, stored: Stored, source: Column, parts: Mapping[int, Part]) -> None:
-        super().__init__(source)
-        self._stored = stored
-        self._columns = {number: StoredColumn(stored, part) for number, part in parts.items()}
-        fields = [column.field for column in self._columns.values()]
-        sides = zip(*(field.shape for field in fields), strict=True)
-        shape = [each[0] if len(set(each)) == 1 else None for each in sides]
-        if len(shape) >= 5:
-            shape[-3:-1] = None, None
-        self.field, self.kind = Field(tuple(shape), fields[0].dtype), stored.kind
-
-    def shelf(self, number: int) -> Column:
-        return self._columns[number]
-
-    def fingerprint(self) -> str:
-        return self._stored.fingerprint
-
-    def source_version(self) -> str:
-        return self._stored.stamp
+def bucket_slots(column: Column, rows: Rows) -> Iterator[tuple[int, Rows]]:
+    """Each bucket that has any of these rows, and their slots."""
+    if column.buckets is None:
+        return iter([(0, rows)])
+    return ((bucket, slots) for bucket, _, slots in column.buckets.split(rows))

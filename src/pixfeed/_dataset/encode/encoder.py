@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Kind
 from pixfeed._transforms.bits import BitDepth
 from pixfeed._transforms.cast import Cast
 from pixfeed._transforms.chain import Chain
-from pixfeed._transforms.draft import Draft
 from pixfeed._transforms.frameworks.choice import FRAMEWORKS, handoff_to
 from pixfeed._transforms.frameworks.handoff import Handoff
+from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.normalize import Normalize
-from pixfeed._transforms.pending import Pending
+from pixfeed._transforms.spec import FieldSpec, Kind
+from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import flag, one_of, whole_number
 from pixfeed._util.lazy import lazy
 
@@ -78,12 +78,14 @@ class Encoder:
         """These rows as `fn` is to get them, and their mirrors if those are stored."""
         chain, batches = Chain(self.transforms, 0, bool(self.channels_first)), []
         for mirrored in (False, True)[: 1 + self.mirrors]:
-            draft = Draft(len(values), {self.field: kind}, np.empty)
-            if kind == "plain":
-                draft.fields[self.field] = values.tolist() if values.dtype.hasobject else values
+            spec = FieldSpec(values.shape[1:], values.dtype, kind)
+            batch = WorkingBatch(len(values), {self.field: spec}, np.empty)
+            if spec.is_pixels:
+                mirror = np.full(len(values), mirrored)
+                batch.fields[self.field] = LazyBatch.of(values).mirrored(mirror)
             else:
-                draft.fields[self.field] = Pending(values, mirror=np.full(len(values), mirrored))
-            batches.append(chain(draft, np.zeros(len(values), np.int64))[self.field])
+                batch.fields[self.field] = values.tolist() if values.dtype.hasobject else values
+            batches.append(chain(batch, np.zeros(len(values), np.int64))[self.field])
         return batches
 
     def __call__(self, values: Any) -> object:

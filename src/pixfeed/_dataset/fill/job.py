@@ -1,9 +1,13 @@
-"""Work that is split into pieces."""
+"""Work that is split into pieces, each of which one process claims."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from pixfeed._dataset.columns.column import Rows
-from pixfeed._dataset.fill.claims import claim
+import filelock
+
+from pixfeed._io.cache_folder import cache_folder
+from pixfeed._transforms.spec import Rows
 from pixfeed._util.digest import digest
 
 Faults = list[str]  # what is wrong with each unreadable row
@@ -25,6 +29,31 @@ class Job(Protocol):
 
 
 def run_piece(job: Job, wait: bool, piece: Piece) -> Faults | None:
-    """None if another process is at it, unless this one is to wait."""
-    with claim(digest(*piece), wait) as ours:
+    """None if another process has claimed it, unless this one is to wait."""
+    with _claim(digest(*piece), wait) as ours:
         return job.run(piece) if ours else None
+
+
+@contextlib.contextmanager
+def _claim(name: str, wait: bool) -> Iterator[bool]:
+    """Gives False if another process holds the claim, which the system drops if that one dies.
+
+    Where no lock can be had, everyone holds it.
+    """
+    path = cache_folder() / "claims" / name
+    lock = filelock.FileLock(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=wait)
+        ours = True
+    except filelock.Timeout:
+        ours = False
+    except (OSError, NotImplementedError):
+        ours = True
+    try:
+        yield ours
+    finally:
+        lock.release()
+    if ours:  # the work is done, so it does no harm if two now get the claim at once
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -14,8 +14,8 @@ from pixfeed._util.errors import DataError
 from pixfeed._util.extras import needs
 
 _RESULTS_AT_ONCE = 64
-_PATIENCE = 0.2  # seconds between two steps of the progress bar
-_LAST_WAIT = 60  # seconds for cancelled tasks to end
+_POLL_INTERVAL = 0.2  # seconds between two steps of the progress bar
+_CANCEL_TIMEOUT = 60  # seconds for cancelled tasks to end
 
 
 def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Faults]]:
@@ -30,7 +30,7 @@ def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Fault
         try:
             while running:
                 count = min(len(running), _RESULTS_AT_ONCE)
-                for done in ray.wait(list(running), num_returns=count, timeout=_PATIENCE)[0]:
+                for done in ray.wait(list(running), num_returns=count, timeout=_POLL_INTERVAL)[0]:
                     yield running.pop(done), ray.get(done)
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, DataError):
@@ -40,7 +40,7 @@ def run_on_ray(job: Job, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Fault
             for each in running:
                 ray.cancel(each)
             if running:  # the caller may be about to remove what they write to
-                ray.wait(list(running), num_returns=len(running), timeout=_LAST_WAIT)
+                ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_TIMEOUT)
 
 
 def _imported() -> Any:

@@ -22,9 +22,9 @@ from pixfeed._formats.arrays.stored import Extent, InMemory
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import choose_split
 from pixfeed._io import compressed
-from pixfeed._io.entries import Place
+from pixfeed._io.archive_entries import Place
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.listing import natural
+from pixfeed._io.listing import natural_key
 from pixfeed._io.tar import is_tar, tar_entries
 from pixfeed._util.errors import DataError
 
@@ -149,7 +149,7 @@ def _members(archive: File) -> list[_Piece]:
         for name, at in tar_entries(file, str(archive), lambda _share: None)
         if isinstance(at, Place)
     ]
-    return sorted(pieces, key=lambda piece: natural(piece.name))
+    return sorted(pieces, key=lambda piece: natural_key(piece.name))
 
 
 def _class_names(piece: _Piece) -> InMemory:

@@ -10,7 +10,7 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.keys import Key
 from pixfeed._formats.splits import WORD, split_mentioned, split_named
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.listing import natural
+from pixfeed._io.listing import natural_key
 
 
 class Entry(NamedTuple):
@@ -64,4 +64,4 @@ def in_order(files: FileSet, request: Request) -> Iterable[tuple[str, File]]:
     names = list(files.names)
     pairs = list(zip(names, files, strict=True))
     is_chosen = request.is_list or names != sorted(names)
-    return pairs if is_chosen else sorted(pairs, key=lambda pair: natural(pair[0]))
+    return pairs if is_chosen else sorted(pairs, key=lambda pair: natural_key(pair[0]))

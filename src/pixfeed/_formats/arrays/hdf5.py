@@ -12,7 +12,7 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.chunked import ChunkedColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.layout import Layout
-from pixfeed._dataset.columns.pyramid import PyramidColumn
+from pixfeed._dataset.columns.levels import PyramidColumn
 from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.arrays.axes import image_layout

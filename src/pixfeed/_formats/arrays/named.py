@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.concatenated import concatenated
 from pixfeed._dataset.columns.layout import Layout
-from pixfeed._dataset.columns.shards import joined_shards
 from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays import choice
@@ -188,7 +188,7 @@ def _joined(array: NamedArray, layouts: Sequence[Layout], kind: Kind) -> Column:
             filled.append(shard.column(layout, kind))
     if not filled:
         check_not_empty(first)
-    return joined_shards(filled)
+    return concatenated(filled)
 
 
 def _labels(label: NamedArray, main: _MainImage) -> Column:

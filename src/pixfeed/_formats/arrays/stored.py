@@ -14,7 +14,7 @@ from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._dataset.columns.ranged import RangedColumn, UnmappedColumn, suits_ranges
 from pixfeed._dataset.columns.text import UNSTORABLE
-from pixfeed._io.files import File, reads_plainly
+from pixfeed._io.files import File, mmap_disabled
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError
 
@@ -95,7 +95,7 @@ class Mapped(StoredArray):
 
     def values(self) -> NDArray[Any]:
         extent = self.locate()
-        if not (extent.file.is_remote or reads_plainly()):
+        if not (extent.file.is_remote or mmap_disabled()):
             return self._map(extent)
         data = extent.file.read(self._start(extent), extent.size - self.header)
         return np.ndarray(self.shape, self.dtype, data, order=self.order)
@@ -108,7 +108,7 @@ class Mapped(StoredArray):
             return RangedColumn(file, self._start(extent), shape, dtype, layout, kind)
         reads_per_row = math.prod(shape[: layout.row_axis])
         suits = (suits or reads_per_row <= _MAX_READS_PER_ROW) and 0 not in shape
-        if self.order == "C" and not file.is_remote and suits and reads_plainly():
+        if self.order == "C" and not file.is_remote and suits and mmap_disabled():
             return UnmappedColumn(file, self._start(extent), shape, dtype, layout, kind)
         return ArrayColumn(layout.arrange(self._map(extent)), kind, file)
 

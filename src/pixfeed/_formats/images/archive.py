@@ -15,8 +15,8 @@ from pixfeed._formats.images.index import (
 )
 from pixfeed._formats.images.samples import find_samples
 from pixfeed._formats.splits import split_mentioned, split_named
+from pixfeed._io.archive_entries import RAW
 from pixfeed._io.archives import ArchiveMembers, Archives
-from pixfeed._io.entries import BARE
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.index import Index, stored_index
 from pixfeed._io.packed import Strings
@@ -56,7 +56,7 @@ def _build(archives: Archives, request: Request) -> Index:
         paths = [f"{number}/{name}" for number, name in zip(archive_of, names, strict=True)]
     splits = [_split_of(name) for name in archives.given.names]
     with progress(f"Reading the labels of {request.source}"):
-        sharded = bool((members.places["method"] == BARE).all())
+        sharded = bool((members.places["method"] == RAW).all())
         samples = find_samples(members, paths, request, sharded)
         return to_index(
             find_contents(samples, request, [splits[number] for number in archive_of]),

@@ -12,9 +12,9 @@ from pixfeed._formats.images.index import index_key, to_index, to_table
 from pixfeed._formats.images.samples import find_samples, image_suffixes, is_image
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.splits import split_named
+from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.index import Index, stored_index
-from pixfeed._io.members import WholeFiles
 from pixfeed._util.progress import progress
 
 NAME = "a folder of pictures"  # `info --json` reports it, so it cannot change

@@ -18,9 +18,9 @@ from pixfeed._formats.format import ONLY_IMAGES, Request
 from pixfeed._formats.images.contents import Contents, wants_annotations
 from pixfeed._formats.images.moments import MomentsColumn
 from pixfeed._formats.splits import choose_split
+from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.files import FileSet
 from pixfeed._io.index import Index
-from pixfeed._io.members import NamedMembers
 from pixfeed._io.packed import Strings
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message
@@ -50,7 +50,7 @@ def to_index(found: Contents, clutter: int, locate: Callable[[NDArray[np.int64]]
     return index | {"summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)}
 
 
-def to_table(index: Index, request: Request, restore: Callable[[Index], NamedMembers]) -> Table:
+def to_table(index: Index, request: Request, restore: Callable[[Index], FileRows]) -> Table:
     """`restore` makes members of the arrays that `locate` gave."""
     summary = json.loads(index["summary"].tobytes())
     names = [split["name"] for split in summary["splits"]]

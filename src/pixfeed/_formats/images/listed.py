@@ -11,8 +11,8 @@ from pixfeed._formats.images.samples import TEXT_SUFFIXES
 from pixfeed._formats.images.table import read_json_lines, read_table
 from pixfeed._formats.images.text import decode_text, tidy
 from pixfeed._formats.keys import METADATA_NAMES
+from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.members import WholeFiles
 from pixfeed._io.packed import Strings
 from pixfeed._util.errors import DataError, Message
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.array import gather
 from pixfeed._dataset.columns.column import DenseColumn
 from pixfeed._formats.arrays.npy import HEADER_LIMIT, read_header
-from pixfeed._io.members import Members
+from pixfeed._io.byte_rows import ByteRows
+from pixfeed._kernels.gather import gather
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
-from pixfeed._util.digest import digest, spread
+from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError
 
 _PROBED_ROWS = 8
@@ -21,10 +21,10 @@ _PROBED_ROWS = 8
 class MomentsColumn(DenseColumn):
     """The shape and dtype are inferred from up to eight rows."""
 
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: ByteRows) -> None:
         self._members = members
         headers = []
-        for row in spread(len(members), _PROBED_ROWS)[:, None]:
+        for row in evenly_spaced(len(members), _PROBED_ROWS)[:, None]:
             with contextlib.suppress(DataError):  # reported when it is read
                 headers.append(self._header(members.read(row)[0], int(row[0])))
         if not headers:  # this raises

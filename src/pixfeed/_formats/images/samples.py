@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
-from pixfeed._io.members import NamedMembers
+from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.packed import Strings
 from pixfeed._util.errors import DataError, Message
 
@@ -57,7 +57,7 @@ def stem(path: str) -> str:
 class Samples:
     """The image files of each row. A file is given as its index in `members`."""
 
-    members: NamedMembers
+    members: FileRows
     paths: list[str]  # of all members, each unique
     images: dict[str, list[int]]  # each field's file for each row, or -1; "image" has them all
     keys: list[str]  # for each row, the path that its sidecars have before their suffix
@@ -67,9 +67,7 @@ class Samples:
         return self.members.name(self.images["image"][row])
 
 
-def find_samples(
-    members: NamedMembers, paths: list[str], request: Request, sharded: bool
-) -> Samples:
+def find_samples(members: FileRows, paths: list[str], request: Request, sharded: bool) -> Samples:
     """`sharded` says that the files are those of tars, which may be a WebDataset."""
     images, others = _find_images(members, paths)
     if not images:
@@ -106,7 +104,7 @@ def find_samples(
     return Samples(members, paths, fields, list(rows), others)
 
 
-def _find_images(members: NamedMembers, paths: list[str]) -> tuple[list[int], list[int]]:
+def _find_images(members: FileRows, paths: list[str]) -> tuple[list[int], list[int]]:
     """Trusts an image suffix, so that a broken image is reported. Other files go by content."""
     chosen = image_suffixes(members.names).tolist()
     unsure = [i for i, sure in enumerate(chosen) if not sure]

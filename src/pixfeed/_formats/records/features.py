@@ -16,7 +16,7 @@ from pixfeed._formats.images.samples import is_image
 from pixfeed._formats.records import tfds
 from pixfeed._formats.records.scan import Scan
 from pixfeed._image.axes import MAX_CHANNELS, plausible_layouts
-from pixfeed._io.examples import Examples
+from pixfeed._io.tfrecord import Examples
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError, Message

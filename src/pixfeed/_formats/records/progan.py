@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.pyramid import PyramidColumn
+from pixfeed._dataset.columns.levels import PyramidColumn
 from pixfeed._dataset.columns.raw import RawColumn
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.npy import array_in

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pixfeed._io.examples import Examples
 from pixfeed._io.index import Index, stored_index
 from pixfeed._io.packed import Spans, Strings
-from pixfeed._io.tfrecord import Feature, Shards
-from pixfeed._kernels.tfrecord import ABSENT, BYTES, INTS, SOUND
+from pixfeed._io.tfrecord import Examples, Feature, Shards
+from pixfeed._kernels.tfrecord import ABSENT, BYTES, INTS, VALID
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_FEATURES
@@ -51,7 +50,7 @@ def sample(shards: Shards, source: str) -> Examples:
                 "them with fewer."
             )
         fault, seen = fault or (position, examples.states[0]), seen + len(examples)
-        examples.keep(examples.states == SOUND)
+        examples.keep(examples.states == VALID)
         if len(examples):
             return examples
         if seen >= _SAMPLED:
@@ -128,7 +127,7 @@ class Scan:
 
     def _nearest_intact(self) -> NDArray[np.int64]:
         """For each record, the intact one whose values it gets."""
-        return (np.cumsum(self.states == SOUND, dtype=np.int64) - 1).clip(0)
+        return (np.cumsum(self.states == VALID, dtype=np.int64) - 1).clip(0)
 
 
 def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
@@ -139,7 +138,7 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
             examples = Examples(block, list(forms))
             parts["bounds"].append(position + block.starts)
             parts["states"].append(examples.states)
-            sound = examples.states == SOUND
+            sound = examples.states == VALID
             examples.keep(sound)
             for number, (key, form) in enumerate(forms.items()):
                 if odd[number] >= 0:

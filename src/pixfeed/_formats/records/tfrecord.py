@@ -15,10 +15,10 @@ from pixfeed._formats.records import progan, tfds
 from pixfeed._formats.records.features import Features, feature_mismatch
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
+from pixfeed._io.compressed import starts_with_record
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.signatures import starts_with_record
 from pixfeed._io.tfrecord import Shards, is_empty
-from pixfeed._kernels.tfrecord import BYTES, HEADER, SOUND
+from pixfeed._kernels.tfrecord import BYTES, HEADER, VALID
 from pixfeed._util.errors import DataError
 
 NAME = "TFRecord files"
@@ -99,6 +99,6 @@ def _named_labels(
         rest = Scan(Shards.of(other_splits), {key: scan.forms[key]}, source)
         if place := rest.first_mismatch(key):
             raise feature_mismatch(key, place)
-        others.update(rest.text(key) if (rest.states == SOUND).any() else ())
+        others.update(rest.text(key) if (rest.states == VALID).any() else ())
     labels, classes = number_names(names, others)
     return ArrayColumn(labels), classes

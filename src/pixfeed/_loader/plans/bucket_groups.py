@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.table import Table
 from pixfeed._loader.plans.order import group_rows
 
@@ -14,11 +13,9 @@ class BucketGroups:
     With one bucketed field the groups are its buckets, and the rest of the loader calls them so.
     """
 
-    def __init__(self, table: Table, numbers: NDArray[np.integer]) -> None:
-        self._table = table
+    def __init__(self, numbers: NDArray[np.integer]) -> None:
         self._numbers = numbers  # of each row's group, with gaps where a group is empty
         self._present, self.members = group_rows(numbers)
-        self._columns: dict[int, dict[str, Column]] = {}
 
     @classmethod
     def of(cls, table: Table) -> "BucketGroups | None":
@@ -33,21 +30,8 @@ class BucketGroups:
                 numbers = np.unique(pairs, return_inverse=True)[1]
         if table.selection.steps:
             numbers = numbers[table.selection.all_rows()]
-        return cls(table, numbers)
+        return cls(numbers)
 
     def number_of(self, row: int) -> int:
         """The index in `members` of this row's group."""
         return int(self._present.searchsorted(self._numbers[row]))
-
-    def columns_like(self, row: int) -> dict[str, Column]:
-        """The table's columns, with the shapes of this row's group."""
-        number = self.number_of(row)
-        if number not in self._columns:
-            table = self._table
-            model = table.selection.row(self.members[number][0])
-            made = {
-                name: column.sized_like(model) if column.buckets else table.uniform_columns[name]
-                for name, column in table.columns.items()
-            }
-            self._columns.setdefault(number, made)
-        return self._columns[number]

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from pixfeed._dataset.columns.cached import bytes_to_fill
+from pixfeed._dataset.cache import bytes_to_fill, cached
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.latent import refuse_latents
-from pixfeed._dataset.columns.levels import at_level
+from pixfeed._dataset.columns.levels import ReducedColumn, at_level
 from pixfeed._dataset.table import Table
 from pixfeed._io.cache_folder import check_room
 from pixfeed._transforms.spec import Kind
@@ -85,7 +84,7 @@ class Levels:
         self.plan = plan
         self._table = table
         self._columns: dict[int, dict[str, Column]] = {}
-        refuse_latents(table.columns, "Progressive", "Encode each resolution by itself")
+        table.refuse_latents("Progressive", "Encode each resolution by itself")
         sizes = [
             c.spec.shape[-3:-1] for c in table.uniform_columns.values() if c.spec.kind != Kind.PLAIN
         ]
@@ -105,7 +104,7 @@ class Levels:
             # Report an unusable cache now, not in the middle of a run.
             columns = self.columns(self.lod(0)).values()
             if table.cached:
-                check_room(sum(bytes_to_fill(c, len(table)) for c in columns), table.origin.source)
+                check_room(bytes_to_fill(columns, len(table)), table.origin.source)
 
     @property
     def size_varies(self) -> bool:
@@ -135,8 +134,9 @@ class Levels:
         """The table's columns at the size of this level, before any fade."""
         level = math.floor(lod) + self._skipped
         if level not in self._columns:
-            columns, cache = self._table.uniform_columns, self._table.cached
-            made = {name: at_level(column, level, cache) for name, column in columns.items()}
+            made = {n: at_level(column, level) for n, column in self._table.uniform_columns.items()}
+            if self._table.cached:
+                made |= {n: cached(c) for n, c in made.items() if isinstance(c, ReducedColumn)}
             self._columns.setdefault(level, made)
         return self._columns[level]
 

@@ -68,7 +68,7 @@ class ProganWriter(ArraysWriter):
             if 0 < level <= len(stored):
                 pixels = stored[level - 1].read(self.table.selection(as_rows(piece)))
             elif level:
-                reduced = at_level(ArrayColumn(full, Kind.IMAGE), level, cache=False)
+                reduced = at_level(ArrayColumn(full, Kind.IMAGE), level)
                 pixels = reduced.read(as_rows(range(len(piece))))
             else:
                 pixels = full

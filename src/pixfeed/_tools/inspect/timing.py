@@ -15,21 +15,10 @@ from pixfeed._util.progress import progress
 
 # A function belongs to the stage of its module: the first that fits. Others take their caller's.
 _STAGES = {
-    "resize": (
-        "_dataset.columns.resized",
-        "_dataset.columns.bucketed",
-        "_image.resizing",
-        "_image.crops",
-    ),
-    "decode": ("_dataset.columns.image_files", "_image"),
+    "resize": ("_image.resizing", "_image.crops"),
+    "decode": ("_transforms.lazy.encoded", "_image"),
     "generate": ("_catalog.generated",),
-    "read": (
-        "_io",
-        "_dataset.columns.array",
-        "_dataset.columns.cached",
-        "_dataset.columns.chunked",
-        "_dataset.columns.raw",
-    ),
+    "read": ("_io", "_dataset.cache", "_dataset.columns", "_transforms.lazy.sources"),
     "transform": ("_transforms",),
 }
 STAGES = "read", "decode", "generate", "resize", "transform", "other"

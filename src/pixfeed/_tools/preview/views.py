@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from pixfeed._dataset.columns.latent import refuse_latents
 from pixfeed._dataset.columns.levels import at_level
 from pixfeed._dataset.sample import Sample, hints_for, pixel_fields, random_rows, read_sample
 from pixfeed._dataset.table import Table
@@ -123,7 +122,7 @@ def noise(table: Table, rows: Rows, style: Style, schedule: str, seed: int) -> D
 
 def levels(table: Table, rows: Rows, style: Style) -> Drawing:
     """Each row as `pf.Progressive` serves it, from the lowest resolution to the full one."""
-    refuse_latents(table.columns, "The view of levels", "Show its samples instead")
+    table.refuse_latents("The view of levels", "Show its samples instead")
     name = _main_image(table)
     height, width = table.fields[name].shape[-3:-1]
     if height is None or width is None or height % 2 or width % 2:
@@ -135,7 +134,7 @@ def levels(table: Table, rows: Rows, style: Style) -> Drawing:
     ]
     full, shown = table.uniform_columns[name], []
     for lod in lods:
-        view = table.replace(columns={name: at_level(full, lod, False)})
+        view = table.replace(columns={name: at_level(full, lod)})
         shown.append(style.read(view, rows))
     good = [row for row in rows.tolist() if all(row in each.rows for each in shown)]
     tiles = [each.batch[name][each.rows.index(row)] for row in good for each in shown]
@@ -152,10 +151,9 @@ def buckets(table: Table, count: int, style: Style, seed: int) -> Drawing:
     """Some rows of each bucket, all to one scale, from the widest bucket to the tallest."""
     assignment = table.columns[_main_image(table)].buckets
     if assignment is None:
-        raise ValueError(
-            f"{table.origin.source} is not in buckets. Give their size with --buckets."
-        )
-    sizes, of_row = assignment.take(table.selection.all_rows())
+        problem = f"{table.origin.source} is not in buckets."
+        raise ValueError(Message(problem, "Give their size with --buckets."))
+    sizes, of_row = assignment.sizes, assignment.of_row[table.selection.all_rows()]
     counts = np.bincount(of_row, minlength=len(sizes))
     fullest = [n for n in np.argsort(-counts, kind="stable")[:_MOST_BUCKETS] if counts[n]]
     zoom = (style.size or _BUCKET_SIDE) / sizes[fullest].max()

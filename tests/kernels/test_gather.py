@@ -3,7 +3,7 @@ import pytest
 from support import random_pixels
 
 import pixfeed as pf
-from pixfeed._kernels.streaming import take_rows
+from pixfeed._kernels.gather import gather
 
 
 @pytest.mark.parametrize("size", [2047, 2048, 2049, 4096, 4099, 70_000])
@@ -15,7 +15,7 @@ def test_rows_of_any_size_and_alignment_touch_nothing_else(size, offset):
     expected = memory.copy()
     place = slice(offset, offset + len(rows) * size)
     expected[place] = source[rows].ravel()
-    take_rows(source, rows, memory[place].reshape(-1, size))
+    gather(source, rows, memory[place].reshape(-1, size))
     assert np.array_equal(memory, expected)
 
 

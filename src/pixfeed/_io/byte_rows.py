@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from pixfeed._io.files import FileSet
 from pixfeed._io.packed import Spans, Strings
-from pixfeed._util.digest import digest, remembered, spread
+from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 
 
-class Members(ABC):
+class ByteRows(ABC):
     """A byte string for each row. It can be pickled, and read by several threads at once."""
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Members(ABC):
         """Differs once any file behind the rows is edited."""
 
 
-class NamedMembers(Members):
+class FileRows(ByteRows):
     """The files of a folder or of archives."""
 
     names: Strings  # within the folder or the archive, with "/" between folders
@@ -49,7 +49,7 @@ class NamedMembers(Members):
             yield from map(bytes, self.read(np.array(rows[start : start + 512], np.int64)))
 
 
-class WholeFiles(NamedMembers):
+class WholeFiles(FileRows):
     """Each row is one file."""
 
     def __init__(self, files: FileSet) -> None:
@@ -69,9 +69,9 @@ class WholeFiles(NamedMembers):
     def name(self, row: int) -> str:
         return self._files[row].path
 
-    @remembered
+    @cached_fingerprint
     def fingerprint(self) -> str:
-        names, sizes, rows = self._files.names, self._files.sizes, spread(len(self), 16)
+        names, sizes, rows = self._files.names, self._files.sizes, evenly_spaced(len(self), 16)
         taken = np.minimum(sizes[rows], 4096)
         sample = self._files.read(rows, (sizes[rows] - taken) // 2, taken)
         named = (names.buffer, names.bounds) if len(self) > 1 else ()  # a lone file may be renamed

@@ -15,7 +15,7 @@ from pixfeed._util.limits import (
     MAX_NESTING,
 )
 
-STORED, DEFLATED, BARE = 0, 8, 255  # zip's two methods; a tar's bytes, with no checksum
+STORED, DEFLATED, RAW = 0, 8, 255  # zip's two methods; a tar's bytes, with no checksum
 
 
 class Place(NamedTuple):

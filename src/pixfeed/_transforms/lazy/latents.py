@@ -5,16 +5,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._dataset.columns.latent import visible_dtype
 from pixfeed._kernels.latents import draw_latents
 from pixfeed._kernels.pixels import MAX_CHANNELS
 from pixfeed._kernels.rng import Stream
-from pixfeed._transforms.pending import FLOAT32, Pending, by_plane, empty_pixels
+from pixfeed._transforms.layout import by_plane, empty_pixels
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import compute
+from pixfeed._transforms.lazy.sources import ArrayRows
+from pixfeed._transforms.spec import FLOAT32, drawn_dtype
 from pixfeed._util.buffers import Allocate
 
 
-class Undrawn(NamedTuple):
-    """`stored` has the rows of a latent column; `mirror` says which mirror each sample takes."""
+class LazyLatent(NamedTuple):
+    """A row of `stored` is (mirrors, moments, ...): a mean, and perhaps a deviation.
+
+    `mirror` says whether a sample takes those of the image or of its mirror.
+    """
 
     stored: NDArray[Any]
     rows: NDArray[np.int64]
@@ -22,25 +28,34 @@ class Undrawn(NamedTuple):
     stream: Stream
     scaling: tuple[NDArray[np.float32], NDArray[np.float32]] | None = None  # shift and scale
 
+    @classmethod
+    def of(cls, lazy: LazyBatch, stream: Stream, allocate: Allocate) -> "LazyLatent":
+        source, rows = lazy.source, lazy.rows
+        if isinstance(source, ArrayRows) and len(source.arrays) == 1 and lazy.is_whole_rows:
+            stored = source.arrays[0]
+        else:
+            stored, rows = compute(lazy, allocate), np.arange(len(rows), dtype=np.int64)
+        return cls(stored, rows, np.zeros(len(rows), bool), stream)
+
     @property
     def dtype(self) -> np.dtype[Any]:
-        return visible_dtype(self.stored.dtype)
+        return drawn_dtype(self.stored.dtype)
 
     @property
     def is_clip(self) -> bool:
         return len(self.stored.shape[3:]) == 4  # after the rows, mirrors and moments
 
-    def drawn(self, allocate: Allocate, planar: bool) -> Pending | NDArray[Any]:
+    def drawn(self, allocate: Allocate, planar: bool) -> LazyBatch | NDArray[Any]:
         """Latents with a height and a width are laid out as pixels are; others stay plain."""
         _, mirrors, moments, *sides = self.stored.shape
         shape, is_grid = (len(self.rows), *sides), len(sides) >= 3
         if self.dtype != FLOAT32:  # tokens
             out = self.stored[self.rows, self.mirror.astype(np.intp), 0]
-            return Pending(out) if is_grid else out
+            return LazyBatch.of(out) if is_grid else out
         planar = planar and is_grid and shape[-1] <= MAX_CHANNELS
         out = empty_pixels(allocate, shape, FLOAT32, planar)
         shift, scale = self.scaling or (np.zeros(1, np.float32), np.ones(1, np.float32))
         flat = self.stored.reshape(len(self.stored) * mirrors, moments, -1)
         rows = self.rows * mirrors + self.mirror
         draw_latents(self.stream, flat, rows, shift, scale, by_plane(out, planar).swapaxes(2, 3))
-        return Pending(out) if is_grid else out
+        return LazyBatch.of(out) if is_grid else out

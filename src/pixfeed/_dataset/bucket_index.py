@@ -1,0 +1,49 @@
+"""Rows grouped by their size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixfeed._transforms.lazy.sources import Sizes, grouped
+from pixfeed._transforms.spec import Rows
+from pixfeed._util.lazy import lazy
+
+
+class BucketIndex:
+    """Each row's bucket, and its slot there. A bad row has them too."""
+
+    def __init__(self, sizes: Sizes, of_row: NDArray[np.integer]) -> None:
+        self.sizes = sizes  # of the buckets, all different
+        self.of_row = of_row
+
+    @classmethod
+    def by_size(cls, sizes: Sizes) -> "BucketIndex":
+        """A bucket for each distinct (height, width)."""
+        distinct, of_row = np.unique(sizes[:, 0] << 32 | sizes[:, 1], return_inverse=True)
+        sides = np.stack(np.divmod(distinct, 1 << 32), axis=1)
+        return cls(sides, of_row.astype(np.min_scalar_type(-len(distinct) - 1)))
+
+    def take(self, rows: NDArray[np.integer]) -> "BucketIndex":
+        """For a column of these rows. Some buckets may then be empty."""
+        return BucketIndex(self.sizes, self.of_row[rows])
+
+    def size_of(self, row: int) -> list[int]:
+        return list(self.sizes[self.of_row[row]].tolist())
+
+    @lazy
+    def members(self) -> dict[int, Rows]:
+        """The rows of each bucket that has any. A row's place there is its slot."""
+        return dict(grouped(self.of_row.astype(np.int64)))
+
+    def split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
+        """Each bucket that has any of these rows, their places in `rows`, and their slots."""
+        for bucket, places in grouped(self.of_row[rows].astype(np.int64)):
+            yield bucket, places, self._slots[rows[places]]
+
+    @lazy
+    def _slots(self) -> Rows:
+        slots = np.empty(len(self.of_row), np.int64)
+        for rows in self.members.values():
+            slots[rows] = np.arange(len(rows))
+        return slots

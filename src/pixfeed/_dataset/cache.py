@@ -1,0 +1,216 @@
+"""`data.cache`: each row is prepared once, and then mapped from the cache folder."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import PIL
+import simplejpeg
+
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.levels import PyramidColumn
+from pixfeed._dataset.columns.stored import StoredColumn, bucket_columns, bucket_slots
+from pixfeed._dataset.fill.job import Faults, Piece
+from pixfeed._dataset.fill.run import good_runs, run_pieces, warn_of_bad_rows
+from pixfeed._dataset.table import Table
+from pixfeed._io.cache_folder import CannotStoreError, check_room, note_use, unwritable
+from pixfeed._io.row_store import RowStore, StoreRemovedError
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import compute, each
+from pixfeed._transforms.lazy.sources import ArrayRows, RaggedArrays
+from pixfeed._transforms.spec import Kind, Rows
+from pixfeed._util.digest import digest
+from pixfeed._util.errors import BadRowError, Message, warn
+from pixfeed._util.lazy import lazy
+from pixfeed._util.ranks import cores_of_this_rank
+from pixfeed._util.version import VERSION
+
+_FILLED_AT_ONCE = 1 << 24  # bytes
+_MAX_PIECES = 1024  # of one column
+_MIN_PIECE = 64  # rows
+
+
+def cached_table(table: Table, fill: str | None) -> Table:
+    """The table behind a cache, which is filled now if `fill` says where."""
+    source = table.origin.source
+    columns = {name: cached(table.storable_column(name, "cache")) for name in table.columns}
+    check_room(bytes_to_fill(columns.values(), len(table)), source)
+    for name, column in columns.items():
+        for cache in _all_caches(column):
+            note_use(cache.store.path, source, f"{name} {column.spec.dtype} {cache.shape}")
+    table = table.replace(columns=columns, cached=True)
+    if fill is not None:
+        _fill(table, fill)
+    return table
+
+
+def cached(column: Column) -> Column:
+    """The column behind a cache, unless it is as quick without one."""
+    if isinstance(column, PyramidColumn):
+        return PyramidColumn([cached(level) for level in column.children])
+    spec = column.spec
+    is_stored = spec.kind == Kind.LATENT and spec.varies  # only encode makes such a column
+    if is_stored or not column.worth_caching or spec.dtype.hasobject or 0 in spec.shape:
+        return column
+    return CachedColumn(column)
+
+
+class CachedColumn(StoredColumn):
+    def __init__(self, inner: Column) -> None:
+        super().__init__(inner)
+        self.rows_per_chunk = 1
+
+    @lazy
+    def caches(self) -> dict[int, "BucketCache"]:
+        spec, decoders = self.spec, (VERSION, PIL.__version__, simplejpeg.__version__)
+        layout = spec.shape, spec.dtype.str
+        key = digest(self.fingerprint(), self.source_version(), spec.kind, layout, decoders)
+        members = self.buckets.members if self.buckets else {}
+        return {
+            bucket: BucketCache(rows, digest(key, members[bucket]) if members else key)
+            for bucket, rows in bucket_columns(self.inner).items()
+        }
+
+    def lower_levels(self) -> Sequence[Column]:
+        return [cached(level) for level in self.inner.lower_levels()]
+
+    def _fetch_slots(self, bucket: int, slots: Rows) -> LazyBatch:
+        return self.caches[bucket].fetch(slots)
+
+
+class BucketCache:
+    """The rows of one bucket. Where they cannot be written, it warns and goes on without."""
+
+    def __init__(self, column: Column, key: str) -> None:
+        self.column = column
+        self._key = key
+        spec, self._sizes = column.spec, None
+        if spec.uncropped:  # the rows are stored whole, each at its own size
+            self._sizes = column.sizes(np.arange(len(column), dtype=np.int64))
+            spec = spec.with_size(None, None)
+        elif spec.varies:
+            spec = spec.with_size(*column.sizes(np.zeros(1, np.int64))[0].tolist())
+        self.shape = spec.shape
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "store"}
+
+    @lazy
+    def store(self) -> RowStore:
+        size = math.prod(filter(None, self.shape)) * self.column.spec.dtype.itemsize
+        sizes = size if self._sizes is None else size * self._sizes.prod(axis=1)
+        return RowStore(f"rows/{self._key}", len(self.column), sizes, int(self._key[:8], 16))
+
+    def fetch(self, slots: Rows) -> LazyBatch:
+        while len(missing := (store := self.store).missing(slots)):
+            if not store.writable:
+                return self.column.fetch(slots)
+            try:
+                self.fill_some(missing)
+            except CannotStoreError as error:
+                store.writable = False
+                warn(Message(error, "Going on without adding to it."))
+        dtype, name = self.column.spec.dtype, self.column.name
+        if self._sizes is None:
+            array = store.data.view(dtype).reshape(len(self.column), *self.shape)
+            return LazyBatch(ArrayRows([array], name), slots)
+        *frames, _, _, channels = self.shape
+        arrays = [
+            row.view(dtype).reshape(*frames, *size, channels)
+            for row, size in zip(store.rows(slots), self._sizes[slots].tolist(), strict=True)
+        ]
+        source = RaggedArrays(arrays, lambda place: name(int(slots[place])))
+        return LazyBatch(source, np.arange(len(slots), dtype=np.int64))
+
+    def fill_some(self, missing: Rows) -> None:
+        """Stores the first of these sorted slots, and the neighbours in their chunks."""
+        store, together = self.store, self.column.rows_per_chunk
+        count = max(_FILLED_AT_ONCE // (together * int(store.row_sizes(missing).max())), 1)
+        chunks = np.unique(missing // together)[:count]
+        slots = (chunks[:, None] * together + np.arange(together)).ravel()
+        slots = slots[slots < len(self.column)]
+        try:
+            data = self._prepared(slots)
+        except BadRowError:
+            if together == 1:
+                raise
+            slots = np.intersect1d(slots, missing)  # the bad row may be a mere neighbour
+            data = self._prepared(slots)
+        try:
+            store.put(slots, data)
+        except StoreRemovedError:
+            vars(self).pop("store", None)  # its next use makes it again
+        except OSError as error:
+            raise unwritable(error) from error
+
+    def _prepared(self, slots: Rows) -> Any:
+        batch = self.column.fetch(slots)
+        if self._sizes is None:
+            return compute(batch).reshape(-1).view(np.uint8)
+        return np.frombuffer(b"".join(row.tobytes() for row in each(batch)), np.uint8)
+
+
+def caches_of(table: Table) -> Iterator[tuple[BucketCache, Rows]]:
+    """The caches behind a table that `cached_table` gave, each with the sorted slots it shows."""
+    rows = np.unique(table.selection.all_rows())
+    for column in _cached_columns(table.columns.values()):
+        yield from ((column.caches[n], slots) for n, slots in bucket_slots(column, rows))
+
+
+def bytes_to_fill(columns: Iterable[Column], rows: int) -> int:
+    """At most how much room it takes to read this many rows of these columns."""
+    total = 0
+    for column in _cached_columns(columns):
+        stores = [cache.store for cache in column.caches.values()]
+        at_most = rows * column.inner.rows_per_chunk * max(store.largest_row for store in stores)
+        total += min(sum(store.absent_bytes() for store in stores), at_most)
+    return total
+
+
+def _cached_columns(columns: Iterable[Column]) -> Iterator[CachedColumn]:
+    for column in columns:
+        if isinstance(column, PyramidColumn):
+            yield from _cached_columns(column.children)
+        elif isinstance(column, CachedColumn):
+            yield column
+
+
+def _all_caches(column: Column) -> Iterator[BucketCache]:
+    return (cache for part in _cached_columns([column]) for cache in part.caches.values())
+
+
+def _fill(table: Table, place: str) -> None:
+    """Stores every readable row that the table shows."""
+    job, pieces, total = _FillJob(), [], 0
+    size = max(_MIN_PIECE, -(-len(table) // _MAX_PIECES))
+    for cache, slots in caches_of(table):
+        key, total = cache.store.path.name, total + len(slots)
+        job.caches[key] = cache
+        chunks = slots // cache.column.rows_per_chunk  # two pieces would both unpack a shared one
+        runs = np.split(slots, np.unique(chunks.searchsorted(chunks[::size]))[1:])
+        pieces += [Piece(key, run) for run in runs if cache.store.absent(run).any()]
+    title = f"Caching {table.origin.source}"
+    warn_of_bad_rows(run_pieces(job, pieces, place, title, total), title)
+    for cache in job.caches.values():
+        cache.store.refresh()
+
+
+class _FillJob:
+    gpus = 0
+
+    def __init__(self) -> None:
+        self.threads = cores_of_this_rank()
+        self.caches: dict[str, BucketCache] = {}
+
+    def run(self, piece: Piece) -> Faults:
+        cache, faults = self.caches[piece.key], Faults()
+
+        def fill(slots: Rows) -> None:
+            while len(slots := cache.store.missing(slots)):
+                cache.fill_some(slots)
+
+        cache.store.refresh()
+        if len(slots := piece.rows[cache.store.absent(piece.rows)]):
+            good_runs(fill, slots, faults)
+        return faults

@@ -12,7 +12,7 @@ from pixfeed._dataset.columns.column import Column
 from pixfeed._io.files import File
 from pixfeed._kernels.gather import gather
 from pixfeed._transforms.lazy.batch import LazyBatch
-from pixfeed._transforms.lazy.sources import ArrayRows, Reader
+from pixfeed._transforms.lazy.sources import ArrayRows, Reader, Source, row_number
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.digest import digest, evenly_spaced
 
@@ -34,6 +34,9 @@ class ArrayColumn(Column):
         self._file = file
         # Kernels can read only such an array in place.
         self.mapped = array if array.dtype.isnative and array.flags.aligned else None
+        self._source: Source = ArrayRows([array])
+        if self.mapped is None:
+            self._source = Reader(partial(gather, array), self.spec, row_number)
 
     def __len__(self) -> int:
         return len(self._array)
@@ -45,9 +48,7 @@ class ArrayColumn(Column):
         return _map_again, (file, self.spec.kind, *self._place_in(file))
 
     def fetch(self, rows: Rows) -> LazyBatch:
-        if self.mapped is None:
-            return LazyBatch(Reader(partial(gather, self._array), self.spec, self.name), rows)
-        return LazyBatch(ArrayRows([self.mapped]), rows)
+        return LazyBatch(self._source, rows)
 
     def fingerprint(self) -> str:
         return array_fingerprint(self._array.shape, self.spec.dtype, self._array.__getitem__)

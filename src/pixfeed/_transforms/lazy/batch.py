@@ -70,8 +70,8 @@ class LazyBatch(NamedTuple):
     @property
     def is_whole_rows(self) -> bool:
         """Whether a column's batch is simply rows of its source."""
-        edits = self.reference, self.frames, self.resizing, self.window
-        return self.rows.ndim == 1 and all(edit is None for edit in edits)
+        is_unedited = self.reference is self.frames is self.resizing is self.window is None
+        return is_unedited and self.rows.ndim == 1
 
     def sizes(self) -> Sizes:
         """Each sample's height and width. For image files, it reads the headers."""

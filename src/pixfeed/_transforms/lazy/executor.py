@@ -144,8 +144,16 @@ class _Edited(Source):
 
 
 def _with_source(lazy: LazyBatch, source: Source, rows: Rows, owned: bool) -> LazyBatch:
-    done: dict[str, Any] = dict.fromkeys(("reference", "boxes", "resizing", "targets"))
-    return lazy._replace(source=source, rows=rows, owned=owned, **done)
+    """The batch with the edits that are left after loading."""
+    return lazy._replace(
+        source=source,
+        rows=rows,
+        reference=None,
+        boxes=None,
+        resizing=None,
+        targets=None,
+        owned=owned,
+    )
 
 
 def _namer(lazy: LazyBatch) -> Callable[[int], str]:
@@ -258,8 +266,7 @@ def _final_pass(lazy: LazyBatch, allocate: Allocate, planar: bool) -> Array:
     source, rows = lazy.source, lazy.rows
     assert isinstance(source, ArrayRows)
     first = source.arrays[0]
-    edits = lazy.frames, lazy.window, lazy.mirror, lazy.scale
-    if not lazy.fade and all(edit is None for edit in edits):
+    if lazy.frames is lazy.window is lazy.mirror is lazy.scale is None and not lazy.fade:
         if not planar:
             if lazy.owned and first.flags.c_contiguous:
                 return first
@@ -274,7 +281,8 @@ def _final_pass(lazy: LazyBatch, allocate: Allocate, planar: bool) -> Array:
             ArrayRows([planes]).read_into(rows.ravel(), target)
             return out
 
-    out = empty_pixels(allocate, lazy._replace(zoom=1).shape, lazy.dtype, planar)
+    shape = (lazy if lazy.zoom == 1 else lazy._replace(zoom=1)).shape
+    out = empty_pixels(allocate, shape, lazy.dtype, planar)
     if out.size:
         frame, offsets = _frames_in_memory(lazy, source)
         mirror = np.zeros(len(rows), bool) if lazy.mirror is None else lazy.mirror

@@ -56,7 +56,6 @@ def test_a_dataset_can_be_looped_over():
         ([True, False], IndexError, "needs 20 values"),
         (1.0, TypeError, "chosen by an integer"),
         ((0, 1), TypeError, "chosen by an integer"),
-        ("image", TypeError, r"data\[rows\]\['image'\]"),
     ],
 )
 def test_bad_indices(index, error, message):

@@ -18,7 +18,7 @@ from pixfeed._cli.main import app
 from pixfeed._transforms.base import BuiltIn
 
 RECORD = Path(__file__).with_name("public.txt")
-MADE_BY_PIXFEED = pf.DataError, pf.Dataset, pf.Rng  # their constructors are private
+MADE_BY_PIXFEED = pf.DataError, pf.DataWarning, pf.Dataset, pf.Rng  # their constructors are private
 PROTOCOLS = "__call__", "__enter__", "__getitem__", "__iter__", "__len__"
 
 

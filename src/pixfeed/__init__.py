@@ -46,6 +46,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.schedules import Schedule as Schedule
     from pixfeed._transforms.spec import Field as Field
     from pixfeed._util.errors import DataError as DataError
+    from pixfeed._util.errors import DataWarning as DataWarning
 else:
     _MODULES = {
         "BitDepth": "_transforms.bits",
@@ -54,6 +55,7 @@ else:
         "ChooseCaption": "_transforms.captions",
         "Corrupt": "_transforms.corrupt",
         "DataError": "_util.errors",
+        "DataWarning": "_util.errors",
         "Dataset": "_dataset.dataset",
         "Dequantize": "_transforms.bits",
         "Diffuse": "_transforms.diffuse",

@@ -22,7 +22,8 @@ def clips(
     sequences = _Sequences(table, by)
     windows = sequences.cut(length, step, drop_short)
     origin = table.origin._replace(names=sequences.names(windows), parts=None)
-    return Table(sequences.columns(windows), origin, table.classes)
+    metadata = table.metadata.selected(windows.nth_frames(0))
+    return Table(sequences.columns(windows), origin, table.classes, metadata=metadata)
 
 
 class _Sequences:

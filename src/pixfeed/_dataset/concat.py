@@ -10,6 +10,7 @@ from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import PartsColumn
 from pixfeed._dataset.columns.selected import selected
 from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.sources import common_shape
@@ -43,7 +44,12 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
         names=_row_names(filled), parts=np.cumsum([len(part) for part in tables], dtype=np.int64)
     )
     cached = all(part.cached for part in filled.values())
-    return Dataset(Table(columns, origin, classes, cached=cached))
+    metadata = Metadata.concatenated(
+        [part.metadata.selected(part.selection) for part in tables], list(map(len, tables))
+    )
+    views = [selected(part.names, part.selection) for part in filled.values()]
+    row_names = PartsColumn(views, views[0].spec, list(filled))
+    return Dataset(Table(columns, origin, classes, None, cached, metadata, row_names))
 
 
 def _checked(parts: Iterable[Dataset]) -> list[Table]:

@@ -2,20 +2,31 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._dataset.cache import cached_table
 from pixfeed._dataset.clips import clips
 from pixfeed._dataset.encode.encode import encoded
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.fill.run import PLACES
+from pixfeed._dataset.names import Names
 from pixfeed._dataset.resize import resized
 from pixfeed._dataset.selection import Index
 from pixfeed._dataset.table import Table
 from pixfeed._image.buckets import Buckets
 from pixfeed._kernels.rng import derive_key
 from pixfeed._transforms.spec import Field
-from pixfeed._util.arguments import flag, one_of, real_number, seed_number, whole_number
+from pixfeed._util.arguments import (
+    check_column,
+    flag,
+    one_of,
+    real_number,
+    seed_number,
+    whole_number,
+)
 from pixfeed._util.errors import escaped
 
 
@@ -33,9 +44,23 @@ class Dataset:
     def __len__(self) -> int:
         return self._table.selection.length
 
-    def __getitem__(self, index: Index) -> dict[str, Any]:
-        """Reads one row, or several stacked. Slices, lists and arrays index as in NumPy."""
-        return self._table.read(self._table.selection.rows_at(index), self._table.columns)
+    @overload
+    def __getitem__(self, index: str) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, index: Index) -> dict[str, Any]: ...
+    def __getitem__(self, index: Index | str) -> dict[str, Any] | NDArray[Any]:
+        """Reads one row, or several stacked. Slices, lists and arrays index as in NumPy.
+
+        A name gives that plain field or column of `metadata`, for all rows. No pixel is read.
+        """
+        table = self._table
+        if not isinstance(index, str):
+            return table.read(table.selection.rows_at(index), table.columns)
+        if index not in table.columns:
+            check_column(index, [*table.columns, *table.metadata.columns])
+        elif table.columns[index].spec.is_pixels:
+            raise TypeError(f"{index!r} holds pixels. Read some rows, as in data[rows][{index!r}].")
+        return table.values(index)
 
     def __repr__(self) -> str:
         source = self._table.origin.source
@@ -63,6 +88,38 @@ class Dataset:
     def fields(self) -> dict[str, Field]:
         """The shape and dtype of a row, by field. Shapes are inferred from up to eight images."""
         return dict(self._table.fields)
+
+    @property
+    def names(self) -> Names:
+        """Each row's path within the source, or else `source#row`. Index it as a NumPy array.
+
+        >>> data.select([7, 3]).names[[0, 1]].tolist()
+        ['an array#7', 'an array#3']
+        """
+        return Names(self._table.names, self._table.selection)
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """Each image's height and width as `data[i]` gives it; zeros if its header is unreadable.
+
+        Nothing is decoded. The headers of image files are read once, and their sizes are kept.
+
+        >>> len(data.select(data.sizes.min(axis=1) >= 32))
+        100
+        """
+        return self._table.sizes()
+
+    @property
+    def metadata(self) -> list[str]:
+        """The names of the source's other columns, each of which `data[name]` gives.
+
+        They are in no batch and no fingerprint, unless `fields=` of `pf.open` names them. A missing
+        number is NaN, and a missing text is empty.
+
+        >>> data.metadata
+        []
+        """
+        return [name for name in self._table.metadata.columns if name not in self._table.columns]
 
     @property
     def classes(self) -> list[str] | None:

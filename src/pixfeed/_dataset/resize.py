@@ -10,11 +10,10 @@ from pixfeed._dataset.columns.resized import (
     ResizedColumn,
     UncroppedColumn,
 )
-from pixfeed._dataset.table import Table
+from pixfeed._dataset.table import Table, main_image
 from pixfeed._image.buckets import Buckets, as_buckets
 from pixfeed._image.resizing import Resizing
 from pixfeed._transforms.conditioning import FIELDS
-from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import Message
 
 _BUCKET_CROPS = ("cover", "random", "center", "stretch", "adm")
@@ -38,9 +37,8 @@ def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool)
     _check_not_resized(table, conditioning)
 
     resizing = Resizing.of(buckets.sizes[0] if buckets else size, crop, filter)
-    lead = min(pixels, key=lambda n: (n != "image", pixels[n].spec.kind != Kind.IMAGE, n))
     targets = buckets or Buckets([resizing.size])
-    assignment = BucketAssignment(pixels[lead], targets, table.origin.source)
+    assignment = BucketAssignment(pixels[main_image(pixels)], targets, table.origin.source)
     columns: dict[str, Column] = dict(table.columns)
     for name, column in pixels.items():
         if resizing.crop == "random":

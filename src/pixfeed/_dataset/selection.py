@@ -60,10 +60,9 @@ class Selection:
         if rows.size == 0:
             return rows.astype(np.int64)
         if rows.dtype.kind not in "iu" and type(index) is not int:
-            hint = f" For a field, write data[rows][{index!r}]." if isinstance(index, str) else ""
             raise TypeError(
                 f"Rows are chosen by an integer, a slice, or a list or array of integers or "
-                f"booleans, not {index!r}.{hint}"
+                f"booleans, not {index!r}."
             )
         for row in int(rows.min()), int(rows.max()):
             if not -self.length <= row < self.length:

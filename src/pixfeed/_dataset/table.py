@@ -8,11 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.sizes import SameSizeColumn
+from pixfeed._dataset.columns.sizes import SameSizeColumn, all_sizes
+from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.metadata import Metadata
+from pixfeed._dataset.names import NumberedNames
 from pixfeed._dataset.selection import Index, Selection
 from pixfeed._image.crops import Size
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.batch import Reference
+from pixfeed._transforms.lazy.sources import Sizes
 from pixfeed._transforms.spec import Field, Kind, Rows
 from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError, Message, Option
@@ -65,28 +69,51 @@ class Table:
         classes: Sequence[str] | None = None,
         selection: Selection | None = None,
         cached: bool = False,
+        metadata: Metadata | None = None,
+        names: Column | None = None,
     ) -> None:
         self.columns = dict(columns)
         self.origin = origin
         self.classes = None if classes is None else list(classes)
         self.selection = selection or Selection(len(next(iter(columns.values()))))
         self.cached = cached  # whether columns derived from these are to be cached too
+        self.metadata = metadata or Metadata()
+        self._names = names  # as users see them, where that is not as in `origin.names`
 
     def __len__(self) -> int:
         return self.selection.length
 
     def replace(self, **changes: Any) -> "Table":
         """A copy with other values for some of the constructor's arguments."""
-        names = "columns", "origin", "classes", "selection", "cached"
-        return Table(**{name: getattr(self, name) for name in names} | changes)
+        kept = "columns", "origin", "classes", "selection", "cached", "metadata"
+        return Table(
+            **{name: getattr(self, name) for name in kept} | {"names": self._names} | changes
+        )
 
     def select(self, rows: Index) -> "Table":
         return self.replace(selection=self.selection.select(rows))
 
     def values(self, name: str) -> NDArray[Any]:
-        """All rows of one field."""
-        values = self.read(np.arange(len(self), dtype=np.int64), [name])[name]
-        return np.asarray(values, self.fields[name].dtype)
+        """All rows of a plain field, or of a column of the metadata."""
+        column = self.columns[name] if name in self.columns else self.metadata.columns[name]
+        return column.read(self.selection.all_rows())
+
+    @property
+    def names(self) -> Column:
+        """Each row's path within the source, or else its number there."""
+        if self._names is not None:
+            return self._names
+        if self.origin.names is not None:
+            return TextColumn(self.origin.names)
+        return NumberedNames(self.origin.source, len(next(iter(self.columns.values()))))
+
+    def sizes(self) -> Sizes:
+        """The main image's height and width in each row, or zeros where it cannot be read."""
+        column, rows = self.columns[main_image(self.columns)], self.selection.all_rows()
+        if column.spec.kind == Kind.LATENT:
+            return column.sizes(rows)
+        index = all_sizes(column, self.origin.source)
+        return index.sizes.take(index.of_row[rows], 0)
 
     @lazy
     def fingerprint(self) -> str:
@@ -160,6 +187,15 @@ class Table:
                     with contextlib.suppress(BadRowError):  # reported when the row is asked for
                         found[name][row] = _size(column, row)
         return found
+
+
+def main_image(columns: Mapping[str, Column]) -> str:
+    """The field that decides a row's size: "image", or else the first other image, or a mask."""
+    specs = {name: column.spec for name, column in columns.items() if column.spec.is_pixels}
+    names = [name for name, spec in specs.items() if len(spec.field.shape) >= 3]
+    if not names:
+        raise ValueError("The dataset has no image, so its rows have no height and width.")
+    return min(names, key=lambda name: (name != "image", specs[name].kind != Kind.IMAGE, name))
 
 
 def _held_to(column: Column, row: int, size: Size) -> Column:

@@ -7,6 +7,7 @@ import numpy as np
 
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import selected
+from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
@@ -18,7 +19,7 @@ from pixfeed._util.errors import DataError
 
 def join(parts: Mapping[str, Table]) -> Table:
     """Sources of files are matched by stem, in the order of the first; all others by row."""
-    paths = {field: names for field, part in parts.items() if (names := _paths(part)) is not None}
+    paths = {field: own for field, part in parts.items() if (own := _paths(part)) is not None}
     orders = _match_stems(paths, parts) if len(paths) > 1 else {}
     selections = {
         field: part.selection.select(orders[field]) if field in orders else part.selection
@@ -45,7 +46,10 @@ def join(parts: Mapping[str, Table]) -> Table:
         parts=next((each for each in ends if each is not None), None),
     )
     classes = parts["label"].classes if "label" in parts else None
-    return Table(columns, origin, classes, cached=any(part.cached for part in parts.values()))
+    cached = any(part.cached for part in parts.values())
+    metadata = Metadata.merged([parts[n].metadata.selected(selections[n]) for n in parts])
+    names = selected(parts[first].names, selections[first])
+    return Table(columns, origin, classes, None, cached, metadata, names)
 
 
 def column_for(field: str, part: Table) -> Column:

@@ -210,8 +210,12 @@ def _as_text(field: str, row: int, value: object) -> str:
 def _finish(table: Table, request: Request, offset: int) -> Table:
     """Applies `fields` and `label_offset`."""
     source = table.origin.source
-    request.check_fields(table.columns, source)
-    columns = {name: table.columns[name] for name in request.fields or table.columns}
+    columns = table.columns
+    if request.fields is not None:
+        if not columns.keys() >= set(request.fields):
+            columns = table.metadata.columns | columns
+        request.check_fields(columns, source)
+        columns = {name: columns[name] for name in request.fields}
     labels, classes = checked_labels(columns.get("label"), table.classes, offset, source)
     if labels is None:
         return table.replace(columns=columns, classes=None)

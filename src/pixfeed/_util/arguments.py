@@ -10,6 +10,12 @@ from typing import TypeVar
 Name = TypeVar("Name", bound=str)
 
 
+class UnknownColumnError(KeyError, ValueError):
+    """It is what a dict would raise, and what any other senseless argument raises."""
+
+    __str__ = ValueError.__str__  # KeyError's puts the message in quotes
+
+
 def whole_number(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
@@ -53,6 +59,14 @@ def one_of(name: str, value: Name, choices: Collection[str]) -> Name:
         return value
     hint = _suggestion(str(value), choices)
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.{hint}")
+
+
+def check_column(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        listed = ", ".join(map(repr, dict.fromkeys(known)))
+        raise UnknownColumnError(
+            f"There is no column {name!r}, only {listed}.{_suggestion(name, known)}"
+        )
 
 
 def keyword_options(function: Callable[..., object]) -> list[str]:

@@ -118,9 +118,21 @@ class SplitNeededError(DataError):
         self.splits = splits  # None stands for data outside them
 
 
+class DataWarning(UserWarning):
+    """The class of every warning about data, so that you can silence them or make them errors.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", pf.DataWarning)
+    ...     data = pf.open(np.zeros((4, 8, 8, 3), np.uint8))
+    """
+
+    __module__ = "pixfeed"
+
+
 def warn(message: str) -> None:
     """Warns about data, at the user's line that called into pixfeed."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("pixfeed."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(UserWarning(Message(message)), stacklevel=level)
+    warnings.warn(DataWarning(Message(message)), stacklevel=level)

@@ -1,0 +1,56 @@
+"""`data.names`, `data.sizes` and `data["column"]`, through every view."""
+
+import pickle
+
+import numpy as np
+import pytest
+from support import forbid_decoding, random_pixels, save_image
+
+import pixfeed as pf
+
+SIZES = [(8, 12), (20, 9), (16, 16), (5, 30), (11, 11), (7, 6)]
+NAMES = [f"{'ab'[row // 3]}/{row}.png" for row in range(6)]
+
+
+@pytest.fixture
+def data(tmp_path):
+    for name, size in zip(NAMES, SIZES, strict=True):
+        save_image(tmp_path / name, random_pixels(*size, 3))
+    return pf.open(tmp_path)
+
+
+def test_names_are_indexed_as_numpy_is(data):
+    expected = np.array(NAMES, object)
+    for index in -1, slice(1, None, 2), [3, 3, 0], np.arange(6) % 2 == 0, np.array([[1], [4]]):
+        assert np.array_equal(data.names[index], expected[index])
+    assert list(data.names) == data.names.tolist() == NAMES
+    assert (data.names == NAMES[2]).tolist() == [row == 2 for row in range(6)]
+    with pytest.raises(IndexError):
+        data.names[6]
+
+
+def test_names_follow_views(data):
+    arrays = pf.open({"image": random_pixels(3, 4, 4, 3), "label": ["c"] * 3}, axes="NHWC")
+    view = pf.concat([data.select([4, 1]).resize(4).cache(), arrays.select([2])]).select([2, 0, 1])
+    for each in view, pf.open({"image": view}), pickle.loads(pickle.dumps(view)):
+        assert list(each.names) == ["an array#2", NAMES[4], NAMES[1]]
+    assert list(data.resize(4).clips(3).names) == ["a/0..2.png", "b/3..5.png"]
+
+
+def test_sizes_are_those_of_the_rows_and_need_no_decoding(data, monkeypatch):
+    buckets = [(4, 8), (8, 4)]
+    views = [data, data.select([5, 0]), data.resize(buckets), data.resize(buckets, "random")]
+    views += [data.resize((3, 5), "random"), pf.concat([data, data.resize(4)]), views[2].cache()]
+    views += [views[2].encode(lambda x: x[:, ::2, ::2], key="half", axes="NHWC")]
+    expected = [[list(view[i]["image"].shape[:2]) for i in range(len(view))] for view in views]
+    forbid_decoding(monkeypatch)
+    assert [view.sizes.tolist() for view in views] == expected
+
+
+def test_a_plain_field_is_read_whole_without_pixels(data, monkeypatch):
+    forbid_decoding(monkeypatch)
+    assert data.select(data["label"] == 1)["label"].tolist() == [1, 1, 1]
+    with pytest.raises(KeyError, match="only 'image', 'label'. Did you mean 'label'"):
+        data["lable"]
+    with pytest.raises(TypeError, match=r"data\[rows\]\['image'\]"):
+        data["image"]

@@ -27,6 +27,10 @@ class Request:
     masks: tuple[str, ...]  # the fields that are masks, if they have the shape of pixels
     axes: str | None
     decoding: Decoding
+    caption: str | None = None  # the key of its text
+    missing_caption: str | None = None  # "empty" or "folder"; None makes a missing one an error
+    layout: str | None = None  # of image files; None chooses it from the evidence
+    encoding: str | None = None  # of text that has no byte order mark
     field: str = "image"  # the field that this source is for, in a dict of sources
     image_size: tuple[int, int] | None = None  # the size of the main image, in a dict of sources
     is_folder: bool = False  # the source is a whole folder, not a glob or a list

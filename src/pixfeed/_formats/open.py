@@ -37,6 +37,10 @@ def open(
     *,
     image: str | None = None,
     label: str | None = None,
+    caption: str | None = None,
+    missing_caption: Literal["empty", "folder"] | None = None,
+    layout: str | None = None,
+    encoding: str | None = None,
     fields: Sequence[str] | None = None,
     masks: Sequence[str] = USUAL_MASKS,
     axes: str | None = None,
@@ -60,6 +64,12 @@ def open(
         split: "train", "valid" or "test", where the source has several.
         image: The source's key for the main image, where that is ambiguous.
         label: Likewise, for the label.
+        caption: The column, key or sidecar suffix that holds the text.
+        missing_caption: What an image without a caption gets: "", or the name of its folder. The
+            default is an error, except in kohya's folders, where it is the folder's text.
+        layout: How the files of a folder or archive make rows, as `pixfeed info` names it. With
+            "plain", every image file is a row and nothing is inferred.
+        encoding: Of tables and sidecars that are not Unicode, such as "gbk".
         fields: The fields to keep. The default is all.
         masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
@@ -71,7 +81,8 @@ def open(
     """
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
-    for name, value in ("image", image), ("label", label), ("axes", axes):
+    texts = {"image": image, "label": label, "caption": caption, "layout": layout, "axes": axes}
+    for name, value in texts.items():
         if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
     request = Request(
@@ -84,7 +95,13 @@ def open(
         axes=axes,
         decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
         storage_options=storage_options or {},
+        caption=caption,
+        missing_caption=missing_caption,
+        layout=layout,
+        encoding=None if encoding is None else _codec(encoding),
     )
+    if missing_caption is not None:
+        one_of("missing_caption", missing_caption, ("empty", "folder"))
     if request.fields == ():
         raise ValueError(Message("fields is empty.", "Name at least one, or leave {fields} out."))
     offset = whole_number("label_offset", label_offset, -(10**6), 10**6)
@@ -155,6 +172,7 @@ def _read_field(field: str, source: object, request: Request) -> Table:
         split=None if hasattr(source, "__array__") else request.split,
         image=request.image if field == "image" else None,
         label=request.label if field == "label" else None,
+        caption=request.caption if field == "caption" else None,
         fields=("image",) if field == "image" else None,
         masks=(*request.masks, "image") if request.kind_of(field) == Kind.MASK else request.masks,
         field=field,
@@ -234,3 +252,13 @@ def _names(name: str, values: Sequence[str]) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
         raise TypeError(f'{name} must be a list of field names, such as ["image"], not {values!r}.')
     return tuple(names)
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(
+            f'encoding must be one that Python knows, such as "gbk", not {encoding!r}.'
+        ) from error
+    return encoding

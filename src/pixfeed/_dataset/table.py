@@ -86,9 +86,9 @@ class Table:
     def replace(self, **changes: Any) -> "Table":
         """A copy with other values for some of the constructor's arguments."""
         kept = "columns", "origin", "classes", "selection", "cached", "metadata"
-        return Table(
-            **{name: getattr(self, name) for name in kept} | {"names": self._names} | changes
-        )
+        arguments: dict[str, Any] = {name: getattr(self, name) for name in kept}
+        arguments["names"] = self._names
+        return Table(**arguments | changes)
 
     def select(self, rows: Index) -> "Table":
         return self.replace(selection=self.selection.select(rows))

@@ -85,6 +85,13 @@ class Column(ABC):
             return (self.read(row)[0] for row in rows[:, np.newaxis])
         return each(self.fetch(rows))
 
+    def row_shape(self, row: int) -> tuple[int, ...]:
+        """The shape in which `read` gives this row. Pixels are not read for that."""
+        spec, rows = self.spec, np.array([row], np.int64)
+        if spec.varies and len(spec.field.shape) >= 3:
+            spec = spec.with_size(*(self.crop_size(row) if spec.uncropped else self.sizes(rows)[0]))
+        return tuple(map(int, self.fetch(rows).shape[1:] if spec.varies else spec.shape))
+
     def crop_size(self, row: int) -> tuple[int, int]:
         """The height and width to which a row of an uncropped field is to be cropped."""
         height, width = self.buckets.size_of(row) if self.buckets else self.spec.shape[-3:-1]

@@ -70,8 +70,8 @@ class LazyBatch(NamedTuple):
     @property
     def is_whole_rows(self) -> bool:
         """Whether a column's batch is simply rows of its source."""
-        is_unedited = self.reference is self.frames is self.resizing is self.window is None
-        return is_unedited and self.rows.ndim == 1
+        is_edited = self.reference or self.resizing or self.window or self.frames is not None
+        return not is_edited and self.rows.ndim == 1
 
     def sizes(self) -> Sizes:
         """Each sample's height and width. For image files, it reads the headers."""

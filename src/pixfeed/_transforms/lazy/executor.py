@@ -266,7 +266,8 @@ def _final_pass(lazy: LazyBatch, allocate: Allocate, planar: bool) -> Array:
     source, rows = lazy.source, lazy.rows
     assert isinstance(source, ArrayRows)
     first = source.arrays[0]
-    if lazy.frames is lazy.window is lazy.mirror is lazy.scale is None and not lazy.fade:
+    is_moved = lazy.frames is not None or lazy.window is not None or lazy.mirror is not None
+    if not (is_moved or lazy.scale or lazy.fade):
         if not planar:
             if lazy.owned and first.flags.c_contiguous:
                 return first

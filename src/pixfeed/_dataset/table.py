@@ -36,6 +36,9 @@ class Origin(NamedTuple):
     parts: Rows | None = None  # the row at which each part of a `pf.concat` ends
     format: str | None = None
     is_split: bool = False  # rows were taken out at random, so neighbours are not consecutive
+    new_fields: tuple[str, ...] = ()  # those that earlier versions did not find in this source
+    layout: str | None = None  # the name that `layout=` takes
+    decisions: tuple[str, ...] = ()  # what was inferred and why; each a Message with its option
 
     @property
     def paths(self) -> Strings | None:
@@ -56,6 +59,7 @@ class Origin(NamedTuple):
             license="; ".join(distinct(each.license for each in origins)) or None,
             citation="; ".join(distinct(each.citation for each in origins)) or None,
             is_split=any(each.is_split for each in origins),
+            new_fields=tuple(distinct(name for each in origins for name in each.new_fields)),
         )
 
 
@@ -119,6 +123,12 @@ class Table:
     def fingerprint(self) -> str:
         columns = sorted((name, c.spec.kind, c.fingerprint()) for name, c in self.columns.items())
         return digest(*columns, self.selection.fingerprint())[:16]
+
+    @property
+    def earlier_fingerprint(self) -> str:
+        """The fingerprint without `origin.new_fields`, which a saved state may have."""
+        kept = {name: c for name, c in self.columns.items() if name not in self.origin.new_fields}
+        return self.replace(columns=kept).fingerprint
 
     def read(self, rows: Rows, names: Iterable[str]) -> dict[str, Any]:
         """These fields as `data[rows]` gives them. `rows` may have any shape."""

@@ -344,7 +344,7 @@ class Loader:
 
         Within an epoch, rows in buckets need the same global batch size.
         """
-        position, label_calls = state.load(self._run(), state_dict)
+        position, label_calls = state.load(self._run(), state_dict, self._table.earlier_fingerprint)
         state.check_batching(state_dict, self._state_batcher())
         self._position.restore(position, label_calls, state_dict)
 

@@ -48,7 +48,7 @@ def check_batching(state: Mapping[str, Any], batcher: Batcher) -> None:
         )
 
 
-def load(run: Run, state: object) -> tuple[int, int]:
+def load(run: Run, state: object, earlier_fingerprint: str) -> tuple[int, int]:
     """The position and label calls in `state`, provided that it was saved from the same run."""
     if not isinstance(state, Mapping):
         raise TypeError(f"A state is the dict from state_dict(), not {type(state).__name__}.")
@@ -65,6 +65,8 @@ def load(run: Run, state: object) -> tuple[int, int]:
                 f"This is not a loader's state, or it is damaged: its {key!r} is {value!r}. Give "
                 "the dict from state_dict() as it was."
             )
+    if state["dataset"] == earlier_fingerprint:  # the same rows, before a caption was found
+        run = run._replace(dataset=earlier_fingerprint)
     differences = [
         f"{key} {state[key]!r} there, {value!r} here"
         for key, value in run._asdict().items()

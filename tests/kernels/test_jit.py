@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
@@ -77,3 +78,53 @@ def test_opening_and_splitting_do_not_wait_for_numba(tmp_path):
         print("numba" in sys.modules)
     """
     assert run_python(code, tmp_path / "a.npy") == "False\n"
+
+
+COUNTING_COMPILATIONS = """
+    import sys, time
+    sys.path.insert(0, sys.argv[1])
+    import numba, numpy as np
+    from failures.children import drop_privileges
+    from numba.core import event
+    from pixfeed._kernels.jit import kernel
+    from doubling import double
+
+    class Counter(event.Listener):
+        def on_start(self, _):
+            print("compiled")
+            time.sleep(1)  # so that the other processes arrive meanwhile
+        def on_end(self, _):
+            pass
+
+    kernel(np.int64)(lambda x: x)(1)  # Python itself may be out of the other user's reach
+    if sys.argv[2:]:
+        drop_privileges()
+    event.register("numba:compile", Counter())
+    assert kernel(np.int64)(double)(21) == 42
+"""
+
+
+@pytest.fixture
+def installation():
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        Path(name, "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+        settings = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+        settings |= {"HOME": name, "XDG_CACHE_HOME": name}
+        options = {"env": settings, "cwd": Path(__file__).parent.parent}
+        yield Path(name), lambda *more: run_python(COUNTING_COMPILATIONS, name, *more, **options)
+
+
+def test_ranks_that_start_cold_compile_a_kernel_once(installation):
+    _, run = installation
+    with ThreadPoolExecutor(3) as pool:
+        assert "".join(pool.map(lambda _: run(), range(3))) == "compiled\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs POSIX's modes")
+def test_a_read_only_installation_uses_the_kernels_in_it(installation):
+    folder, run = installation
+    assert run() == "compiled\n"
+    for path in folder, *folder.rglob("*"):
+        path.chmod(0o555)
+    assert run("as another user") == ""

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
@@ -18,6 +18,8 @@ from numpy.typing import DTypeLike
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_COMPILE_TIMEOUT = 120  # seconds to wait for another process
 
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # or a child could inherit the lock while it is held
@@ -104,14 +106,29 @@ class _Kernel(Generic[P, R]):
             return self._compiled
 
     def _load_or_compile(self) -> Callable[P, R]:
-        for clear_cache in False, True:  # the second try replaces damaged files
-            with contextlib.suppress(Exception):
-                return self._jit(cache=True, clear_cache=clear_cache)
-        return self._jit(cache=False)  # the cache is unwritable, or a real error is raised again
-
-    def _jit(self, *, cache: bool, clear_cache: bool = False) -> Callable[P, R]:
         import numba
 
+        signature = self._prepare(numba)
+        options = {"nogil": self._release_gil, "error_model": "numpy", "no_cfunc_wrapper": True}
+        installed = Path(self._function.__code__.co_filename).with_name("__pycache__")
+        if not os.access(installed, os.W_OK):
+            with contextlib.suppress(Exception):  # it is absent or damaged there
+                dispatcher = numba.njit(**options)(self._function)
+                cache = _read_only_cache(self._function)
+                dispatcher.add_overload(cache.load_overload(signature, dispatcher.targetctx))
+                return self._finish(dispatcher, signature)
+        for is_damaged in False, True:
+            with contextlib.suppress(Exception):
+                dispatcher = numba.njit(cache=True, **options)(self._function)
+                if is_damaged:  # with no signature yet, this only empties the kernel's cache
+                    dispatcher.recompile()
+                with _compile_lock(Path(dispatcher.stats.cache_path), self._function.__qualname__):
+                    return self._finish(dispatcher, signature)
+        # No cache is writable, or else a real error is raised again.
+        return self._finish(numba.njit(**options)(self._function), signature)
+
+    def _prepare(self, numba: Any) -> tuple[Any, ...]:
+        """Names the function for its variant, and gives its signature."""
         import pixfeed._kernels.vectors  # noqa: F401  # it must register its types beforehand
 
         while _Deferred.waiting:
@@ -124,12 +141,33 @@ class _Kernel(Generic[P, R]):
         variant = repr((signature, constants, cpu, numba.config.BOUNDSCHECK)).encode()
         suffix = hashlib.sha256(_sources(self._function.__module__) + variant).hexdigest()[:16]
         self._function.__qualname__ = f"{self._function.__name__}_{suffix}"
-        if clear_cache:  # with no signature, this only empties the kernel's cache
-            numba.njit(cache=True)(self._function).recompile()
+        return signature
 
-        options = {"nogil": self._release_gil, "cache": cache, "no_cfunc_wrapper": True}
-        decorate = numba.njit([signature], error_model="numpy", **options)
-        return cast("Callable[P, R]", decorate(self._function))
+    def _finish(self, dispatcher: Any, signature: tuple[Any, ...]) -> Callable[P, R]:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast("Callable[P, R]", dispatcher)
+
+
+@contextlib.contextmanager
+def _compile_lock(folder: Path, name: str) -> Iterator[None]:
+    """Of the processes that start without a kernel, one compiles it while the others wait."""
+    with contextlib.ExitStack() as stack:
+        if not any(folder.glob(f"*.{name}-*.nbc")):
+            import filelock
+
+            with contextlib.suppress(OSError, NotImplementedError):  # a timeout is an OSError
+                stack.enter_context(filelock.FileLock(folder / f"{name}.lock", _COMPILE_TIMEOUT))
+        yield
+
+
+def _read_only_cache(function: Callable[..., Any]) -> Any:
+    """Numba's cache in the installation, which Numba passes over if it cannot write there."""
+    from numba.core import caching
+
+    locator = type("Locator", (caching.InTreeCacheLocator,), {"ensure_cache_path": lambda _: None})
+    impl = type("Impl", (caching.CompileResultCacheImpl,), {"_locator_classes": [locator]})
+    return type("Cache", (caching.FunctionCache,), {"_impl_class": impl})(function)
 
 
 def _numba_type(numba: Any, parameter: _Array | DTypeLike) -> Any:

@@ -217,7 +217,7 @@ def test_a_weighted_loader_can_be_pickled():
         ({"repeats": {2: 3}}, ValueError, "names 2, which is not a group"),
         ({"repeats": [0.01, 0.01]}, ValueError, "epoch of 0.05 rows"),
         ({"repeats": [1e300, 1]}, ValueError, r"2\*\*40"),
-        ({"by": "label"}, ValueError, "not a field"),
+        ({"by": "label"}, ValueError, "no column"),
         ({"by": "image"}, ValueError, "one whole number or text"),
         ({"by": [0, 1]}, ValueError, "each of 5 rows"),
     ],

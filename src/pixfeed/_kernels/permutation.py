@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._kernels.jit import helper, kernel, writes
+from pixfeed._kernels.jit import helper, kernel, reads, writes
 from pixfeed._kernels.philox import words
 
 _ROUNDS = 12
@@ -25,8 +25,8 @@ def _scramble(x: Any) -> Any:
     return x ^ (x >> np.uint32(16))
 
 
-@kernel(np.uint64, np.int64, np.int64, writes(np.int64), hold_gil=True)
-def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
+@helper
+def _permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
     """Replaces each of `values`, all in range(size), by its image under the epoch's permutation."""
     bits = _MIN_BITS
     while (size - 1) >> bits:
@@ -38,10 +38,13 @@ def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
     halves, slots = np.empty((2, count), np.uint32), np.empty(count, np.int64)
     for i in range(count):
         halves[0, i], halves[1, i], slots[i] = values[i] >> low_bits, values[i] & masks[1], i
+    round_keys = np.empty(_ROUNDS, np.uint32)
+    for turn in range(_ROUNDS):
+        round_keys[turn] = words(key, np.uint64(0), epoch, turn)[0]
     while count:
         # A round at a time over all values, which vectorises.
         for turn in range(_ROUNDS):
-            round_key = np.uint32(words(key, np.uint64(0), epoch, turn)[0])
+            round_key = round_keys[turn]
             changed, other, mask = halves[turn & 1], halves[~turn & 1], masks[turn & 1]
             for i in range(count):
                 changed[i] = (changed[i] + _scramble(np.uint32(other[i] ^ round_key))) & mask
@@ -52,6 +55,26 @@ def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
             halves[0, outside], halves[1, outside], slots[outside] = high, low, slot
             outside += values[slot] >= size
         count = outside
+
+
+@kernel(np.uint64, np.int64, np.int64, writes(np.int64), hold_gil=True)
+def permute(key: Any, epoch: Any, size: Any, values: Any) -> None:
+    _permute(key, epoch, size, values)
+
+
+@kernel(reads(np.uint64), reads(np.int64), reads(np.int64), reads(np.int64), writes(np.int64))
+def permute_runs(keys: Any, sizes: Any, counts: Any, epochs: Any, values: Any) -> None:
+    """`permute` for `counts[g]` values with `keys[g]` and `sizes[g]`, each in its own epoch."""
+    start = 0
+    for g in range(len(counts)):
+        end = start + counts[g]
+        while start < end and sizes[g] > 1:
+            stop = start + 1
+            while stop < end and epochs[stop] == epochs[start]:
+                stop += 1
+            _permute(keys[g], epochs[start], sizes[g], values[start:stop])
+            start = stop
+        start = end
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """`pf.Loader`."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -44,6 +44,7 @@ class Loader:
     Args:
         data: The dataset.
         batch_size: Samples a batch on each rank; with a JAX sharding, in the whole sharded array.
+            A function gives each bucket its own, from the shape of a row's `image`.
         transforms: Callables `(batch, rng) -> batch`, run in turn on background threads.
         seed: Decides the order and all draws. Give every rank the same one.
         shuffle: If False and not `endless`, every epoch also repeats the first one's draws.
@@ -72,7 +73,7 @@ class Loader:
     def __init__(
         self,
         data: Dataset,
-        batch_size: int,
+        batch_size: int | Callable[[tuple[int, ...]], int],
         *,
         transforms: Iterable[Transform] = (),
         seed: int = 0,
@@ -107,12 +108,19 @@ class Loader:
                 key: partition.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes
             }
             plan = dataclasses.replace(plan, batch_sizes=per_shard)
+
+        def size_per_shard(shape: tuple[int, ...]) -> int:
+            assert callable(batch_size)
+            return partition.per_shard(f"batch_size({shape})", batch_size(shape))
+
         self._base_batcher = make_batcher(
             table,
             plan,
             self._seed,
             flag("shuffle", shuffle),
-            partition.per_shard("batch_size", batch_size),
+            size_per_shard
+            if callable(batch_size)
+            else partition.per_shard("batch_size", batch_size),
             one_of("last", last, ("keep", "drop", "pad")),
             flag("endless", endless),
         )

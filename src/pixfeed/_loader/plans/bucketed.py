@@ -5,6 +5,7 @@ batches is planned, a few thousand at a time, so no epoch needs a pass over the 
 """
 
 import bisect
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from pixfeed._loader.plans.interleaving import Interleaving, concatenated_ranges
 from pixfeed._loader.plans.order import Order
 from pixfeed._loader.plans.steps import Batcher, Samples, Step
 from pixfeed._transforms.spec import Rows
+from pixfeed._util.digest import digest
 from pixfeed._util.lazy import lazy
 
 _ROUND = 4096  # batches planned at a time
@@ -32,11 +34,13 @@ class _Planned(NamedTuple):
 
 
 class BucketSchedule:
-    """Which bucket's batch is at each position, for one size of global batch."""
+    """Which bucket's batch is at each position, for one size of global batch in each."""
 
-    def __init__(self, lengths: list[int], size: int, ending: str, seed: int | None) -> None:
+    def __init__(
+        self, lengths: list[int], sizes: int | list[int], ending: str, seed: int | None
+    ) -> None:
         self._lengths = np.array(lengths, np.int64)
-        self._size = size
+        self._sizes = size = np.broadcast_to(sizes, len(lengths)).astype(np.int64)
         self._endless = ending == "endless"
         self._seed = seed
         self._batches = -(-self._lengths // size)
@@ -47,7 +51,7 @@ class BucketSchedule:
         key = None if seed is None else derive_key(seed, "turns of buckets")
         if self._endless:  # a batch is due as soon as its first row is
             per = size * self._rounds
-            self._interleaving = Interleaving(lengths, per, [per - 1] * len(lengths), key)
+            self._interleaving = Interleaving(lengths, per, per - 1, key)
         else:
             self._interleaving = Interleaving(
                 self._batches.tolist(), self._rounds, [0] * len(lengths), key
@@ -65,7 +69,7 @@ class BucketSchedule:
         start, unpadded = planned.bounds[i], planned.unpadded[i]
         if position >= start + unpadded:
             return None
-        size = -(-(self._size if pads else unpadded) // world_size)
+        size = -(-(int(self._sizes[planned.buckets[i]]) if pads else unpadded) // world_size)
         return Step(
             start,
             unpadded,
@@ -77,9 +81,13 @@ class BucketSchedule:
         )
 
     def _round_of(self, position: int) -> int:
+        length = int(self._lengths.sum())
         if self._endless:
-            return self._interleaving.round_of(position // self._size)
-        first = position // int(self._lengths.sum()) * self._rounds
+            # A round starts less than a batch of each bucket after its share of the positions.
+            ahead = max(position - int(self._sizes.sum()), 0)
+            low, high = (each * self._rounds // length for each in (ahead, position))
+            return last_not_after(position, range(low, high + 1), self._start_of)
+        first = position // length * self._rounds
         return last_not_after(position, range(first, first + self._rounds), self._start_of)
 
     def _start_of(self, number: int) -> int:
@@ -99,16 +107,16 @@ class BucketSchedule:
     def _rows_before(self, buckets: Rows, batches: Rows, number: int) -> Rows:
         """Where these batches start in the orders of their buckets, as seen from this round."""
         if self._endless:
-            return batches * self._size
+            return batches * self._sizes[buckets]
         epoch = number // self._rounds
         # A bucket's short batch is a random one of its batches, or all would end the epoch.
         short = self._batches - 1
         if self._seed is not None:
             key = derive_key(self._seed, "short batches", epoch)
             short = Rng(key, np.arange(len(short), dtype=np.int64), {}).integers(self._batches)
-        missing = np.maximum(self._batches * self._size - self._lengths, 0)
+        missing = np.maximum(self._batches * self._sizes - self._lengths, 0)
         within = batches - epoch * self._batches[buckets]
-        before: Rows = within * self._size - missing[buckets] * (within > short[buckets])
+        before: Rows = within * self._sizes[buckets] - missing[buckets] * (within > short[buckets])
         return epoch * self._lengths[buckets] + before
 
 
@@ -118,16 +126,17 @@ class BucketBatcher(Batcher):
 
     buckets: BucketGroups = field()  # required here
     orders: tuple[Order, ...]  # of the buckets that are served
+    batch_sizes: tuple[int, ...]  # of each of those, on a rank; `batch_size` is the largest
     schedules: dict[int, BucketSchedule] = field(default_factory=dict, compare=False)
 
     @lazy
     def _schedule(self) -> BucketSchedule:
-        size = self.batch_size * self.world_size
-        if size not in self.schedules:
+        if self.world_size not in self.schedules:
+            sizes = [size * self.world_size for size in self.batch_sizes]
             lengths = [order.length for order in self.orders]
             seed = self.order.seed if self.order.shuffled else None
-            self.schedules[size] = BucketSchedule(lengths, size, self._ending, seed)
-        return self.schedules[size]
+            self.schedules[self.world_size] = BucketSchedule(lengths, sizes, self._ending, seed)
+        return self.schedules[self.world_size]
 
     @property
     def _ending(self) -> str:
@@ -135,22 +144,39 @@ class BucketBatcher(Batcher):
         return "endless" if self.endless else "drop" if self.last == "drop" else "keep"
 
     def check(self) -> None:
-        if self.fixed_size not in (None, self.batch_size):
+        if self.fixed_size is not None and {self.fixed_size} != set(self.batch_sizes):
+            planned = " and ".join(map(str, sorted(set(self.batch_sizes))))
             raise ValueError(
-                f"Rows in buckets are planned for batches of {self.batch_size}, so one of "
+                f"Rows in buckets are planned for batches of {planned}, so one of "
                 f"{self.fixed_size} is not possible. Leave the size out, or make another Loader."
             )
+        for size in set(self.batch_sizes):
+            self._check_period(size)
 
-    def batching(self) -> tuple[int, str]:
-        return self.batch_size * self.world_size, self._ending
+    @property
+    def batch_size_varies(self) -> bool:
+        return min(self.batch_sizes) != self.batch_size
+
+    def batching(self) -> tuple[int | str, str]:
+        largest = self.batch_size * self.world_size
+        if not self.batch_size_varies:
+            return largest, self._ending
+        sizes = digest(np.array(self.batch_sizes, np.int64) * self.world_size)
+        return f"up to {largest} by bucket ({sizes[:12]})", self._ending
 
     def steps_in(self, epoch: int) -> int:
+        if self.endless and self.batch_size_varies:
+            pairs = zip(self.orders, self.batch_sizes, strict=True)
+            return math.ceil(sum(order.length / size for order, size in pairs) / self.world_size)
         if self.endless:
             return max(super().steps_in(epoch), 1)
         return self._schedule.steps
 
     def step(self, start: int) -> Step | None:
-        return self._schedule.step(start, self.world_size, pads=self.last != "keep")
+        step = self._schedule.step(start, self.world_size, pads=self.last != "keep")
+        if step and step.size % self.order.period:
+            return step._replace(size=step.size + -step.size % self.order.period)
+        return step
 
     def _slice(self, step: Step, rank: int) -> Samples:
         order, repeats_draws = self.orders[step.bucket], not (self.order.shuffled or self.endless)

@@ -1,13 +1,14 @@
 """Merges endless streams evenly, so that any stretch of the result can be computed alone."""
 
 import bisect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
+from pixfeed._transforms.spec import Rows
 
 
 class Round(NamedTuple):
@@ -26,21 +27,27 @@ class Interleaving:
     """
 
     def __init__(
-        self, rates: Iterable[int], per: int, head_starts: Iterable[int], key: int | None
+        self,
+        rates: Sequence[int],
+        per: int | Rows,
+        head_starts: Sequence[int] | Rows,
+        key: int | None,
     ) -> None:
-        self._rates = np.array(list(rates), object)  # the products outgrow 64 bits
-        self._head_starts = np.array(list(head_starts), object)
-        self._per = per
+        self._rates = np.array(rates, np.int64)
+        self._head_starts = np.array(head_starts, np.int64)
+        self._per = np.array(per, np.int64)  # one number, or one for each stream
         self._key = key
+        self._last_narrow_round = 2**62 // max(rates)
 
     def taken(self, number: int) -> NDArray[np.int64]:
         """How many items each stream gives before this round."""
-        return np.array((self._rates * number + self._head_starts) // self._per, np.int64)
+        rates = self._rates if number <= self._last_narrow_round else self._rates.astype(object)
+        return np.array((rates * number + self._head_starts) // self._per, np.int64)
 
     def round_of(self, item: int) -> int:
-        """The round that holds this item of the merged stream."""
-        slack, rate = len(self._rates), int(self._rates.sum())
-        low, high = (max(item + each, 0) * self._per // rate for each in (-slack, slack))
+        """The round that holds this item of the merged stream, if all streams share one `per`."""
+        slack, rate = len(self._rates), int(self._rates.sum(dtype=np.uint64))
+        low, high = (max(item + each, 0) * int(self._per) // rate for each in (-slack, slack))
         return last_not_after(item, range(low, high + 1), lambda n: int(self.taken(n).sum()))
 
     def round(self, number: int) -> Round:

@@ -1,28 +1,48 @@
-"""The row at each position, where groups of rows come up at different rates."""
+"""The row at each position, where groups of rows are served at different rates."""
 
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._kernels.permutation import permute_runs
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader.plans.interleaving import Interleaving
-from pixfeed._loader.plans.order import Order, SubsetOrder, group_rows
+from pixfeed._loader.plans.order import Order, sorted_by_group
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.lazy import lazy
 
-_UNIT = 1 << 20  # the denominator of a group's fractional number of rows an epoch
+_UNIT = 1 << 20  # a group's rows an epoch are counted in these fractions
 _ROUND = 1 << 14  # positions planned at a time, at least
-_ROUND_PER_GROUP = 128  # and at least this many a group, to amortize the call for each
+_ROUND_PER_GROUP = 128  # and at least so many for each group
+
+
+class _Groups(NamedTuple):
+    """The groups that are served. Each runs through one shuffle of its rows after another."""
+
+    numbers: Rows
+    members: Rows  # of all groups, one group after another
+    starts: Rows  # of each group among those
+    lengths: Rows
+    keys: NDArray[np.uint64] | None  # of their shuffles, if any
+
+    def rows(self, offsets: Rows, counts: Rows) -> Rows:
+        """Group after group, `counts[g]` rows from `offsets[g]` on."""
+        firsts = (offsets - counts.cumsum() + counts).repeat(counts)
+        epochs, places = np.divmod(firsts + np.arange(len(firsts)), self.lengths.repeat(counts))
+        if self.keys is not None:
+            permute_runs(self.keys, self.lengths, counts, epochs, places)
+        return self.members.take(self.starts.repeat(counts) + places)
 
 
 class Mixture(Order):
-    """Interleaves the groups, each of which is an endless series of shuffles of its rows.
+    """Interleaves the groups evenly.
 
     `groups` has the number of each row's group, and `repeats` says for each number how often such
-    a row comes up in an epoch. `among` limits the mixture to some rows.
+    a row is served in an epoch. `among` limits the mixture to some rows.
     """
 
     def __init__(
@@ -36,7 +56,7 @@ class Mixture(Order):
         among: Rows | None = None,
     ) -> None:
         super().__init__(length, seed, shuffle, purpose)
-        self._groups = groups
+        self.groups = groups
         self._repeats = repeats
         self._among = among
         self._recent: tuple[tuple[int, Rows], ...] = ()  # a few rounds: first position, and rows
@@ -50,53 +70,51 @@ class Mixture(Order):
         return np.concatenate(parts)
 
     def draw(self, rng: Rng) -> Rows:
-        orders = list(self._orders.values())
-        bounds = np.cumsum(self._rates)
+        served, bounds = self._served, np.cumsum(self._rates)
         chosen = bounds.searchsorted(rng.integers(bounds[-1]), "right")
-        places = rng.integers(np.array([order.length for order in orders])[chosen])
-        rows = [orders[i].members[place] for i, place in zip(chosen, places, strict=True)]
-        return np.array(rows, np.int64)
+        return served.members.take(served.starts[chosen] + rng.integers(served.lengths[chosen]))
 
-    def per_bucket(self, buckets: list[Rows]) -> list[Order]:
+    def per_bucket(self, buckets: list[Rows]) -> dict[int, Order]:
         """Each bucket's share of an epoch is rounded to whole rows, and is at least one."""
-        shares = [rows_in_epoch(self._groups[rows], self._repeats) for rows in buckets]
+        shares = [rows_in_epoch(self.groups[rows], self._repeats) for rows in buckets]
         lengths = np.diff(np.rint([0, *itertools.accumulate(shares)])).astype(np.int64).tolist()
-        common = self._groups, self._repeats
-        return [
-            Mixture(*common, max(lengths[i], 1), self.seed, self.shuffled, f"lot {i}", rows)
+        common = self.groups, self._repeats
+        return {
+            i: Mixture(*common, max(lengths[i], 1), self.seed, self.shuffled, f"lot {i}", rows)
             for i, rows in enumerate(buckets)
             if shares[i]
-        ]
+        }
 
     def substitute_pools(self, row: int, among: Rows | None = None) -> Iterator[Rows]:
         """First the row's own group, so that the weights hold."""
-        group = int(self._groups[row])
-        yield self._orders[group].members if among is None else among[self._groups[among] == group]
-        rows = np.arange(len(self._groups), dtype=np.int64) if among is None else among
-        yield rows[self._repeats[self._groups[rows]] > 0]
+        if among is None:
+            served = self._served
+            group = served.numbers.searchsorted(self.groups[row])
+            yield served.members[served.starts[group] :][: served.lengths[group]]
+        else:
+            yield among[self.groups[among] == self.groups[row]]
+        rows = np.arange(len(self.groups), dtype=np.int64) if among is None else among
+        yield rows[self._repeats[self.groups[rows]] > 0]
 
     @lazy
-    def _orders(self) -> dict[int, SubsetOrder]:
-        """By group, for those that are served."""
+    def _served(self) -> _Groups:
         among = self._among
-        numbers, members = group_rows(self._groups if among is None else self._groups[among])
-        return {
-            number: SubsetOrder(
-                rows if among is None else among[rows],
-                self.seed,
-                self.shuffled,
-                f"{self._purpose} of group {number}",
-            )
-            for number, rows in zip(numbers.tolist(), members, strict=True)
-            if self._repeats[number] > 0
-        }
+        members, lengths = sorted_by_group(self.groups if among is None else self.groups[among])
+        numbers = np.flatnonzero((lengths > 0) & (self._repeats[: len(lengths)] > 0))
+        purposes = (f"{self._purpose} of group {number}" for number in numbers.tolist())
+        keys = (derive_key(self.seed, purpose) for purpose in purposes)
+        return _Groups(
+            numbers,
+            members if among is None else among[members],
+            (lengths.cumsum() - lengths)[numbers],
+            lengths[numbers],
+            np.fromiter(keys, np.uint64) if self.shuffled else None,
+        )
 
     @lazy
     def _rates(self) -> list[int]:
-        return [
-            max(round(float(self._repeats[number]) * order.length * _UNIT), 1)
-            for number, order in self._orders.items()
-        ]
+        rows = self._repeats[self._served.numbers] * self._served.lengths
+        return list(np.maximum(np.rint(rows * _UNIT), 1).astype(np.int64).tolist())
 
     @lazy
     def _interleaving(self) -> Interleaving:
@@ -116,10 +134,54 @@ class Mixture(Order):
             if first <= position < first + len(rows):
                 return first, rows
         offsets, counts, merge = self._interleaving.round(self._interleaving.round_of(position))
-        runs = zip(self._orders.values(), offsets.tolist(), counts.tolist(), strict=True)
-        rows = np.concatenate([order.rows(first, count) for order, first, count in runs if count])
-        self._recent = (made := (int(offsets.sum()), rows[merge])), *recent[:2]
+        made = int(offsets.sum()), self._served.rows(offsets, counts)[merge]
+        self._recent = made, *recent[:2]
         return made
+
+
+class Cycle(Mixture):
+    """Any `period` positions in a row hold exactly `shares[g]` rows of each group g."""
+
+    def __init__(
+        self,
+        groups: NDArray[np.integer],
+        shares: Rows,
+        rows: int,
+        seed: int,
+        shuffle: bool,
+        purpose: str = "order",
+        among: Rows | None = None,
+    ) -> None:
+        self.period, self._shares = int(shares.sum()), shares
+        length = rows + -rows % self.period
+        super().__init__(groups, shares.astype(np.float64), length, seed, shuffle, purpose, among)
+
+    def rows(self, start: int, count: int) -> Rows:
+        shares = self._shares[self._served.numbers]
+        first, skipped = divmod(start, self.period)
+        cycles = -(-(skipped + count) // self.period)
+        rows = self._served.rows(first * shares, cycles * shares)
+        cycle_of_row = np.concatenate([np.arange(cycles).repeat(share) for share in shares])
+        return rows[cycle_of_row.argsort(kind="stable")[skipped : skipped + count]]
+
+    def per_bucket(self, buckets: list[Rows]) -> dict[int, Order]:
+        common = self.seed, self.shuffled
+        return {
+            i: Cycle(self.groups, self._shares, len(rows), *common, f"bucket {i}", rows)
+            for i, rows in enumerate(buckets)
+            if self._shares[self.groups[rows]].any()
+        }
+
+    def arrangement(self, rows: Rows) -> Rows:
+        return self.groups[rows].argsort(kind="stable")
+
+    def absent_groups(self, among: Rows) -> Rows:
+        """The groups with a share that have none of these rows."""
+        return np.setdiff1d(np.flatnonzero(self._shares), self.groups[among])
+
+    @lazy
+    def _rates(self) -> list[int]:
+        return list(self._shares[self._served.numbers].tolist())
 
 
 def rows_in_epoch(groups: NDArray[np.integer], repeats: NDArray[np.float64]) -> float:

@@ -13,6 +13,8 @@ from pixfeed._transforms.spec import Rows
 class Order:
     """Every row once an epoch: in a new permutation, or in the stored order."""
 
+    period = 1  # what the size of each rank's batch must be a multiple of
+
     def __init__(self, length: int, seed: int, shuffle: bool, purpose: str = "order") -> None:
         self.length = length
         self.seed = seed
@@ -35,12 +37,16 @@ class Order:
         """An independent row for each sample, weighted by how often it occurs in an epoch."""
         return rng.integers(self.length)
 
-    def per_bucket(self, buckets: list[Rows]) -> list["Order"]:
+    def per_bucket(self, buckets: list[Rows]) -> dict[int, "Order"]:
         """An order for each bucket that has rows to serve. Together they make an epoch."""
-        return [
-            SubsetOrder(rows, self.seed, self.shuffled, f"lot {i}")
+        return {
+            i: SubsetOrder(rows, self.seed, self.shuffled, f"lot {i}")
             for i, rows in enumerate(buckets)
-        ]
+        }
+
+    def arrangement(self, rows: Rows) -> Rows:
+        """With a `period`, the order in which a rank's batch has these rows."""
+        return np.arange(len(rows))
 
     def substitute_pools(self, row: int, among: Rows | None = None) -> Iterator[Rows | None]:
         """The sets of rows that may replace `row`, best first. None means all rows."""
@@ -58,9 +64,8 @@ class SubsetOrder(Order):
         return self.members[super().rows(start, count)]
 
 
-def group_rows(numbers: NDArray[np.integer]) -> tuple[Rows, list[Rows]]:
-    """The distinct values of small, non-negative `numbers`, and the rows that have each."""
+def sorted_by_group(numbers: NDArray[np.integer]) -> tuple[Rows, Rows]:
+    """The rows sorted by their small, non-negative `numbers`, and how many have each number."""
     counts = np.bincount(numbers)
-    present = np.flatnonzero(counts)
     narrow = numbers.astype(np.min_scalar_type(len(counts)), copy=False)  # for a radix sort
-    return present, np.split(narrow.argsort(kind="stable"), np.cumsum(counts[present])[:-1])
+    return narrow.argsort(kind="stable"), counts

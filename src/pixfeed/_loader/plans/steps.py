@@ -35,6 +35,9 @@ class Samples(NamedTuple):
     positions: NDArray[np.int64]  # these key their random draws
     padding: NDArray[np.bool_]
 
+    def take(self, places: NDArray[np.int64]) -> "Samples":
+        return Samples(self.rows[places], self.positions[places], self.padding[places])
+
 
 @dataclass(frozen=True)
 class Batcher:
@@ -51,7 +54,7 @@ class Batcher:
     fixed_size: int | None = None  # these two override the plan
     fixed_lod: float | None = None
 
-    def batching(self) -> tuple[int, str] | None:
+    def batching(self) -> tuple[int | str, str] | None:
         """The global batch size and how epochs end, if the rows at a position depend on them."""
         return None
 
@@ -60,10 +63,11 @@ class Batcher:
 
     @property
     def batch_size_varies(self) -> bool:
-        """Whether the plan gives levels of detail their own batch sizes."""
+        """Whether levels of detail, or buckets, have batch sizes of their own."""
         return bool(self.levels and self.levels.batch_sizes)
 
     def check(self) -> None:
+        self._check_period(self.fixed_size or self.batch_size)
         planned = self.levels.batch_sizes.values() if self.levels else ()
         largest = (self.fixed_size or max([self.batch_size, *planned])) * self.world_size
         if self.last == "drop" and not self.endless and largest > self.order.length:
@@ -107,7 +111,7 @@ class Batcher:
             return Step(start, full, size, start + (full if more else left), lod)
         unpadded = min(full, left)
         size = size if self.last == "pad" else -(-unpadded // self.world_size)
-        return Step(start, unpadded, size, start + unpadded, lod)
+        return Step(start, unpadded, size + -size % self.order.period, start + unpadded, lod)
 
     def steps(self, start: int) -> Iterator[Step]:
         """The steps from there on, through every epoch, until one cannot be computed."""
@@ -122,16 +126,27 @@ class Batcher:
             count = sum(step.size for step in steps)
             steps = (steps[0]._replace(unpadded=count, size=count),)
         slices = [self._slice(step, rank) for step in steps for rank in self.ranks]
-        if len(slices) == 1:
+        if self.order.period > 1:
+            slices = [each.take(self.order.arrangement(each.rows)) for each in slices]
+        elif len(slices) == 1:
             return slices[0]
         samples = Samples(*map(np.concatenate, zip(*slices, strict=True)))
         samples.positions.flags.writeable = False
         return samples
 
+    def _check_period(self, size: int) -> None:
+        if size % (period := self.order.period):
+            raise ValueError(
+                f"With per_batch=True, these weights need a batch size that is a multiple of "
+                f"{period} on each rank, not {size}. Change the one or the other."
+            )
+
     def _are_contiguous(self, steps: tuple[Step, ...]) -> bool:
         """Whether this process takes them whole, and they lie in one epoch with no gap."""
         start, end = steps[0].start, steps[-1].start + steps[-1].unpadded
-        if self.world_size > 1 or self.buckets or end > self.end_of_epoch(start):
+        if self.world_size > 1 or self.buckets or self.order.period > 1:
+            return False
+        if end > self.end_of_epoch(start):
             return False
         return (
             end - start == sum(step.unpadded for step in steps) == sum(step.size for step in steps)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from numbers import Integral
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pixfeed._dataset.table import Table
-from pixfeed._loader.plans.mixture import Mixture, rows_in_epoch
-from pixfeed._util.arguments import real_number
+from pixfeed._loader.plans.mixture import Cycle, Mixture, rows_in_epoch
+from pixfeed._util.arguments import check_column, flag, real_number
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message
 
 Numbers = Sequence[float] | Mapping[Any, float] | NDArray[Any]
 
 _LONGEST_EPOCH = 2**40
+_LONGEST_CYCLE = 1 << 20
 _LISTED = 8  # groups that a message names
 
 
@@ -40,17 +42,26 @@ class Weighted:
             dataset. A list has one number a group; a dict goes by class name or value, and gives
             1 to the groups that it leaves out.
         repeats: Or else how often each row of a group comes up in an epoch, which grows to fit.
-        by: A field of whole numbers or text, such as "label", or an array with a value a row.
+            A name is that of a column with each row's own repeats.
+        by: A column of whole numbers or text, such as "label", or an array with a value a row.
+        per_batch: Give every rank's batch exactly the shares of `weights`, group after group.
     """
 
     weights: Numbers | None = None
     _: KW_ONLY
-    repeats: Numbers | None = None
+    repeats: Numbers | str | None = None
     by: str | ArrayLike | None = None
+    per_batch: bool = False
 
     def __post_init__(self) -> None:
         if self.weights is not None and self.repeats is not None:
             raise ValueError("Give Weighted either weights (shares) or repeats=, not both.")
+        if flag("per_batch", self.per_batch) and self.repeats is not None:
+            raise ValueError("per_batch=True needs shares. Give weights in place of repeats=.")
+        if isinstance(self.repeats, str):
+            if self.by is not None:
+                raise ValueError("A column of repeats needs no groups. Leave out by=.")
+            return
         name, given = self._given
         if isinstance(given, str) or not isinstance(given, Sequence | Mapping | np.ndarray):
             raise TypeError(
@@ -61,23 +72,31 @@ class Weighted:
             real_number(f"Each of {name}", value, 0)
 
     @property
-    def _given(self) -> tuple[str, Numbers]:
+    def _given(self) -> tuple[str, Any]:
         if self.repeats is not None:
             return "repeats", self.repeats
         return "weights", {} if self.weights is None else self.weights
 
 
 def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: bool) -> Mixture:
-    groups, values, names = _groups(plan.by, table)
-    sizes = np.bincount(groups, minlength=len(values))
     argument, given = plan._given
-    numbers = _for_each_group(argument, given, values, names)
+    if isinstance(given, str):
+        groups, numbers = _repeats_of_rows(given, table)
+    else:
+        groups, values, names = _groups(plan.by, table)
+        numbers = _for_each_group(argument, given, values, names)
+    sizes = np.bincount(groups, minlength=len(numbers))
     if argument == "weights" and not isinstance(given, Mapping) and plan.by is None:
         for part in np.flatnonzero((sizes == 0) & (numbers > 0)):
             raise ValueError(f"Part {part} has no rows here, so its weight must be 0.")
     numbers[sizes == 0] = 0
     if not numbers.any():
         raise ValueError(f"The {argument} of all groups that have rows are 0. Raise one.")
+    if plan.per_batch:
+        shares = _whole_shares(numbers)
+        cycle = Cycle(groups, shares, len(table), seed, shuffle)
+        cycle.name += f", in shares [{_listed(shares, '{}')}] {digest(groups, shares)[:12]}"
+        return cycle
     repeats = numbers
     if argument == "weights":
         numbers /= numbers.max()  # so that the sum cannot overflow
@@ -89,6 +108,43 @@ def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: bool) -> Mi
     shown = _listed(repeats, "{:.4g}")
     order.name += f", weighted to repeats [{shown}] {digest(groups, repeats)[:12]}"
     return order
+
+
+def _whole_shares(weights: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The smallest whole numbers in these proportions."""
+    exact = weights / weights[weights > 0].min()
+    ratios = [Fraction(each).limit_denominator(_LONGEST_CYCLE) for each in exact.tolist()]
+    scale = math.lcm(*(ratio.denominator for ratio in ratios))
+    if scale * sum(ratios) > _LONGEST_CYCLE:
+        raise ValueError(
+            f"No batch can have exactly the shares {_listed(weights, '{:g}')}. With "
+            "per_batch=True, give small whole numbers, such as [3, 1]."
+        )
+    return np.array([int(ratio * scale) for ratio in ratios], np.int64)
+
+
+def _repeats_of_rows(
+    name: str, table: Table
+) -> tuple[NDArray[np.unsignedinteger], NDArray[np.float64]]:
+    """Rows with equal repeats make a group: each row's, and the repeats of each."""
+    per_row = _column(name, table)
+    if per_row.shape != (len(table),) or per_row.dtype.kind not in "biuf":
+        raise ValueError(f"repeats={name!r} needs a column with one number for each row.")
+    for row in np.flatnonzero(~(np.isfinite(per_row) & (per_row >= 0)))[:1]:
+        raise DataError(
+            f"{table.names.read(table.selection(row[np.newaxis]))[0]} has the {name} "
+            f"{per_row[row]}. Give it a number from 0 on, or leave it out with select."
+        )
+    repeats, groups = np.unique(per_row.astype(np.float64), return_inverse=True)
+    return groups.astype(np.min_scalar_type(len(repeats))), repeats
+
+
+def _column(name: str, table: Table) -> NDArray[Any]:
+    if name not in table.columns:
+        check_column(name, [*table.columns, *table.metadata.columns])
+    elif table.columns[name].spec.is_pixels:
+        raise ValueError(f"Weighted needs one whole number or text a row, but {name!r} is pixels.")
+    return table.values(name)
 
 
 def _groups(
@@ -121,23 +177,13 @@ def _groups(
 
 
 def _group_values(by: str | ArrayLike, table: Table) -> NDArray[Any]:
-    if not isinstance(by, str):
-        per_row = np.asarray(by)
-        shape, dtype = per_row.shape, per_row.dtype
-    elif by in table.columns:
-        spec = table.columns[by].spec
-        shape, dtype = (len(table), *spec.shape), spec.dtype
-    else:
-        raise ValueError(
-            Message(f"by={by!r} is not a field. The dataset has {', '.join(table.columns)}.")
-        )
+    per_row = _column(by, table) if isinstance(by, str) else np.asarray(by)
+    shape, dtype = per_row.shape, per_row.dtype
     if shape not in ((len(table),), (len(table), 1)) or dtype.kind not in "biuOU":
         raise ValueError(
             f"by= needs one whole number or text for each of {len(table):,} rows, but it is "
             f"{dtype} of shape {shape}. Give it an array of such, as labels.argmax(1) is."
         )
-    if isinstance(by, str):
-        per_row = np.asarray(table.read(np.arange(len(table), dtype=np.int64), [by])[by], dtype)
     per_row = per_row.ravel()
     if dtype.kind == "O":  # such as a table's column, with None or NaN where a value is missing
         kind = str if isinstance(per_row[0], str) else Integral

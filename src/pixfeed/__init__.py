@@ -35,16 +35,20 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.continuous import FlowMatch as FlowMatch
     from pixfeed._transforms.corrupt import Corrupt as Corrupt
     from pixfeed._transforms.crop import RandomCrop as RandomCrop
+    from pixfeed._transforms.crop import RandomResizedCrop as RandomResizedCrop
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
     from pixfeed._transforms.flip import Flip as Flip
+    from pixfeed._transforms.flip import Rotate90 as Rotate90
     from pixfeed._transforms.frames import Frames as Frames
     from pixfeed._transforms.labels import DropLabel as DropLabel
     from pixfeed._transforms.labels import OneHot as OneHot
     from pixfeed._transforms.labels import grid_labels as grid_labels
     from pixfeed._transforms.latents import ScaleLatent as ScaleLatent
     from pixfeed._transforms.normalize import Normalize as Normalize
+    from pixfeed._transforms.per_sample import PerSample as PerSample
     from pixfeed._transforms.schedules import Schedule as Schedule
     from pixfeed._transforms.spec import Field as Field
+    from pixfeed._transforms.tags import ShuffleTags as ShuffleTags
     from pixfeed._util.errors import DataError as DataError
     from pixfeed._util.errors import DataWarning as DataWarning
 else:
@@ -69,11 +73,15 @@ else:
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",
         "OneHot": "_transforms.labels",
+        "PerSample": "_transforms.per_sample",
         "Progressive": "_loader.plans.progressive",
         "RandomCrop": "_transforms.crop",
+        "RandomResizedCrop": "_transforms.crop",
         "Rng": "_kernels.rng",
+        "Rotate90": "_transforms.flip",
         "ScaleLatent": "_transforms.latents",
         "Schedule": "_transforms.schedules",
+        "ShuffleTags": "_transforms.tags",
         "Weighted": "_loader.plans.weighted",
         "concat": "_dataset.concat",
         "grid_labels": "_transforms.labels",

@@ -13,7 +13,7 @@ from pixfeed._dataset.encode.encode import encoded
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.fill.run import PLACES
 from pixfeed._dataset.names import Names
-from pixfeed._dataset.resize import resized
+from pixfeed._dataset.resize import DEFAULT_FILTER, resized
 from pixfeed._dataset.selection import Index
 from pixfeed._dataset.table import Table
 from pixfeed._image.buckets import Buckets
@@ -187,7 +187,7 @@ class Dataset:
         self,
         size: int | tuple[int, int] | Buckets | Sequence[tuple[int, int]],
         crop: str | tuple[int, int, int, int] | None = None,
-        filter: str = "lanczos",
+        filter: str = DEFAULT_FILTER,
         *,
         conditioning: bool = False,
     ) -> "Dataset":
@@ -202,6 +202,7 @@ class Dataset:
                 size, then keep the centre), "random" (the same, but the Loader's `pf.RandomCrop()`
                 chooses what to keep), "stretch" (no crop), a box (left, top, right, bottom), or a
                 published one: "wide", "adm", "celeba-close", "celeba-resize", "celeba-progan".
+                "torchvision" is its `Resize` and `CenterCrop`, by default with "bilinear".
                 The default is "center", but "cover" with buckets or `conditioning`.
             filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
             conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with

@@ -16,8 +16,15 @@ from pixfeed._image.resizing import Resizing
 from pixfeed._transforms.conditioning import FIELDS
 from pixfeed._util.errors import Message
 
-_BUCKET_CROPS = ("cover", "random", "center", "stretch", "adm")
-_CONDITIONED_CROPS = ("cover", "random", "stretch")
+_BUCKET_CROPS = ("cover", "random", "center", "stretch", "adm", "torchvision")
+_CONDITIONED_CROPS = ("cover", "random", "stretch", "torchvision")
+
+
+class _Default(str):
+    """Tells a filter that was left out from the same one given by name."""
+
+
+DEFAULT_FILTER = _Default("lanczos")
 
 
 def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool) -> Table:
@@ -29,6 +36,8 @@ def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool)
     buckets = as_buckets(size)
     if crop is None:
         crop = "cover" if buckets or conditioning else "center"
+    if isinstance(filter, _Default):
+        filter = "bilinear" if isinstance(crop, str) and crop == "torchvision" else str(filter)
     if buckets:
         _check_crop(crop, _BUCKET_CROPS, "With buckets")
     if conditioning:
@@ -48,9 +57,7 @@ def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool)
         else:
             columns[name] = ResizedColumn(column, resizing)
     if conditioning:
-        columns |= {
-            name: ConditioningColumn(name, assignment, crop == "stretch") for name in FIELDS
-        }
+        columns |= {name: ConditioningColumn(name, assignment, crop) for name in FIELDS}
     return table.replace(columns=columns, cached=False)
 
 

@@ -12,6 +12,8 @@ from pixfeed._util.errors import Message, Option
 Size = tuple[int, int]  # height, width
 Box = tuple[int, int, int, int]  # left, top, right, bottom, as in Pillow
 
+HALVE_AND_STRETCH = "halve and stretch"  # ADM's steps to a given size, for RandomCrop only
+
 _CELEBA = (218, 178)
 
 
@@ -20,12 +22,22 @@ class CropError(Exception):
 
 
 class Geometry(NamedTuple):
-    """Cut `box`, halve it `halvings` times, resize it to `scaled`, and keep the central `kept`."""
+    """Cut `box`, halve it `halvings` times, resize it to `scaled`, and keep `kept` at `corner`."""
 
     box: Box
     scaled: Size
     kept: Size
     halvings: int = 0
+    rounds_to_even: bool = False  # a corner that lies half-way between pixels; else it rounds down
+
+    @property
+    def corner(self) -> Size:
+        """The top and left of the central part that is kept."""
+        top, left = (
+            round((outer - inner) / 2) if self.rounds_to_even else (outer - inner) // 2
+            for outer, inner in zip(self.scaled, self.kept, strict=True)
+        )
+        return top, left
 
 
 @functools.lru_cache(maxsize=1024)
@@ -33,6 +45,8 @@ def geometry(crop: str | Box, image: Size, target: Size) -> Geometry:
     """How an image of one size comes to the target's."""
     if 0 in image:
         raise CropError("only what has pixels can be resized. Check the axes")
+    if crop == HALVE_AND_STRETCH:
+        return _adm(image, target)._replace(scaled=target)
     if isinstance(crop, str):
         if crop.startswith("celeba") and image != _CELEBA:
             remedy = "{} is for CelebA's aligned images of 178x218. Give {crop} or a box"
@@ -98,6 +112,7 @@ CROPS: dict[str, Callable[[Size, Size], Geometry]] = {
     "center": _center,
     "cover": _cover,
     "random": _cover,  # until RandomCrop moves it
+    "torchvision": lambda image, target: _cover(image, target)._replace(rounds_to_even=True),
     "stretch": _stretch,
     "wide": _wide,
     "adm": _adm,

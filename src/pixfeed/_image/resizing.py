@@ -68,7 +68,7 @@ def resize_into(
 
     With a `corner`, `out` is only the window of the result at that top and left.
     """
-    (left, top, right, bottom), scaled, kept, halvings = geometry
+    (left, top, right, bottom), scaled, kept, halvings, _ = geometry
     images = images[:, top:bottom, left:right]
     if filter != "nearest":  # which would drift from the pixel centres at each step
         for _ in range(halvings):
@@ -76,7 +76,7 @@ def resize_into(
             halved = np.empty((count, height // 2, width // 2, channels), out.dtype)
             _scale(images, (height // 2, width // 2), "box", halved)
             images = halved
-    left, top, _, _ = central(scaled, kept)
+    top, left = geometry.corner
     if corner is not None:
         _scale(images, scaled, filter, out, (top + corner[0], left + corner[1]))
     elif out.shape[1] == kept[0]:

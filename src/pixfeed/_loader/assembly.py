@@ -72,7 +72,7 @@ class Assembler:
         self, batcher: Batcher, allocate: Allocate, lod: float | None, samples: Samples
     ) -> Assembled:
         levels, lod = batcher.levels, lod or 0.0  # the level of detail, in progressive growing
-        columns = levels.columns(lod) if levels else self._table.uniform_columns
+        columns = levels.columns(lod) if levels else self._columns()
         fetch = functools.partial(self._fetch, columns, allocate)
         if self._substitutes:
             batch, bad_rows = self._substitutes.read(samples.rows, fetch)
@@ -86,6 +86,9 @@ class Assembler:
                 batch.fields[name] = batch.fields[name]._replace(fade=fade, zoom=zoom)
             batch.fields["lod"] = lod
         return self._chain(batch, samples.positions), bad_rows
+
+    def _columns(self) -> dict[str, Column]:
+        return self._table.columns if self._chain.takes_mixed_sizes else self._table.uniform_columns
 
     def _fetch(self, columns: dict[str, Column], allocate: Allocate, index: Rows) -> WorkingBatch:
         """Plain fields are read now. Pixels wait for the transforms, which may need only a part."""
@@ -101,5 +104,7 @@ class Assembler:
             batch.fields[name] = load(lazy, allocate) if self._substitutes else lazy
             if column.spec.uncropped:
                 batch.specs[name] = column.spec.with_size(*column.crop_size(int(rows[0])))
+        if self._substitutes:
+            self._chain.check_sizes(batch)
         batch.fields["index"] = index
         return batch

@@ -17,6 +17,15 @@ class BuiltIn(ABC):
     """A transform that edits a WorkingBatch. The Loader hands it from each to the next."""
 
     _keeps_batch_axis: ClassVar[bool] = True  # as the first one of every field
+    _takes_mixed_sizes: ClassVar[bool] = False  # images need not have one size before it
+
+    @property
+    def _variant(self) -> str:
+        """Follows its name in the key of its draws."""
+        return ""
+
+    def _check_sizes(self, batch: WorkingBatch) -> None:  # noqa: B027
+        """Raises BadRowError for a row of a size that `_apply` will not take."""
 
     def __call__(self, batch: Batch, rng: Rng) -> Batch:
         working = WorkingBatch(len(rng.position), rng._specs, np.empty)

@@ -1,6 +1,7 @@
 """Runs a list of transforms, each with draws of its own."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import cast
@@ -32,6 +33,7 @@ class Chain:
         seen: Counter[str] = Counter()
         for number, transform in enumerate(_checked(transforms), len(self._steps)):
             name, built_in = _name_of(transform), _as_built_in(transform)
+            name += transform._variant if isinstance(transform, BuiltIn) else ""
             key = derive_key(seed, f"transform {name}", seen[name])
             self._steps.append((transform, key, built_in))
             seen[name] += 1
@@ -40,6 +42,15 @@ class Chain:
         self.is_time_major = any(own and not own._keeps_batch_axis for _, _, own in self._steps)
         # Whether a slice of its result is the result for that slice.
         self.keeps_samples_apart = self._last_custom < 0 and not self.is_time_major
+        # A user's transform needs stacked images, so only what comes before one counts.
+        leading = itertools.takewhile(bool, (own for _, _, own in self._steps))
+        self._first_crop = next((own for own in leading if own and own._takes_mixed_sizes), None)
+        self.takes_mixed_sizes = self._first_crop is not None
+
+    def check_sizes(self, batch: WorkingBatch) -> None:
+        """Finds rows that are too small for the crop early, while they can be substituted."""
+        if self._first_crop and any(None in batch.fields[n].shape for n in batch.pixel_fields()):
+            self._first_crop._check_sizes(batch)
 
     def __call__(self, batch: WorkingBatch, positions: NDArray[np.int64]) -> Batch:
         after_custom = False

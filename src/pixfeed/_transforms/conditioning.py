@@ -14,15 +14,17 @@ from pixfeed._transforms.working_batch import WorkingBatch
 FIELDS = ("original_size", "resized_size", "crop_top_left", "target_size", "flipped")
 
 
-def mirror(batch: WorkingBatch, chosen: NDArray[np.bool_]) -> None:
-    """For the samples that are mirrored now, be they pixels or latents."""
+def mirror(batch: WorkingBatch, chosen: NDArray[np.bool_], *, vertical: bool) -> None:
+    """For the samples that are mirrored now. `flipped` tells only of left and right."""
     if not _has_conditioning(batch):
         return
-    fields = batch.fields
+    fields, axis = batch.fields, 0 if vertical else 1
     corner = np.array(fields["crop_top_left"])
-    room = fields["resized_size"][..., 1] - fields["target_size"][..., 1]
-    corner[chosen, ..., 1] = (room - corner[..., 1])[chosen]
-    fields["crop_top_left"], fields["flipped"] = corner, (fields["flipped"].T ^ chosen).T
+    room = fields["resized_size"][..., axis] - fields["target_size"][..., axis]
+    corner[chosen, ..., axis] = (room - corner[..., axis])[chosen]
+    fields["crop_top_left"] = corner
+    if not vertical:
+        fields["flipped"] = (fields["flipped"].T ^ chosen).T
 
 
 def crop(batch: WorkingBatch, corners: NDArray[np.int64], size: Size, uncropped: bool) -> None:
@@ -36,9 +38,19 @@ def crop(batch: WorkingBatch, corners: NDArray[np.int64], size: Size, uncropped:
     fields["target_size"] = np.full_like(before, size)
 
 
+def refuse(batch: WorkingBatch, asker: str) -> None:
+    """For a transform whose effect the fields cannot describe."""
+    if _has_conditioning(batch):
+        raise ValueError(
+            f"{asker} would make the conditioning untrue. Leave it out, or resize without "
+            "conditioning=True."
+        )
+
+
 def is_per_sample(batch: WorkingBatch, name: str) -> bool:
-    """Whether this is one of the pairs, and so must not pass for the values of two frames."""
-    return name in FIELDS and np.ndim(batch.fields.get("flipped", False)) == 1
+    """Whether this is a size, corner or box, which must not pass for the values of frames."""
+    is_pair = name in FIELDS and np.ndim(batch.fields.get("flipped", False)) == 1
+    return is_pair or name == "crop_box"
 
 
 def _has_conditioning(batch: WorkingBatch) -> bool:

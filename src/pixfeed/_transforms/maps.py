@@ -26,3 +26,11 @@ def guess_for_known(shape: Shape, images: list[Shape]) -> Guess | None:
     """Classifies an image or mask that a transform reshaped, and may have left without C."""
     lost_channels = any(shape in (each[:-1], (each[0], *each[-3:-1])) for each in images)
     return "map" if lost_channels else None
+
+
+def has_channels_first(shape: Shape, stored: Shape) -> bool:
+    """Whether a transform seems to have returned an image of this stored shape as (C, H, W)."""
+    planes, height, width = shape[-3:]
+    if len(stored) < 3 or None in shape or width == stored[-1] or planes == stored[-3]:
+        return False
+    return planes in (stored[-1], 3) and planes != height and min(height, width) > 4

@@ -10,7 +10,7 @@ from pixfeed._transforms.layout import channels_first
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import compute, load
 from pixfeed._transforms.lazy.latents import LazyLatent
-from pixfeed._transforms.maps import Guess, guess_for_known, guess_for_new
+from pixfeed._transforms.maps import Guess, guess_for_known, guess_for_new, has_channels_first
 from pixfeed._transforms.spec import FieldSpec, Kind
 from pixfeed._util.buffers import Allocate
 from pixfeed._util.dtypes import is_float
@@ -23,7 +23,7 @@ class WorkingBatch:
     `asker` is always the transform that an error should name.
     """
 
-    __slots__ = ("allocate", "count", "fields", "guesses", "planar", "specs")
+    __slots__ = ("allocate", "count", "fields", "guesses", "planar", "specs", "transposed")
 
     def __init__(self, count: int, specs: Mapping[str, FieldSpec], allocate: Allocate) -> None:
         self.count = count
@@ -32,6 +32,7 @@ class WorkingBatch:
         self.fields: dict[str, Any] = {}
         self.guesses: dict[str, Guess] = {}  # about the arrays that users' transforms have made
         self.planar = False  # the layout for pixels computed now; it never changes their values
+        self.transposed: list[str] = []  # the pixels that a user's transform left channels first
 
     def kind(self, name: str) -> Kind:
         return self.specs[name].kind if name in self.specs else Kind.PLAIN
@@ -131,7 +132,16 @@ class WorkingBatch:
                 "pf.Cast last in the list."
             )
 
+    def refuse_transposed(self, asker: str, remedy: str = "") -> None:
+        for name in self.transposed:
+            raise ValueError(
+                f"A transform returned {name!r} with its channels first, of shape "
+                f"{self.fields[name].shape}, but {asker} needs the channels last. Return (..., H, "
+                f"W, C), as np.moveaxis(image, -3, -1) gives{remedy}."
+            )
+
     def refuse_unclear_axes(self, asker: str) -> None:
+        self.refuse_transposed(asker)
         for name in (name for name, guess in self.guesses.items() if guess == "unclear"):
             raise ValueError(
                 f"{asker} cannot tell which axes of {name!r}, of shape {self.fields[name].shape}, "
@@ -150,6 +160,8 @@ class WorkingBatch:
 
     def to_dict(self, *, planar: bool = False) -> dict[str, Any]:
         """All fields, computed and contiguous; channels first if `planar`."""
+        if planar:
+            self.refuse_transposed("the Loader", ", or give the Loader channels_first=False")
         batch = {}
         for name in self.fields:
             values, is_pixels = self._computed(name, planar)
@@ -175,10 +187,14 @@ class WorkingBatch:
             if value.ndim == 3 or self.guesses.get(name) == "map":
                 continue
             if name not in self.specs and len(value) == self.count:
-                is_image = value.dtype == np.uint8 and "mask" not in name
-                self.mark(name, kind=Kind.IMAGE if is_image else Kind.MASK)
+                self.mark(name, kind=kind_of_new(name, value.dtype))
             if self.kind(name) != Kind.PLAIN:
                 self.set_pixels(name, value)
+        self.transposed = [
+            name
+            for name in self.pixel_fields()
+            if has_channels_first(self.fields[name].shape, self.specs[name].shape)
+        ]
 
     def _computed(self, name: str, planar: bool) -> tuple[Any, bool]:
         """A field's values, and whether they are laid out as pixels."""
@@ -221,3 +237,8 @@ class WorkingBatch:
             if guess and shape[0] == self.count:
                 guesses[name] = guess
         return guesses
+
+
+def kind_of_new(name: str, dtype: np.dtype[Any]) -> Kind:
+    """Of pixels that a user's transform added."""
+    return Kind.IMAGE if dtype == np.uint8 and "mask" not in name else Kind.MASK

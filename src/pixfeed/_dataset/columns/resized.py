@@ -178,14 +178,14 @@ class ConditioningColumn(DenseColumn):
 
     worth_caching = False
 
-    def __init__(self, field: str, assignment: BucketAssignment, stretched: bool) -> None:
+    def __init__(self, field: str, assignment: BucketAssignment, crop: str) -> None:
         is_flag = field == "flipped"
         super().__init__(
             FieldSpec(() if is_flag else (2,), np.dtype(bool if is_flag else np.int64))
         )
         self._field = field
         self._assignment = assignment
-        self._stretched = stretched
+        self._stretched, self._rounds_to_even = crop == "stretch", crop == "torchvision"
 
     def __len__(self) -> int:
         return len(self._assignment.lead)
@@ -198,14 +198,16 @@ class ConditioningColumn(DenseColumn):
         original = self._assignment.original_sizes(rows)
         target = self._assignment.target_sizes(rows)
         resized = target if self._stretched else covering(original, target)
-        values = original, resized, (resized - target) // 2, target
+        corner = (np.rint if self._rounds_to_even else np.floor)((resized - target) / 2)
+        values = original, resized, corner, target
         out[...] = values[conditioning.FIELDS.index(self._field)]
 
     def name(self, row: int) -> str:
         return self._assignment.lead.name(row)
 
     def fingerprint(self) -> str:
-        return digest(self._assignment.fingerprint(), self._field, self._stretched)
+        steps = "torchvision" if self._rounds_to_even else self._stretched
+        return digest(self._assignment.fingerprint(), self._field, steps)
 
     def source_version(self) -> str:
         return self._assignment.lead.source_version()

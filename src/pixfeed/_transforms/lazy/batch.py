@@ -73,6 +73,17 @@ class LazyBatch(NamedTuple):
         is_edited = self.reference or self.resizing or self.window or self.frames is not None
         return not is_edited and self.rows.ndim == 1
 
+    @property
+    def can_be_resized(self) -> bool:
+        """Whether it has no edit that comes after a resize, and no resize."""
+        is_unedited = self.resizing is self.window is self.mirror is self.scale is None
+        return is_unedited and not self.fade and self.zoom == 1
+
+    def name(self, sample: int) -> str:
+        """For messages."""
+        prefix = "the clip from " * (self.rows.ndim == 2)
+        return prefix + self.source.name(int(self.rows[sample].flat[0]))
+
     def sizes(self) -> Sizes:
         """Each sample's height and width. For image files, it reads the headers."""
         if None not in (size := self.shape[-3:-1]):
@@ -119,8 +130,8 @@ class LazyBatch(NamedTuple):
         """For a batch that is not resized or cropped yet."""
         assert self.resizing is None
         assert self.window is None
-        if targets is not None and len(targets) and (targets == targets[0]).all():
-            resizing, targets = resizing._replace(size=tuple(targets[0].tolist())), None
+        if targets is not None and len(targets) and (targets == targets.flat[:2]).all():
+            resizing, targets = resizing._replace(size=tuple(targets.flat[:2].tolist())), None
         return self._replace(resizing=resizing, targets=targets, boxes=boxes)
 
     def cropped(self, corners: Rows, size: Size) -> "LazyBatch":

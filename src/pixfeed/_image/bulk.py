@@ -15,7 +15,7 @@ from pixfeed._image.png import GREY, MAX_INFLATION, PALETTE, RGB, RGBA, SIGNATUR
 from pixfeed._io.packed import Spans
 from pixfeed._kernels.jpeg import plain_jpeg_shapes
 from pixfeed._kernels.png import DEPTH, HEIGHT, PLACE, START, STOP, WIDTH, decode_pngs
-from pixfeed._util.limits import MAX_PIXELS, MAX_SIDE
+from pixfeed._util.limits import MAX_SIDE
 
 Jobs = NDArray[np.int64]  # a row for each file, as the PNG kernel takes it; a JPEG has no depth
 
@@ -97,7 +97,7 @@ class _Decoder:
         done[done] = decode_pngs(
             *(self._files.buffer, self._jobs[first:end][done], self._channels, self._out),
             ids=self._decoding.mode == "ids",
-            on_white=not self._decoding.plain_convert,
+            on_white=self._decoding.on_white,
         )
         return list(done.tolist())
 
@@ -107,7 +107,7 @@ def _survey(files: Spans, decoding: Decoding, channels: int) -> Jobs:
     jobs = np.zeros((len(files), PLACE + 1), np.int64)
     jobs[:, START], jobs[:, STOP] = files.starts, files.stops
     lengths = files.stops - files.starts
-    which = np.flatnonzero(lengths > _HEADER.itemsize)
+    which = np.flatnonzero((lengths > _HEADER.itemsize) & decoding.suits_batches)
     leads = files.buffer[files.starts[which]]
 
     if len(pngs := which[leads == SIGNATURE[0]]):
@@ -123,7 +123,8 @@ def _survey(files: Spans, decoding: Decoding, channels: int) -> Jobs:
             files.buffer, files.starts[jpegs], files.stops[jpegs]
         ).T
         suits = (components == 1) | ((components == 3) & (decoding.mode != "L"))
-        suits &= height * width <= np.minimum(lengths[jpegs] * jpeg.PIXELS_PER_BYTE, MAX_PIXELS)
+        most = np.minimum(lengths[jpegs] * jpeg.PIXELS_PER_BYTE, decoding.max_pixels)
+        suits &= height * width <= most
         jobs[jpegs, HEIGHT], jobs[jpegs, WIDTH] = height * suits, width * suits
     return jobs
 
@@ -134,7 +135,7 @@ def _suitable_pngs(
     pixels = headers["height"].astype(np.uint64) * headers["width"]
     suits = _kinds(channels, decoding.mode == "ids")[headers["colour"], headers["depth"]]
     suits &= (headers["opening"] == _OPENING) & (headers["methods"] == b"")  # all three are 0
-    suits &= (pixels > 0) & (pixels <= MAX_PIXELS)
+    suits &= (pixels > 0) & (pixels <= decoding.max_pixels)
     suits &= np.maximum(headers["height"], headers["width"]) <= MAX_SIDE
     # Memory is taken before any checksum is checked, so only for as much as the file could fill.
     suits &= pixels * headers["depth"] <= lengths * (8 * MAX_INFLATION)

@@ -1,11 +1,15 @@
 """Chooses an image's decoder by its content. Every decoder gives the same bytes."""
 
+import contextlib
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
+from PIL import Image
 
 from pixfeed._image import jpeg, pillow, png
-from pixfeed._image.decoding import Decoding
+from pixfeed._image.decoding import DecodeError, Decoding
+from pixfeed._util.errors import Message
 
 _CREDIBLE_PIXELS = 64  # for each byte of a file; photographs have a few
 
@@ -34,7 +38,51 @@ def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None
     The result is `out`, a contiguous array for this mode, if the decoder could fill that directly.
     """
     if data[:3] == jpeg.SIGNATURE:
-        return jpeg.decode(data, decoding, out)
+        if decoding.suits_batches:
+            return jpeg.decode(data, decoding, out)
+        return _from_stored_jpeg(data, decoding)
     if data[:8] == png.SIGNATURE:
         return png.decode(data, decoding)
     return pillow.decode(data, decoding)
+
+
+def profile_of(data: memoryview, decoding: Decoding) -> bytes | None:
+    """The embedded ICC profile."""
+    with pillow.reporting_damage():
+        return pillow.open_image(data, decoding.max_pixels).info.get("icc_profile")
+
+
+def dropped(data: memoryview, decoding: Decoding) -> Message | None:
+    """What `decode` leaves out of a file, as the rest of a sentence that starts with its name."""
+    is_deep = has_frames = False
+    if data[:8] == png.SIGNATURE:
+        is_deep, has_frames = png.is_deep(data), png.is_animated(data)
+    elif data[:3] != jpeg.SIGNATURE:  # its further images are previews and depth maps
+        with contextlib.suppress(DecodeError), pillow.reporting_damage():
+            image = pillow.open_image(data, decoding.max_pixels)
+            is_deep = pillow.is_deep(image)
+            has_frames = image.format != "PSD" and getattr(image, "is_animated", False)
+    loss = Message("")
+    if is_deep and decoding.mode not in ("ids", "native"):
+        problem = "has 16 bits a sample, of which the upper 8 are read."
+        loss = Message(problem, "Keep all with {mode}.", mode="native")
+    if has_frames:
+        problem = "has several frames or pages, of which the first is read."
+        remedy = "To read all, save each as a file of its own."
+        loss = Message(loss, "{}{} {}", "It " if loss else "", problem, remedy)
+    return loss or None
+
+
+def _from_stored_jpeg(data: memoryview, decoding: Decoding) -> NDArray[Any]:
+    profile = profile_of(data, decoding) if decoding.color else None
+    if decoding.mode != "native" and not profile:
+        return jpeg.decode(data, replace(decoding, color=None))
+    stored = jpeg.decode(data, replace(decoding, mode="ids", color=None))
+    if decoding.mode == "native":
+        return stored
+    height, width, channels = stored.shape
+    image = Image.frombytes(
+        {1: "L", 3: "RGB", 4: "CMYK"}[channels], (width, height), stored.tobytes()
+    )
+    with pillow.reporting_damage():
+        return pillow.convert(image, decoding, profile)

@@ -80,7 +80,7 @@ def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None
             raise DecodeError(f"it is cut off or damaged ({error})") from error
     if pixels is None or not usual:
         with pillow.reporting_damage():
-            image = pillow.open_image(data)
+            image = pillow.open_image(data, decoding.max_pixels)
             pillow.load(image)
             pixels = pillow.convert(image, decoding)
     elif out is not None:
@@ -125,7 +125,7 @@ def _read_header(data: memoryview, decoding: Decoding) -> _Header:
         raise DecodeError("it has no frame header")
     if bits != 8:
         raise DecodeError(f"it is a {bits}-bit JPEG, and only 8-bit ones are read")
-    check_size(height, width)
+    check_size(height, width, decoding.max_pixels)
     turns = (exif or xmp) and not decoding.plain_convert
     orientation = find_orientation(bytes(exif), xmp) if turns else 1
     return _Header(height, width, components, frame, orientation, at)

@@ -2,19 +2,30 @@
 
 import contextlib
 import io
+import re
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
-from pixfeed._image.decoding import DecodeError, Decoding, check_size
+from pixfeed._image import tiff
+from pixfeed._image.color import to_srgb
+from pixfeed._image.decoding import DecodeError, Decoding, OptionNeededError, check_size
 from pixfeed._image.orientation import find_orientation, upright, upright_size
+from pixfeed._util.errors import Message
+from pixfeed._util.extras import needs
+from pixfeed._util.limits import MAX_PIXELS
 
-_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
-_UNSIGNED, _WHITE_IS_ZERO = 1, 0  # values of TIFF tags
+# EPS and WMF are drawn by outside programs, and IPTC may wrap them. The others hold no pixels.
+_NEVER_OPENED = frozenset(("EPS", "WMF", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "IMT"))
+_HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cxms])")
+_HEIF = re.compile(rb"(?s)....ftyp(mif1|msf1)")  # it may be either HEIC or AVIF
+_JPEG_XL = b"\xff\x0a", b"\0\0\0\x0cJXL "
+_TAGS = ExifTags.Base
+_UNSIGNED, _WHITE_IS_ZERO, _PREMULTIPLIED = 1, 0, (1,)  # values of TIFF tags
 
 # Training code often sets LOAD_TRUNCATED_IMAGES, which hides damage. Other threads may rely on the
 # flag, so it stays as it is; this is Pillow's loader with a private copy of it.
@@ -26,21 +37,29 @@ _load_strictly = types.FunctionType(
 def size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
     """The height and width that `decode` gives, from the header."""
     with reporting_damage():
-        image = open_image(data)
+        if _needs_tifffile(data, decoding):
+            return tiff.size(data, decoding)
+        image = _open_other(data, decoding)
         if image.format == "TIFF" and "xmp" in image.info:
             load(image)  # only now would Pillow turn it
         return upright_size(image.height, image.width, _orientation(image, decoding))
 
 
 def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
-    """A BMP, GIF, TIFF or WebP image."""
+    """An image that is neither a PNG nor a JPEG."""
     with reporting_damage():
-        image = open_image(data)
+        if _needs_tifffile(data, decoding):
+            return tiff.decode(data, decoding)
+        image = _open_other(data, decoding)
         load(image)
-        if image.format == "TIFF" and (decoding.mode == "ids" or not decoding.plain_convert):
-            pixels = _from_tiff(image, decoding)
-        else:
+        if image.format == "TIFF" and decoding.mode == "ids":
+            pixels = _tiff_ids(image)
+        elif decoding.mode == "native" and is_deep(image):
+            pixels = samples_of(image).astype(_deep_dtype(image), copy=False)
+        elif decoding.mode == "ids" or decoding.plain_convert:
             pixels = convert(image, decoding)
+        else:
+            pixels = convert(_to_8_bits(image), decoding, image.info.get("icc_profile"))
         return upright(pixels, _orientation(image, decoding))
 
 
@@ -48,47 +67,95 @@ def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
 def reporting_damage() -> Iterator[None]:
     try:
         yield
-    except (DecodeError, MemoryError):
+    except (DecodeError, MemoryError, ModuleNotFoundError):
         raise
     except Exception as error:  # Pillow reports damage with many kinds of error
         raise DecodeError(f"it is damaged, or of an unusual kind ({error})") from error
 
 
-def open_image(data: bytes | memoryview) -> ImageFile.ImageFile:
+def open_image(data: bytes | memoryview, max_pixels: int = MAX_PIXELS) -> ImageFile.ImageFile:
     """`Image.open`, with our limit on the size in place of Pillow's."""
-    Image.preinit()
-    for name in _FORMATS:
-        if name not in Image.OPEN:
-            Image.init()
-        factory, accepts = Image.OPEN[name]
-        if accepts and accepts(bytes(data[:16])) is True:
-            image = factory(io.BytesIO(data), "")
-            check_size(image.height, image.width)
-            return image
-    raise DecodeError(
-        "it is not a PNG, JPEG, WebP, BMP, TIFF or GIF image" if data else "it is empty"
-    )
+    failure = None
+    for factory, has_signature in _plugins(bytes(data[:64])):
+        try:
+            image: ImageFile.ImageFile = factory(io.BytesIO(data), "")
+        except Exception as error:  # signatures overlap, so a later plugin may read it
+            failure = failure or (error if has_signature else None)
+            continue
+        check_size(image.height, image.width, max_pixels)
+        return image
+    if failure:
+        raise failure
+    raise DecodeError("it is not an image of any format that is read" if data else "it is empty")
+
+
+def _open_other(data: memoryview, decoding: Decoding) -> ImageFile.ImageFile:
+    try:
+        return open_image(data, decoding.max_pixels)
+    except SyntaxError as error:
+        if data[:4] in tiff.SIGNATURES and re.search("pixel mode|samples per pixel", str(error)):
+            problem = "its bands are not those of a grey or colour image."
+            remedy = "Keep them with {mode}"
+            raise OptionNeededError(Message(problem, remedy, mode="native")) from error
+        raise
+
+
+def _plugins(head: bytes) -> Iterator[tuple[Callable[..., Any], bool]]:
+    """Those that may read a file, and whether each knew it by its signature."""
+    if _HEIC.match(head) or (_HEIF.match(head) and b"avi" not in head):
+        with needs("pillow_heif", "Reading HEIC", "pillow-heif"):
+            from pillow_heif import HeifImageFile
+        yield HeifImageFile, True
+        return
+    if head.startswith(_JPEG_XL):
+        with needs("pillow_jxl", "Reading JPEG XL", "pillow-jxl-plugin"):
+            import pillow_jxl  # noqa: F401  # it registers itself
+
+    tried = set(_NEVER_OPENED)
+    for register in Image.preinit, Image.init:  # the second is slow, and seldom needed
+        register()
+        for name, (factory, accepts) in list(Image.OPEN.items()):
+            if name not in tried and accepts and accepts(head[:16]) is True:
+                tried.add(name)
+                yield factory, True
+    for name, (factory, accepts) in list(Image.OPEN.items()):
+        if name not in tried and accepts is None:
+            yield factory, False
 
 
 def load(image: ImageFile.ImageFile) -> None:
     """Decodes the first frame, all of it."""
     if image.format in ("JPEG", "MPO") and image.fp:
         vars(image)["load_read"] = image.fp.read  # JPEG's own would make an ending up
-    if image.tile and not getattr(image, "use_load_libtiff", False):
+    has_own_loader = type(image).load is not ImageFile.ImageFile.load
+    if image.format in ("TIFF", "JPEG2000"):  # their loaders only choose or wrap the usual one
+        has_own_loader = getattr(image, "use_load_libtiff", False)
+    if image.tile and not has_own_loader:
         _load_strictly(image)
     image.load()
 
 
-def convert(image: Image.Image, decoding: Decoding) -> NDArray[Any]:
+def is_deep(image: Image.Image) -> bool:
+    """Whether the file has more than 8 bits a sample."""
+    return image.mode.startswith(("I", "F")) or _tiff_samples(image)[0] > 8
+
+
+def convert(image: Image.Image, decoding: Decoding, profile: bytes | None = None) -> NDArray[Any]:
     """An image of at most 8 bits a sample as (height, width, channels)."""
     if decoding.mode == "ids":
         return samples_of(image)
+    if decoding.mode == "native":
+        colours = "RGBA" if image.has_transparency_data else "RGB"
+        plain = {"1": "L", "P": colours, "PA": "RGBA"}.get(image.mode)
+        return samples_of(image.convert(plain) if plain else image)
+    if decoding.color and profile:
+        image = to_srgb(image, profile)
     if decoding.mode != "RGBA" and image.has_transparency_data:
-        if decoding.plain_convert:
-            image.info.pop("transparency", None)  # Pillow would drop it too, with a warning
-        else:
+        if decoding.on_white:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
+        else:
+            image.info.pop("transparency", None)  # Pillow would drop it too, with a warning
     return samples_of(image if image.mode == decoding.mode else image.convert(decoding.mode))
 
 
@@ -106,28 +173,62 @@ def image_of(pixels: NDArray[np.uint8]) -> Image.Image:
 def _orientation(image: Image.Image, decoding: Decoding) -> int:
     if decoding.plain_convert or image.format == "TIFF":  # Pillow always turns a TIFF itself
         return 1
-    return find_orientation(image.info.get("exif", b""), image.info.get("xmp", b""))
+    exif, xmp = (image.info.get(key) or b"" for key in ("exif", "xmp"))
+    return find_orientation(exif, xmp.encode() if isinstance(xmp, str) else xmp)
 
 
-def _from_tiff(image: Any, decoding: Decoding) -> NDArray[Any]:
-    tags = image.tag_v2
-    bits = tags.get(ExifTags.Base.BitsPerSample, (1,))[0]
-    unsigned = tags.get(ExifTags.Base.SampleFormat, (_UNSIGNED,))[0] == _UNSIGNED
-    inverted = tags.get(ExifTags.Base.PhotometricInterpretation, 0) == _WHITE_IS_ZERO
-    if decoding.mode == "ids":
-        if image.mode == "F" or (bits > 8 and len(image.getbands()) > 1):
-            raise DecodeError("a TIFF mask must hold integers, and only 8 bits if in colour")
-        ids = samples_of(image)
-        if image.mode in ("1", "L"):  # Pillow has made shades of them
-            ids = ids // (1 if bits == 1 else 255 // (2**bits - 1))
-            ids = 2**bits - 1 - ids if inverted else ids
-        return ids.view(f"{'u' if unsigned else 'i'}{ids.itemsize}")
-    if bits > 16 or not unsigned:
-        raise DecodeError(
-            "its samples are floats, signed or of 32 bits, so their range is unknown; save it with "
-            "8 or 16 bits, or as an array"
-        )
-    if image.mode.startswith("I;16"):
-        shades = (samples_of(image) >> (bits - 8)).astype(np.uint8)
-        image = image_of(~shades if inverted else shades)
-    return convert(image, decoding)
+def _needs_tifffile(data: memoryview, decoding: Decoding) -> bool:
+    """Whether Pillow would fail on a TIFF's stored samples, or change them."""
+    if decoding.mode != "native" or data[:4] not in tiff.SIGNATURES:
+        return False
+    try:
+        image: Any = open_image(data, decoding.max_pixels)
+    except SyntaxError:  # Pillow has no mode for it
+        return True
+    bands, extra = image.tag_v2.get(_TAGS.SamplesPerPixel, 1), image.tag_v2.get(_TAGS.ExtraSamples)
+    bits, unsigned, _ = _tiff_samples(image)
+    if bands == 1:
+        return bits <= 8 and not unsigned
+    return bits > 8 or bands != len(image.getbands()) or extra == _PREMULTIPLIED
+
+
+def _tiff_samples(image: Image.Image) -> tuple[int, bool, bool]:
+    """Their bits, whether they are unsigned, and whether 0 is white. Other formats have 0 bits."""
+    tags = getattr(image, "tag_v2", {})
+    return (
+        tags.get(_TAGS.BitsPerSample, (int(bool(tags)),))[0],
+        tags.get(_TAGS.SampleFormat, (_UNSIGNED,))[0] == _UNSIGNED,
+        bool(tags) and tags.get(_TAGS.PhotometricInterpretation, 0) == _WHITE_IS_ZERO,
+    )
+
+
+def _deep_dtype(image: Image.Image) -> np.dtype[Any]:
+    """As stored. Pillow holds several kinds of integer as int32."""
+    bits, unsigned, _ = _tiff_samples(image)
+    if image.mode == "F":
+        return np.dtype(np.float32)
+    if bits:
+        return np.dtype(f"{'u' if unsigned else 'i'}{2 if bits <= 16 else 4}")
+    return np.dtype(np.uint16 if image.mode != "I" or image.format == "PPM" else np.int32)
+
+
+def _tiff_ids(image: Image.Image) -> NDArray[Any]:
+    bits, unsigned, inverted = _tiff_samples(image)
+    if image.mode == "F" or (bits > 8 and len(image.getbands()) > 1):
+        raise DecodeError("a TIFF mask must hold integers, and only 8 bits if in colour")
+    ids = samples_of(image)
+    if image.mode in ("1", "L"):  # Pillow has made shades of them
+        ids = ids // (1 if bits == 1 else 255 // (2**bits - 1))
+        ids = 2**bits - 1 - ids if inverted else ids
+    return ids.view(f"{'u' if unsigned else 'i'}{ids.itemsize}")
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    bits, unsigned, inverted = _tiff_samples(image)
+    if not unsigned or (is_deep(image) and _deep_dtype(image) != np.uint16):
+        problem = "its samples are floats, signed or of 32 bits, so their range is unknown."
+        raise OptionNeededError(Message(problem, "Keep them with {mode}", mode="native"))
+    if not image.mode.startswith("I"):
+        return image
+    shades = (samples_of(image) >> ((bits or 16) - 8)).astype(np.uint8)
+    return image_of(~shades if inverted else shades)

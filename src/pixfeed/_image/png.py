@@ -23,6 +23,7 @@ _DEPTHS = {GREY: (1, 2, 4, 8, 16), PALETTE: (1, 2, 4, 8)}  # the others have 8 o
 # The first column and row of each interlaced pass, and its steps across and down.
 _ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2)]
 _ADAM7 += [(0, 1, 1, 2)]
+_TEXTS = b"tEXt", b"zTXt", b"iTXt"
 MAX_INFLATION = 1032  # deflate packs no tighter
 
 
@@ -34,6 +35,7 @@ class _File(NamedTuple):
     orientation: int
     chunks: dict[bytes, bytes]  # those that make the pixels, with all data in one
     inflated_size: int
+    profile: bytes  # the content of its iCCP chunk
 
 
 def size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
@@ -53,17 +55,37 @@ def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
     chunks = file.chunks | {b"IDAT": zlib.compress(raw, 0), b"IEND": b""}  # not to inflate twice
     bare = SIGNATURE + b"".join(_chunk(kind, content) for kind, content in chunks.items())
     with pillow.reporting_damage():
+        profile = _profile(file) if decoding.color else None
         if file.colour == PALETTE or (decoding.plain_convert and decoding.mode != "ids"):
-            pixels = pillow.convert(_load(bare), decoding)
+            pixels = pillow.convert(_load(bare, file), decoding, profile)
         else:
             pixels = _stored_samples(bare, file)
-            if decoding.mode != "ids":
-                pixels = pillow.convert(pillow.image_of(_to_8_bits(pixels, file)), decoding)
+            if decoding.mode == "native":
+                pixels = pixels * (255 // (2**file.depth - 1)) if file.depth < 8 else pixels
+            elif decoding.mode != "ids":
+                image = pillow.image_of(_to_8_bits(pixels, file))
+                pixels = pillow.convert(image, decoding, profile)
     return upright(pixels, file.orientation)
 
 
-def _load(data: bytes, unpacking: str | None = None) -> Image.Image:
-    image = pillow.open_image(data)
+def is_deep(data: memoryview) -> bool:
+    """Whether it has 16 bits a sample."""
+    return data[24:25] == b"\x10"
+
+
+def is_animated(data: memoryview) -> bool:
+    at = len(SIGNATURE)
+    while (kind := data[at + 4 : at + 8]) not in (b"acTL", b"IDAT", b""):
+        at += 12 + int.from_bytes(data[at : at + 4])
+    return kind == b"acTL" and int.from_bytes(data[at + 8 : at + 12]) > 1
+
+
+def _profile(file: _File) -> bytes | None:
+    return _text(b"zTXt", file.profile.partition(b"\0")[2]) if file.profile else None
+
+
+def _load(data: bytes, file: _File, unpacking: str | None = None) -> Image.Image:
+    image = pillow.open_image(data, file.height * file.width)
     if unpacking:
         image.tile = [image.tile[0]._replace(args=unpacking)]
     pillow.load(image)
@@ -72,12 +94,12 @@ def _load(data: bytes, unpacking: str | None = None) -> Image.Image:
 
 def _stored_samples(data: bytes, file: _File) -> NDArray[Any]:
     if file.depth == 16 and file.colour == GREY_ALPHA:
-        return pillow.samples_of(_load(data, "RGBA")).view(">u2").astype(np.uint16)
-    image = _load(data)
+        return pillow.samples_of(_load(data, file, "RGBA")).view(">u2").astype(np.uint16)
+    image = _load(data, file)
     samples = pillow.samples_of(image)
     if file.depth == 16 and file.colour != GREY:
         # Pillow keeps each sample's high byte; told the wrong byte order, it keeps the low one.
-        low = pillow.samples_of(_load(data, f"{image.mode};16L"))
+        low = pillow.samples_of(_load(data, file, f"{image.mode};16L"))
         return np.asarray(samples.astype(np.uint16) << 8 | low)
     return samples // (255 // (2**file.depth - 1)) if file.depth in (2, 4) else samples
 
@@ -101,7 +123,7 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
         raise DecodeError(f"PNG has no colour type {colour} with {depth} bits")
     if methods or interlaced > 1:
         raise DecodeError("its header names a method that PNG does not have")
-    check_size(height, width)
+    check_size(height, width, decoding.max_pixels)
 
     found = dict(rest)
     for kind in found.keys() - {b"PLTE", b"IDAT", b"IEND"}:
@@ -128,7 +150,8 @@ def _parse(data: memoryview, decoding: Decoding) -> _File:
     if inflated_size > MAX_INFLATION * len(chunks[b"IDAT"]):
         raise DecodeError("its pixels are missing")
     orientation = 1 if decoding.plain_convert else _orientation(rest)
-    return _File(height, width, depth, colour, orientation, chunks, inflated_size)
+    profile = bytes(found.get(b"iCCP", b""))
+    return _File(height, width, depth, colour, orientation, chunks, inflated_size, profile)
 
 
 def _read_chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
@@ -138,9 +161,10 @@ def _read_chunks(data: memoryview) -> list[tuple[bytes, memoryview]]:
         if end + 4 > len(data):
             raise DecodeError("it is cut off")
         kind = bytes(data[at + 4 : at + 8])
-        if deflate.crc32(data[at + 4 : end]) != int.from_bytes(data[end : end + 4]):
+        if deflate.crc32(data[at + 4 : end]) == int.from_bytes(data[end : end + 4]):
+            chunks.append((kind, data[at + 8 : end]))
+        elif kind not in _TEXTS:  # tools that edit text often leave its checksum as it was
             raise DecodeError(f"its {kind.decode('latin-1')!r} chunk fails its checksum")
-        chunks.append((kind, data[at + 8 : end]))
         at = end + 4
     return chunks
 
@@ -155,7 +179,7 @@ def _orientation(chunks: list[tuple[bytes, memoryview]]) -> int:
     for kind, content in chunks:
         if kind == b"eXIf":
             texts[b"exif"] = kind, bytes(content)
-        elif kind in (b"tEXt", b"zTXt", b"iTXt"):
+        elif kind in _TEXTS:
             key, _, rest = bytes(content).partition(b"\0")
             texts[key] = kind, rest
     exif = profile = xmp = b""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.column import Column, sizes_or_zeros
-from pixfeed._image import jpeg
+from pixfeed._image import jpeg, masks
 from pixfeed._image.decoders import decode, stated_size
 from pixfeed._image.decoding import CHANNELS, DecodeError, Decoding
 from pixfeed._io.byte_rows import ByteRows, FileRows
@@ -20,7 +20,7 @@ from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import BadRowError
 
-_PROBED_MASKS = 8
+_PROBED_FILES = 8
 _WHOLE_AT_ONCE = 16  # files in memory while their sizes are read
 _HEADS = 1 << 12, 1 << 17  # bytes that hold most JPEG headers, and those with a thumbnail
 
@@ -28,25 +28,29 @@ _HEADS = 1 << 12, 1 << 17  # bytes that hold most JPEG headers, and those with a
 class ImageFileColumn(Column):
     """Decodes at every read.
 
-    Masks keep their stored values, whatever the mode. Their channels and dtype are inferred from
-    up to eight of them.
+    Masks keep their stored values, whatever the mode. Their channels and dtype, and those of the
+    native mode, are inferred from up to eight files.
     """
 
     def __init__(self, members: ByteRows, decoding: Decoding, kind: Kind = Kind.IMAGE) -> None:
         self._members = members
         if kind == Kind.MASK or decoding.mode == "ids":
-            self._decoding = Decoding("ids", decoding.plain_convert)
-            channels, dtype = self._mask_format()
+            decoding = Decoding("ids", decoding.plain_convert, max_pixels=decoding.max_pixels)
+            decoding, channels, dtype = _mask_format(members, decoding)
+        elif decoding.mode == "native":
+            kinds = [(each.shape[2], each.dtype) for each in _probe(members, decoding)]
+            channels, dtype = max(kinds, key=kinds.count, default=(1, np.dtype(np.uint8)))
         else:
-            self._decoding = decoding
             channels, dtype = CHANNELS[decoding.mode], np.dtype(np.uint8)
+        self._decoding = decoding
         self.spec = FieldSpec((None, None, channels), dtype, kind)
+        self._source = EncodedImages(members, decoding, self.spec)
 
     def __len__(self) -> int:
         return len(self._members)
 
     def fetch(self, rows: Rows) -> LazyBatch:
-        return LazyBatch(EncodedImages(self._members, self._decoding, self.spec), rows)
+        return LazyBatch(self._source, rows)
 
     def name(self, row: int) -> str:
         return self._members.name(row)
@@ -55,7 +59,7 @@ class ImageFileColumn(Column):
         return sizes_or_zeros(self._read_sizes, rows)  # an archive may be damaged at a row
 
     def fingerprint(self) -> str:
-        return digest(self._members.fingerprint(), *dataclasses.astuple(self._decoding))
+        return digest(self._members.fingerprint(), *self._decoding.identity())
 
     def source_version(self) -> str:
         return self._members.source_version()
@@ -89,11 +93,21 @@ class ImageFileColumn(Column):
                 sizes.append((0, 0))
         return np.array(sizes, np.int64).reshape(-1, 2)
 
-    def _mask_format(self) -> tuple[int, np.dtype[Any]]:
-        masks = []
-        for row in evenly_spaced(len(self), _PROBED_MASKS)[:, None]:
-            with contextlib.suppress(BadRowError, DecodeError):  # reported when it is read
-                mask = decode(self._members.read(row)[0], self._decoding)
-                masks.append((mask.shape[2], mask.dtype))
-        channels, dtypes = zip(*masks or [(1, np.dtype(np.uint8))], strict=True)
-        return max(channels, key=channels.count), np.result_type(*dtypes)
+
+def _probe(members: ByteRows, decoding: Decoding) -> list[NDArray[Any]]:
+    found = []
+    for row in evenly_spaced(len(members), _PROBED_FILES)[:, None]:
+        with contextlib.suppress(BadRowError, DecodeError):  # reported when it is read
+            found.append(decode(members.read(row)[0], decoding))
+    return found
+
+
+def _mask_format(members: ByteRows, decoding: Decoding) -> tuple[Decoding, int, np.dtype[Any]]:
+    if not (found := _probe(members, decoding)):
+        return decoding, 1, np.dtype(np.uint8)
+    if len(found) > 1 and all(mask.dtype == np.uint8 for mask in found):
+        native = dataclasses.replace(decoding, mode="native")
+        colours = _probe(members, native)
+        if len(colours) == len(found) and masks.are_colours(found, colours):
+            decoding, found = native, colours
+    return decoding, masks.common_channels(found), np.result_type(*(m.dtype for m in found))

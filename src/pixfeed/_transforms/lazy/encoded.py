@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pixfeed._image import masks
 from pixfeed._image.bulk import decode_ahead, decode_batch
-from pixfeed._image.decoders import decode, image_size
-from pixfeed._image.decoding import DecodeError, Decoding
+from pixfeed._image.decoders import decode, dropped, image_size
+from pixfeed._image.decoding import DecodeError, Decoding, OptionNeededError
 from pixfeed._io.byte_rows import ByteRows
 from pixfeed._transforms.lazy.sources import Array, ShapeError, Sizes, Source
-from pixfeed._transforms.spec import FieldSpec, Rows
-from pixfeed._util.errors import BadRowError, DataError
+from pixfeed._transforms.spec import FieldSpec, Kind, Rows
+from pixfeed._util.errors import BadRowError, DataError, Message, warn
 
 
 class EncodedImages(Source):
@@ -20,6 +21,8 @@ class EncodedImages(Source):
         super().__init__(spec.shape, spec.dtype, members.name)
         self._members = members
         self._decoding = decoding
+        self._is_mask = spec.kind == Kind.MASK or decoding.mode == "ids"
+        self._has_warned = decoding.plain_convert  # which asks for whatever Pillow does
 
     def sizes(self, rows: Rows) -> Sizes:
         sizes = np.empty((len(rows), 2), np.int64)
@@ -28,6 +31,7 @@ class EncodedImages(Source):
                 size[:] = image_size(data, self._decoding)
             except DecodeError as error:
                 raise self._bad_row(row, error) from error
+            self._warn_of_losses(row, data)
         return sizes
 
     def read_into(self, rows: Rows, out: Array) -> None:
@@ -53,17 +57,25 @@ class EncodedImages(Source):
             pixels = decode(data, self._decoding, out)
         except DecodeError as error:
             raise self._bad_row(row, error) from error
-        if self._decoding.mode == "ids":
-            self._check_mask(row, pixels)
-        return pixels
+        self._warn_of_losses(row, data)
+        if (pixels.shape[2], pixels.dtype) == (self.shape[2], self.dtype):
+            return pixels
+        if self._is_mask:
+            mask = masks.fitted(pixels, data, self._decoding, self.shape[2])
+            if mask is not None and (mask.astype(self.dtype) == mask).all():
+                return mask
+        raise DataError(
+            f"The {'masks' if self._is_mask else 'images'} differ in kind: {self.name(row)} has "
+            f"{pixels.shape[2]} x {pixels.dtype} for a pixel, but others have {self.shape[2]} x "
+            f"{self.dtype}. Save them all in the same way."
+        )
 
-    def _check_mask(self, row: int, ids: Array) -> None:
-        channels, dtype = self.shape[2], self.dtype
-        if ids.shape[2] != channels or (ids.dtype != dtype and (ids.astype(dtype) != ids).any()):
-            raise DataError(
-                f"The masks differ in kind: {self.name(row)} has {ids.shape[2]} x {ids.dtype} for "
-                f"a pixel, but others have {channels} x {dtype}. Save them all in the same way."
-            )
+    def _warn_of_losses(self, row: int, data: memoryview) -> None:
+        """Once for the whole field."""
+        if not self._has_warned and (loss := dropped(data, self._decoding)):
+            self._has_warned = True
+            warn(Message(self.name(row), "{}", loss))
 
     def _bad_row(self, row: int, error: DecodeError) -> BadRowError:
-        return BadRowError(f"Cannot decode {self.name(row)}: {error}. Replace or remove it.")
+        remedy = "{}." if isinstance(error, OptionNeededError) else "{}. Replace or remove it."
+        return BadRowError(Message(f"Cannot decode {self.name(row)}:", remedy, error))

@@ -1,0 +1,342 @@
+"""`pf.open(rows)`: any object that has a length and items."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from pixfeed._dataset import item_fields
+from pixfeed._dataset.columns.array import ArrayColumn
+from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.item import ItemBytes, ItemColumn, ItemFileColumn
+from pixfeed._dataset.columns.text import TextColumn, several
+from pixfeed._dataset.item_fields import ItemField
+from pixfeed._dataset.items import Item, Items
+from pixfeed._dataset.metadata import Metadata, column_of, packed_values
+from pixfeed._dataset.table import Origin, Table
+from pixfeed._formats.format import Request
+from pixfeed._formats.keys import record_fields
+from pixfeed._formats.labels import check_named, label_column, number_names
+from pixfeed._image.axes import are_valid_axes
+from pixfeed._image.decoding import Decoding
+from pixfeed._io.packed import Strings
+from pixfeed._transforms.spec import FLOAT32, FieldSpec, Kind, Rows
+from pixfeed._util.errors import BadRowError, DataError, Message, warn
+
+_ADDED_BY_LOADER = "index", "padding"
+
+
+def has_items(source: object) -> bool:
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    return is_indexed and not isinstance(source, str | bytes | bytearray | range)
+
+
+def is_image_object(value: object) -> bool:
+    return isinstance(value, Image.Image) or item_fields.is_encoded_image(value)
+
+
+def read_rows(rows: Any, request: Request) -> Table:
+    source = "a list" if isinstance(rows, list | tuple) else type(rows).__name__
+    request = dataclasses.replace(request, source=request.key or source)
+    if request.split is not None:
+        remedy = "Leave {split} out, and give the rows of that split."
+        raise DataError(Message(f"{request.source} has no split {request.split!r}.", remedy))
+    if not len(rows):
+        raise DataError(f"{request.source} has no rows. Give at least one.")
+    datasets = sys.modules.get("datasets")
+    if datasets and isinstance(rows, getattr(datasets, "Dataset", ())):
+        if rows.format["type"] is None:  # or else its items are not what it stores
+            return _read_hugging_face(rows, datasets, request)
+    columns = _UserItems(rows, request).columns()
+    classes = None
+    if "label" in columns and columns["label"].spec[:2] == ((), np.dtype(object)):
+        texts = columns["label"].read(np.arange(len(rows), dtype=np.int64))
+        columns["label"], classes = _numbered(texts.tolist(), request)
+    elif "label" in columns and getattr(rows, "target_transform", None) is None:
+        classes = _torchvision_classes(rows, columns)
+    return Table(columns, Origin(request.source), classes)
+
+
+class _UserItems(Items):
+    call = "pf.open"
+
+    def __init__(self, rows: Any, request: Request) -> None:
+        super().__init__(len(rows), request.key, request.thread_safe)
+        self._rows, self._source, self._request = rows, request.source, request
+        self._keys: dict[str, str] = {}  # of each field, within an item
+        self._images: set[str] = set()  # the fields that were given as PIL images or files
+        probed = self.probe()
+        self._fields = self._infer(list(probed.values()), next(iter(probed)))
+        self._keys = {name: self._keys[name] for name in self._fields}
+        self.keep(probed)
+
+    def columns(self) -> dict[str, Column]:
+        columns: dict[str, Column] = {}
+        decoding = self._request.decoding
+        for name, field in self._fields.items():
+            if field.is_encoded:
+                columns[name] = ItemFileColumn(ItemBytes(self, name), decoding, field.spec.kind)
+            else:
+                options = f"{self._keys[name]} {field.axes} {decoding.mode} {decoding.plain_convert}"
+                columns[name] = ItemColumn(self, name, field.spec, options=options)
+        return columns
+
+    def name(self, row: int) -> str:
+        return f"row {row} ({self._source}#{row})"
+
+    def make(self, rows: Rows) -> Iterator[Item]:
+        for row in rows.tolist():
+            item = self.run(row, self._fetch, row)
+            if isinstance(item, DataError):
+                raise item
+            yield item
+
+    def conform(self, row: int, item: Item) -> Item:
+        place = self.name(row)
+        item_fields.check_keys({name: 0 for name in self._fields if name in item}, self._fields, place)
+        return {
+            name: item_fields.conformed(name, field, self._value(name, field, item, place), place)
+            for name, field in self._fields.items()
+        }
+
+    def _fetch(self, row: int) -> Item | DataError:
+        """It takes the snapshots under the lock too, since a PIL image may read a shared file."""
+        given = self._rows[row]
+        try:
+            item = _as_dict(given, self.name(row))
+            self._keys = self._keys or self._choose_keys(item, row)
+            values = {name: item[key] for name, key in self._keys.items() if key in item}
+            self._images.update(n for n, v in values.items() if isinstance(v, Image.Image))
+            return {
+                name: item_fields.snapshot(name, _unwrapped(v), self._decoding(name), self.name(row))
+                for name, v in values.items()
+            }
+        except DataError as error:  # it is not the user's code that failed
+            return error
+
+    def _choose_keys(self, item: Mapping[str, Any], row: int) -> dict[str, str]:
+        names = [key for key in item if isinstance(key, str) and key not in _ADDED_BY_LOADER]
+        images = [key for key in names if is_image_object(_unwrapped(item[key]))]
+        images = images or [key for key in names if len(getattr(item[key], "shape", ())) > 1]
+        if names == ["image"] and not isinstance(item["image"], bytes) and not images:
+            if not isinstance(item["image"], list):
+                raise item_fields.no_image("image", item["image"], self.name(row))
+        texts = [key for key in names if _is_text(item[key])]
+        return record_fields(names, self._request, images=images * (len(images) == 1), texts=texts)
+
+    def _decoding(self, name: str) -> Decoding:
+        is_mask = self._request.kind_of(name) == Kind.MASK
+        return dataclasses.replace(self._request.decoding, **{"mode": "ids"} if is_mask else {})
+
+    def _value(self, name: str, field: ItemField, item: Item, place: str) -> Any:
+        value = item[name]
+        if field.axes and isinstance(value, bytes):
+            return item_fields.decoded(name, value, self._decoding(name), place)
+        if name == "label" and not field.axes and isinstance(value, np.ndarray | int):
+            if np.can_cast(np.asarray(value).dtype, field.spec.dtype, "same_kind"):
+                return np.asarray(value, field.spec.dtype)
+        return value
+
+    def _infer(self, items: list[Item], row: int) -> dict[str, ItemField]:
+        fields: dict[str, ItemField] = {}
+        if "image" in self._keys:
+            fields["image"] = main = self._main_field([item.get("image") for item in items], row)
+            sized = [(item, size) for item in items if (size := self._size(main, item))]
+        else:
+            sized = [(item, (0, 0)) for item in items]
+        is_clip = "image" in fields and len(fields["image"].spec.shape) == 4
+        for name in (name for name in self._keys if name != "image"):
+            pairs = [(item[name], size) for item, size in sized if name in item]
+            values, sizes = [v for v, _ in pairs] or [None], [s for _, s in pairs] or [(0, 0)]
+            if (field := self._other_field(name, values, sizes, is_clip)) is not None:
+                fields[name] = field
+                continue
+            problem = f"The {name!r} of {self.name(row)} is {item_fields.described(values[0])}"
+            if self._request.fields is not None:
+                raise DataError(Message(f"{problem}.", "Give arrays, images, numbers or text."))
+            remedy = "Name the fields to keep with {fields}."
+            warn(Message(f"{problem}, which no batch can hold, so it is left out.", remedy))
+        return fields
+
+    def _main_field(self, values: list[Any], row: int) -> ItemField:
+        kind = self._request.kind_of("image")
+        if (first := next(filter(item_fields.is_grid, values), None)) is None:
+            if not any(isinstance(value, bytes) for value in values):
+                raise item_fields.no_image("image", values[0], self.name(row))
+            return _encoded_field(kind)
+        if "image" in self._images:
+            return item_fields.pixel_field(first, "HWC", kind)
+        if (asked := self._request.axes) is not None:
+            axes = asked.upper().replace("N", "")
+            if not are_valid_axes(axes) or len(axes) != first.ndim:
+                remedy = "{axes} needs one of T, H, W and C for each axis of an item: {}."
+                raise ValueError(Message("", remedy, first.shape, axes=asked))
+            return item_fields.pixel_field(first, axes, kind)
+        layouts = set(item_fields.layouts_with_few_channels(first.shape))
+        for value in (v for v in values if item_fields.is_grid(v) and v.ndim == first.ndim):
+            layouts = layouts & set(item_fields.layouts_with_few_channels(value.shape)) or layouts
+        if len(layouts) != 1:
+            problem = f"The shape {first.shape} of {self.name(row)} is ambiguous."
+            axes = "THWC"[-first.ndim :]
+            raise DataError(Message(problem, "Say which it is, as with {axes}.", axes=axes))
+        return item_fields.pixel_field(first, layouts.pop(), kind)
+
+    def _size(self, main: ItemField, item: Item) -> tuple[int, int] | None:
+        """Of the main image, if it can be read."""
+        try:
+            value = item.get("image")
+            if isinstance(value, bytes):
+                height, width = item_fields.decoded("", value, self._decoding("image"), "").shape[:2]
+                return height, width
+        except BadRowError:
+            return None
+        is_alike = item_fields.is_grid(value) and np.ndim(value) == len(main.axes)
+        return main.size(np.asarray(value)) if is_alike else None
+
+    def _other_field(
+        self, name: str, values: list[Any], sizes: list[tuple[int, int]], is_clip: bool
+    ) -> ItemField | None:
+        first, kind = values[0], self._request.kind_of(name)
+        if any(map(item_fields.is_encoded_image, values)):
+            return _encoded_field(kind)
+        axes = item_fields.matching_axes(values, sizes, is_clip)
+        if item_fields.is_grid(first) and name in self._images:
+            axes = "HWC"
+        elif item_fields.is_grid(first) and kind == Kind.MASK and name != "label":
+            axes = axes or {2: "HW", 3: "HWC", 4: "THWC"}[first.ndim]
+        if axes:
+            return item_fields.pixel_field(first, axes, Kind.MASK if first.dtype == bool else kind)
+        if (field := item_fields.plain_field(values)) is None:
+            return None
+        shape, dtype = field.spec[:2]
+        if name == "caption" and dtype.hasobject:  # a row may have several
+            shape = ()
+        elif name == "label" and not dtype.hasobject:
+            dtype = FLOAT32 if shape or dtype.kind == "f" else np.dtype(np.int64)
+        return ItemField(FieldSpec(shape, dtype))
+
+
+def _encoded_field(kind: Kind) -> ItemField:
+    """Its column finds the channels and the dtype."""
+    return ItemField(FieldSpec((None, None, None), np.dtype(np.uint8), kind), is_encoded=True)
+
+
+def _as_dict(item: Any, place: str) -> Mapping[str, Any]:
+    if isinstance(item, Mapping) and not _is_stored_file(item):
+        return item
+    is_record = isinstance(item, list) and item and not isinstance(item[0], list | int | float)
+    if not (isinstance(item, tuple) or is_record):
+        return {"image": item}
+    if hasattr(item, "_asdict"):
+        return dict(item._asdict())
+    if len(item) not in (1, 2):
+        raise DataError(
+            f"The item of {place} has {len(item)} values. Give (image, label), or a dict that "
+            "names them."
+        )
+    has_captions = _is_text(item[-1]) and not isinstance(item[-1], str)
+    return dict(zip(("image", "caption" if has_captions else "label"), item, strict=False))
+
+
+def _is_text(value: object) -> bool:
+    texts = value if isinstance(value, list | tuple) and value else [value]
+    return all(isinstance(text, str) for text in texts)
+
+
+def _is_stored_file(value: object) -> bool:
+    """Whether it is how Hugging Face gives an image that it has not decoded."""
+    return isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
+
+
+def _unwrapped(value: Any) -> Any:
+    if not _is_stored_file(value):
+        return value
+    is_linked = value["bytes"] is None and value["path"]
+    return Path(value["path"]).read_bytes() if is_linked else value["bytes"]
+
+
+def _numbered(texts: list[str], request: Request) -> tuple[Column, list[str] | None]:
+    check_named(texts, f"the labels of {request.source}")
+    numbers, classes = number_names(texts)
+    return ArrayColumn(numbers), classes
+
+
+def _torchvision_classes(rows: Any, columns: dict[str, Column]) -> list[str] | None:
+    """The names in `classes`. Where `targets` are surely the labels, they become the column."""
+    classes, targets = getattr(rows, "classes", None), getattr(rows, "targets", None)
+    if columns["label"].spec[:2] != ((), np.dtype(np.int64)):
+        return None
+    is_torchvision = type(rows).__getitem__.__module__.startswith("torchvision.datasets.")
+    if is_torchvision and targets is not None and np.shape(targets) == (len(rows),):
+        columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
+    return list(classes) if isinstance(classes, list | tuple) and _is_text(classes) else None
+
+
+def _read_hugging_face(rows: Any, datasets: Any, request: Request) -> Table:
+    """Images are read undecoded, and the other columns whole, which touches no image."""
+    features = rows.features
+    arrays = datasets.Array2D, datasets.Array3D, datasets.Array4D
+    pixels = [key for key, each in features.items() if isinstance(each, (datasets.Image, *arrays))]
+    texts = [key for key in features if key not in pixels and _is_text(_values(rows, key, 1)[0])]
+    texts += [key for key, each in features.items() if "string" in str(getattr(each, "dtype", ""))]
+    everything = dataclasses.replace(request, fields=None)
+    keys = record_fields(features, everything, images=pixels * (len(pixels) == 1), texts=texts)
+    lazy = {name: key for name, key in keys.items() if name == "image" or key in pixels}
+    items = rows.select_columns(list(lazy.values()))
+    for key in (key for key in pixels if isinstance(features[key], datasets.Image)):
+        items = items.cast_column(key, datasets.Image(decode=False))
+    dtypes = {key: features[key].dtype for key in pixels if isinstance(features[key], arrays)}
+    as_named = dataclasses.replace(everything, image=None, label=None)
+    columns = _UserItems(_Renamed(items, lazy, dtypes), as_named).columns()
+
+    classes = None
+    if "label" in keys.keys() - lazy:
+        labels, classes = _values(rows, keys["label"]), getattr(features[keys["label"]], "names", None)
+        if keys["label"] in texts:
+            columns["label"], classes = _numbered([label or "" for label in labels], request)
+        else:
+            columns["label"] = _label_column([-1 if each is None else each for each in labels])
+    if "caption" in keys:
+        cells = (cell or "" for cell in _values(rows, keys["caption"]))
+        captions = (cell if isinstance(cell, str) else several(cell) for cell in cells)
+        columns["caption"] = TextColumn(Strings.of(captions))
+    others = {name: key for name, key in keys.items() if name not in columns}
+    metadata = Metadata(partial(_whole_columns, partial(_values, rows), others))
+    return Table(columns, Origin(request.source), classes, metadata=metadata)
+
+
+class _Renamed:
+    """The pixels of a Hugging Face dataset, by field. It gives its arrays as lists."""
+
+    def __init__(self, rows: Any, keys: dict[str, str], dtypes: dict[str, str]) -> None:
+        self._rows, self._keys, self._dtypes = rows, keys, dtypes
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int) -> Item:
+        item = self._rows[row]
+        item |= {key: np.array(item[key], dtype) for key, dtype in self._dtypes.items()}
+        return {name: item[key] for name, key in self._keys.items()}
+
+
+def _label_column(labels: list[Any]) -> Column:
+    values = packed_values(labels)
+    if isinstance(values, Strings):
+        raise DataError(
+            Message("The labels are not numbers of one shape.", "Choose others with {label}.")
+        )
+    return label_column([values], "The dataset")
+
+
+def _values(rows: Any, key: str, count: int | None = None) -> list[Any]:
+    return list(rows.select_columns([key]).with_format("arrow")[:count][key].to_pylist())
+
+
+def _whole_columns(read: Callable[[str], list[Any]], keys: dict[str, str]) -> dict[str, Column]:
+    return {name: column_of(packed_values(read(key))) for name, key in keys.items()}

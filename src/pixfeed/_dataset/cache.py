@@ -11,12 +11,14 @@ import simplejpeg
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.levels import PyramidColumn
 from pixfeed._dataset.columns.stored import StoredColumn, bucket_columns, bucket_slots
+from pixfeed._dataset.columns.text_slots import SlottedText, TextSlots
 from pixfeed._dataset.fill.job import Faults, Piece
 from pixfeed._dataset.fill.run import good_runs, run_pieces, warn_of_bad_rows
+from pixfeed._dataset.items import sharing_items
 from pixfeed._dataset.table import Table
 from pixfeed._io.cache_folder import CannotStoreError, check_room, note_use, unwritable
 from pixfeed._io.row_store import RowStore, StoreRemovedError
-from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.batch import LazyBatch, Reference
 from pixfeed._transforms.lazy.executor import compute, each
 from pixfeed._transforms.lazy.sources import ArrayRows, RaggedArrays
 from pixfeed._transforms.spec import Kind, Rows
@@ -51,8 +53,11 @@ def cached(column: Column) -> Column:
         return PyramidColumn([cached(level) for level in column.children])
     spec = column.spec
     is_stored = spec.kind == Kind.LATENT and spec.varies  # only encode makes such a column
-    if is_stored or not column.worth_caching or spec.dtype.hasobject or 0 in spec.shape:
+    if is_stored or not column.worth_caching or 0 in spec.shape:
         return column
+    if spec.dtype.hasobject:
+        is_slow = column.runs_user_code
+        return SlottedText(column, CachedColumn(TextSlots(column))) if is_slow else column
     return CachedColumn(column)
 
 
@@ -147,6 +152,9 @@ class BucketCache:
     def _prepared(self, slots: Rows) -> Any:
         batch = self.column.fetch(slots)
         if self._sizes is None:
+            if self.column.runs_user_code and None in batch.shape:  # it may give any size
+                size = self.shape[-3], self.shape[-2]
+                batch = batch._replace(reference=Reference(self.column.name(0), size))
             return compute(batch).reshape(-1).view(np.uint8)
         return np.frombuffer(b"".join(row.tobytes() for row in each(batch)), np.uint8)
 
@@ -172,6 +180,8 @@ def _cached_columns(columns: Iterable[Column]) -> Iterator[CachedColumn]:
     for column in columns:
         if isinstance(column, PyramidColumn):
             yield from _cached_columns(column.children)
+        elif isinstance(column, SlottedText):
+            yield from _cached_columns([column.slots])
         elif isinstance(column, CachedColumn):
             yield column
 
@@ -184,12 +194,21 @@ def _fill(table: Table, place: str) -> None:
     """Stores every readable row that the table shows."""
     job, pieces, total = _FillJob(), [], 0
     size = max(_MIN_PIECE, -(-len(table) // _MAX_PIECES))
+    is_incomplete = False  # whether rows that the user's code makes are missing
     for cache, slots in caches_of(table):
-        key, total = cache.store.path.name, total + len(slots)
-        job.caches[key] = cache
+        job.caches[key := cache.store.path.name] = cache
+        if cache.column.runs_user_code:
+            is_incomplete |= bool(cache.store.absent(slots).any())
+            continue
+        total += len(slots)
         chunks = slots // cache.column.rows_per_chunk  # two pieces would both unpack a shared one
         runs = np.split(slots, np.unique(chunks.searchsorted(chunks[::size]))[1:])
         pieces += [Piece(key, run) for run in runs if cache.store.absent(run).any()]
+    if is_incomplete:
+        job.together = [c for c in _cached_columns(table.columns.values()) if c.runs_user_code]
+        key, rows = digest(*job.caches), np.unique(table.selection.all_rows())
+        pieces += [Piece(key, rows[start : start + size]) for start in range(0, len(rows), size)]
+        total += len(rows)
     title = f"Caching {table.origin.source}"
     warn_of_bad_rows(run_pieces(job, pieces, place, title, total), title)
     for cache in job.caches.values():
@@ -202,8 +221,11 @@ class _FillJob:
     def __init__(self) -> None:
         self.threads = cores_of_this_rank()
         self.caches: dict[str, BucketCache] = {}
+        self.together: list[CachedColumn] = []  # filled side by side, to make each item once
 
     def run(self, piece: Piece) -> Faults:
+        if piece.key not in self.caches:
+            return self._run_together(piece.rows)
         cache, faults = self.caches[piece.key], Faults()
 
         def fill(slots: Rows) -> None:
@@ -213,4 +235,17 @@ class _FillJob:
         cache.store.refresh()
         if len(slots := piece.rows[cache.store.absent(piece.rows)]):
             good_runs(fill, slots, faults)
+        return faults
+
+    def _run_together(self, rows: Rows) -> Faults:
+        def fill(some: Rows) -> None:
+            for column in self.together:
+                column.fetch(some)
+
+        faults = Faults()
+        for cache in self.caches.values():
+            cache.store.refresh()
+        for start in range(0, len(rows), _MIN_PIECE):
+            with sharing_items():
+                good_runs(fill, rows[start : start + _MIN_PIECE], faults)
         return faults

@@ -1,6 +1,7 @@
 """What a source says about its rows besides their fields: scores, addresses, other tags."""
 
 import json
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.columns.column import Column, DenseColumn
 from pixfeed._dataset.columns.selected import selected
 from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.selection import Selection
 from pixfeed._io.packed import Strings
+from pixfeed._transforms.lazy.sources import grouped, locate
+from pixfeed._transforms.spec import FieldSpec, Rows
+from pixfeed._util.digest import digest
 from pixfeed._util.lazy import lazy
 
 
@@ -92,11 +96,41 @@ def _selected(metadata: Metadata, selection: Selection) -> dict[str, Column]:
 
 
 def _concatenated(parts: Sequence[Metadata], lengths: Sequence[int]) -> dict[str, Column]:
-    columns = {}
-    for name in dict.fromkeys(name for part in parts for name in part.columns):
-        values: list[object] = []
-        for part, length in zip(parts, lengths, strict=True):
-            column, rows = part.columns.get(name), np.arange(length, dtype=np.int64)
-            values += [None] * length if column is None else column.read(rows).tolist()
-        columns[name] = column_of(packed_values(values))
-    return columns
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    return {name: _EndToEnd([part.columns.get(name) for part in parts], lengths) for name in names}
+
+
+class _EndToEnd(DenseColumn):
+    """Numbers if all parts have numbers of one shape, and else text. A part may be None."""
+
+    def __init__(self, parts: Sequence[Column | None], lengths: Sequence[int]) -> None:
+        self._parts, self._starts = parts, np.cumsum([0, *lengths], dtype=np.int64)
+        self.children = [part for part in parts if part is not None]
+        shapes, dtypes = zip(*(part.spec[:2] for part in self.children), strict=True)
+        if len(set(shapes)) > 1 or any(dtype.hasobject for dtype in dtypes):
+            super().__init__(FieldSpec((), np.dtype(object)))
+            return
+        has_gaps = any(part is None and n for part, n in zip(parts, lengths, strict=True))
+        super().__init__(FieldSpec(shapes[0], np.result_type(*dtypes, *[np.float64] * has_gaps)))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        numbers, within = locate(self._starts, rows)
+        for number, places in grouped(numbers):
+            if (part := self._parts[number]) is None:
+                out[places] = "" if out.dtype.hasobject else np.nan
+            elif part.spec.dtype.hasobject or not out.dtype.hasobject:
+                out[places] = part.read(within[places])
+            else:
+                values = part.read(within[places]).tolist()
+                texts = ["" if _is_nan(value) else _as_text(value) for value in values]
+                out[places] = np.array(texts, object)
+
+    def fingerprint(self) -> str:
+        return digest(self._starts, *(None if p is None else p.fingerprint() for p in self._parts))
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)

@@ -28,12 +28,13 @@ class Sample(NamedTuple):
     faults: list[BadRowError]  # of the rows that are left out
 
     def sheet(self, classes: list[str] | None) -> Sheet:
-        """Under each image: label and caption, or else its name; and its size if those differ."""
+        """Under each image: its label, caption and name; and its size if those differ."""
         texts = sample_texts(self.batch, len(self.rows), classes)
         for i, (height, width) in enumerate(self.sizes):
-            if not texts[i]:
-                name = self.names[i].rpartition("/")[2] if self.names else f"row {self.rows[i]}"
-                texts[i].append(name)
+            if self.names:
+                texts[i].append(self.names[i].rpartition("/")[2])
+            elif not texts[i]:
+                texts[i].append(f"row {self.rows[i]}")
             if len(set(self.sizes)) > 1:
                 texts[i].append(f"{width}x{height}")
         sheet = Sheet(self.batch, self.hints, texts)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.sizes import SameSizeColumn, all_sizes
 from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.items import sharing_items
 from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.names import NumberedNames
 from pixfeed._dataset.selection import Index, Selection
@@ -130,6 +131,7 @@ class Table:
         kept = {name: c for name, c in self.columns.items() if name not in self.origin.new_fields}
         return self.replace(columns=kept).fingerprint
 
+    @sharing_items()
     def read(self, rows: Rows, names: Iterable[str]) -> dict[str, Any]:
         """These fields as `data[rows]` gives them. `rows` may have any shape."""
         stored, result = self.selection(rows.ravel()), {}
@@ -188,6 +190,7 @@ class Table:
                 raise ValueError(f"{asker} works on pixels, but {name!r} is a latent. {remedy}.")
 
     @lazy
+    @sharing_items()
     def _sampled_sizes(self) -> dict[str, dict[int, Size]]:
         """The sizes of a few readable rows, for each field that varies and has no buckets."""
         found: dict[str, dict[int, Size]] = {name: {} for name in self.columns}

@@ -1,5 +1,6 @@
-"""Joins several sources into one table, a field each."""
+"""Joins sources, a field each: to one another, or to a table that is open already."""
 
+import itertools
 import posixpath
 from collections.abc import Callable, Mapping
 
@@ -12,9 +13,12 @@ from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
 from pixfeed._formats.images.text import fold_path
+from pixfeed._io.listing import natural_key
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import Rows
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, warn
+
+_ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors"
 
 
 def join(parts: Mapping[str, Table]) -> Table:
@@ -37,6 +41,8 @@ def join(parts: Mapping[str, Table]) -> Table:
                 f"{field!r} has {len(column):,} ({parts[field].origin.source}). Give sources "
                 "that belong together."
             )
+    if paths and (bare := [field for field in parts if field not in paths]):
+        _warn_of_order(paths[first], parts[first], bare[0])
     ends = (_part_ends(part.origin.parts, selections[field]) for field, part in parts.items())
     some_names = (
         p.origin.names and p.origin.names.take(p.selection.all_rows()) for p in parts.values()
@@ -50,6 +56,44 @@ def join(parts: Mapping[str, Table]) -> Table:
     metadata = Metadata.merged([parts[n].metadata.selected(selections[n]) for n in parts])
     names = selected(parts[first].names, selections[first])
     return Table(columns, origin, classes, None, cached, metadata, names)
+
+
+def join_to(table: Table, parts: Mapping[str, Table]) -> Table:
+    """The table with a field for each part. A part of files may have some that the table lacks."""
+    own, source = _paths(table), table.origin.source
+    selections = {}
+    for field, part in parts.items():
+        paths = _paths(part)
+        if own is not None and paths is not None:
+            selections[field] = part.selection.select(_partners(own, paths, table, part))
+            continue
+        if len(part) != len(table):
+            raise DataError(
+                f"{source} has {len(table):,} rows, but {field!r} has {len(part):,} "
+                f"({part.origin.source}). Give a value for each row, or join before select."
+            )
+        if own or paths:
+            _warn_of_order(own or paths or [], table if own else part, field if own else source)
+        selections[field] = part.selection
+
+    columns = {name: selected(column, table.selection) for name, column in table.columns.items()}
+    columns |= {f: selected(column_for(f, part), selections[f]) for f, part in parts.items()}
+    names = table.origin.names
+    origin = Origin.merged([table.origin, *(part.origin for part in parts.values())], " and ")
+    origin = origin._replace(
+        names=names and names.take(table.selection.all_rows()),
+        parts=_part_ends(table.origin.parts, table.selection),
+    )
+    metadata = [table.metadata.selected(table.selection)]
+    metadata += [part.metadata.selected(selections[field]) for field, part in parts.items()]
+    return Table(
+        columns,
+        origin,
+        parts.get("label", table).classes,
+        cached=table.cached,
+        metadata=Metadata.merged(metadata),
+        names=selected(table.names, table.selection),
+    )
 
 
 def column_for(field: str, part: Table) -> Column:
@@ -83,14 +127,62 @@ def _paths(part: Table) -> list[str] | None:
     return list(paths.take(part.selection.all_rows()))
 
 
-def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dict[str, list[int]]:
-    """The rows of each source in the order of the first. Sources already in it are left out."""
+def _warn_of_order(paths: list[str], files: Table, bare: str) -> None:
+    """Whoever made the bare values has probably counted 9, 10, and not 1, 10, 2."""
+    for before, after in itertools.pairwise(paths):
+        if before > after:  # the order is the user's own
+            return
+    for before, after in itertools.pairwise(paths):
+        if len(before) != len(after) and natural_key(before) > natural_key(after):
+            warn(
+                f"{bare!r} is joined by row, but the files of {files.origin.source} are in the "
+                f"order of their names: {before} comes before {after}. Make sure that it follows "
+                "data.names, or give a table with the column file_name."
+            )
+            return
+
+
+def _partners(own: list[str], paths: list[str], table: Table, part: Table) -> list[int]:
+    """For each of the table's files, the row of the part that has its stem."""
+    distinct = list(dict.fromkeys(own))
+    stems = _stems({"own": distinct, "other": paths})
+    rows: dict[str, int] = {}
+    for row, stem in enumerate(stems["other"]):
+        if rows.setdefault(stem, row) != row:
+            raise _ambiguous(f"{paths[row]} in {part.origin.source}", paths[rows[stem]])
+    partners, takers = {}, dict[str, str]()
+    for path, stem in zip(distinct, stems["own"], strict=True):
+        if takers.setdefault(stem, path) != path:
+            raise _ambiguous(f"{path} in {table.origin.source}", takers[stem])
+        if stem not in rows:
+            raise DataError(
+                f"{path} in {table.origin.source} has no partner in {part.origin.source}. Add "
+                "one of the same stem there, or leave this row out with select."
+            )
+        partners[path] = rows[stem]
+    return [partners[path] for path in own]
+
+
+def _ambiguous(one: str, other: str) -> DataError:
+    return DataError(
+        f"{one} and {other} have the same stem, so their partner is ambiguous. Remove or rename "
+        "one."
+    )
+
+
+def _stems(paths: dict[str, list[str]]) -> dict[str, list[str]]:
     stems = {field: [_stem(path) for path in names] for field, names in paths.items()}
     simplifications: list[Callable[[str], str]] = [posixpath.basename, fold_path]
     for simplify in simplifications:  # ignore folders and case, where names stay unique
         simpler = {field: list(map(simplify, names)) for field, names in stems.items()}
         if all(len(set(names)) == len(names) for names in simpler.values()):
             stems = simpler
+    return stems
+
+
+def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dict[str, list[int]]:
+    """The rows of each source in the order of the first. Sources already in it are left out."""
+    stems = _stems(paths)
 
     def place(field: str, row: int) -> str:
         return f"{paths[field][row]} in {parts[field].origin.source}"
@@ -100,10 +192,7 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dic
     for field, names in stems.items():
         for row, stem in enumerate(names):
             if rows[field][stem] != row:
-                raise DataError(
-                    f"{place(field, row)} and {paths[field][rows[field][stem]]} have the same "
-                    "stem, so their partner is ambiguous. Remove or rename one."
-                )
+                raise _ambiguous(place(field, row), paths[field][rows[field][stem]])
             if lacking := next((other for other in rows if stem not in rows[other]), None):
                 raise DataError(
                     f"{place(field, row)} has no partner in {parts[lacking].origin.source}. "
@@ -118,5 +207,5 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dic
 
 def _stem(path: str) -> str:
     """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
-    has_suffix = has_image_suffix(path) or path.lower().endswith(TEXT_SUFFIXES)
+    has_suffix = has_image_suffix(path) or path.lower().endswith((*TEXT_SUFFIXES, *_ARRAY_SUFFIXES))
     return posixpath.splitext(path)[0] if has_suffix else path

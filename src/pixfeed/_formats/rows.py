@@ -98,7 +98,8 @@ class _UserItems(Items):
 
     def conform(self, row: int, item: Item) -> Item:
         place = self.name(row)
-        item_fields.check_keys({name: 0 for name in self._fields if name in item}, self._fields, place)
+        for key in (key for name, key in self._keys.items() if name not in item):
+            raise DataError(f"{place} has no {key!r}, which other rows have. Give it to every row.")
         return {
             name: item_fields.conformed(name, field, self._value(name, field, item, place), place)
             for name, field in self._fields.items()
@@ -291,7 +292,7 @@ def _read_hugging_face(rows: Any, datasets: Any, request: Request) -> Table:
     for key in (key for key in pixels if isinstance(features[key], datasets.Image)):
         items = items.cast_column(key, datasets.Image(decode=False))
     dtypes = {key: features[key].dtype for key in pixels if isinstance(features[key], arrays)}
-    as_named = dataclasses.replace(everything, image=None, label=None)
+    as_named = dataclasses.replace(everything, image=None, label=None, caption=None)
     columns = _UserItems(_Renamed(items, lazy, dtypes), as_named).columns()
 
     classes = None

@@ -14,7 +14,7 @@ from pixfeed._tools.export.staging import staged
 from pixfeed._tools.export.writer import Writer
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import one_of
-from pixfeed._util.errors import in_units
+from pixfeed._util.errors import Message, in_units
 
 _HDF5 = ".h5", ".hdf5"
 _SUFFIXES = {"png": (), "stylegan": (".zip",), "progan": _HDF5, "nem": _HDF5, "npy": (".npy",)}
@@ -80,7 +80,7 @@ def export(writer: Writer, destination: Path, overwrite: bool, threads: int) -> 
 
     def check() -> None:
         for path in filter(os.path.lexists, paths):
-            _check_replaceable(path, isinstance(writer, FolderWriter), overwrite)
+            check_replaceable(path, isinstance(writer, FolderWriter), overwrite, "--overwrite")
         _check_not_shared(writer, paths)
 
     with staged(destination, [path.name for path in paths[1:]], check) as folder:
@@ -96,7 +96,7 @@ def export(writer: Writer, destination: Path, overwrite: bool, threads: int) -> 
             raise OSError(f"Cannot write {destination}: {cause}. Nothing was changed.") from error
 
 
-def _check_replaceable(path: Path, by_folder: bool, overwrite: bool) -> None:
+def check_replaceable(path: Path, by_folder: bool, overwrite: bool, switch: str) -> None:
     if path.is_symlink():
         raise FileExistsError(f"{path} is a link. Remove it, or give the path that it leads to.")
     if not (path.is_dir() if by_folder else path.is_file()):
@@ -113,7 +113,8 @@ def _check_replaceable(path: Path, by_folder: bool, overwrite: bool) -> None:
                 "folder, or remove this one yourself."
             )
     if not overwrite:
-        raise FileExistsError(f"{path} exists. Give another name, or replace it with --overwrite.")
+        remedy = "Give another name, or replace it with {}."
+        raise FileExistsError(Message(f"{path} exists.", remedy, switch))
 
 
 def _check_not_shared(writer: Writer, paths: list[Path]) -> None:

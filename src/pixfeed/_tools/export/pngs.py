@@ -23,9 +23,9 @@ from pixfeed._tools.inspect.summary import has_classes
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError, Message
 
-_LABELS, _METADATA = "dataset.json", "metadata.jsonl"
-_SIGNATURE = '{"exported_by": "pixfeed", '
-_OWN_FILE = re.compile(rf"\d{{8,}}(\.\w+)?\.png|{_LABELS}|{_METADATA}|\.DS_Store|Thumbs\.db")
+LABELS, _METADATA = "dataset.json", "metadata.jsonl"
+SIGNATURE = '{"exported_by": "pixfeed", '
+_OWN_FILE = re.compile(rf"\d{{8,}}(\.\w+)?\.png|{LABELS}|{_METADATA}|\.DS_Store|Thumbs\.db")
 _TAG = re.compile(r"[A-Za-z][A-Za-z_]*\d?")  # what `pf.open` takes for a field in x.tag.png
 _RESERVED_COLUMNS = "file_name", "text", "labels", "class"
 _MOST_VALUES = 1024  # of a row, in a table
@@ -77,12 +77,12 @@ class _PngWriter(Writer):
 
     def _write_all(self, folder: Path, put: Callable[[str, bytes], Any], threads: int) -> list[str]:
         """Hands each image to `put`, and returns the tables that it has made in `folder`."""
-        names = [_LABELS] + [_METADATA] * bool(self._columns)
+        names = [LABELS] + [_METADATA] * bool(self._columns)
         with contextlib.ExitStack() as stack:
             labels, *metadata = (stack.enter_context((folder / n).open("xb")) for n in names)
             classes = json.dumps(self.table.classes)
             opening = "[" if self._lists_labels else "null"
-            labels.write(f'{_SIGNATURE}"class_names": {classes}, "labels": {opening}'.encode())
+            labels.write(f'{SIGNATURE}"class_names": {classes}, "labels": {opening}'.encode())
             for number, piece in enumerate(self.pieces(self._prepare, threads)):
                 for file in piece.files:
                     put(*file)
@@ -98,7 +98,7 @@ class _PngWriter(Writer):
         for field in self._images:
             suffix = ".png" if field == "image" else f".{field}.png"
             for row, name, pixels in zip(piece, names, self._each(field, piece), strict=True):
-                content = _png(self._storable(field, row, pixels), self._level)
+                content = png_bytes(self._storable(field, row, pixels), self._level)
                 made.files.append((name.removesuffix(".png") + suffix, content))
         columns = {field: self._cells(field, piece) for field in self._columns}
         for i, name in enumerate(names if columns else ()):
@@ -201,10 +201,10 @@ class StyleganWriter(_PngWriter):
 
     def write(self, folder: Path, threads: int) -> None:
         with zipfile.ZipFile(folder / self.name, "x") as archive:
-            tables = self._write_all(folder, lambda n, c: archive.writestr(_member(n), c), threads)
+            tables = self._write_all(folder, lambda n, c: archive.writestr(zip_member(n), c), threads)
             for name in reversed(tables):
                 with (folder / name).open("rb") as source:
-                    member = _member(name)
+                    member = zip_member(name)
                     member.file_size = (folder / name).stat().st_size  # it may need Zip64
                     with archive.open(member, "w") as stream:
                         shutil.copyfileobj(source, stream)
@@ -220,21 +220,21 @@ class StyleganWriter(_PngWriter):
 def is_exported(folder: Path) -> bool:
     """Whether FolderWriter made this folder, and nothing has been added to it."""
     try:
-        with (folder / _LABELS).open("rb") as labels:
-            is_signed = labels.read(len(_SIGNATURE)) == _SIGNATURE.encode()
+        with (folder / LABELS).open("rb") as labels:
+            is_signed = labels.read(len(SIGNATURE)) == SIGNATURE.encode()
     except OSError:
         return False
     return is_signed and all(_OWN_FILE.fullmatch(p.name) and p.is_file() for p in folder.iterdir())
 
 
-def _member(name: str) -> zipfile.ZipInfo:
+def zip_member(name: str) -> zipfile.ZipInfo:
     """With the earliest date, so that equal rows give equal bytes."""
     member = zipfile.ZipInfo(name)
     member.external_attr = 0o100644 << 16
     return member
 
 
-def _png(pixels: NDArray[Any], level: int) -> bytes:
+def png_bytes(pixels: NDArray[Any], level: int) -> bytes:
     stream = io.BytesIO()
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     image.save(stream, "PNG", compress_level=level)

@@ -56,7 +56,9 @@ def row_name(table: Table, row: int) -> str:
     """Its file, if it has one. Otherwise its number in this view, not in the source."""
     stored = int(table.selection(np.array([row], np.int64))[0])
     name = table.columns[main_field(table)].name(stored)
-    return f"row {row}" if name.removeprefix("row ").isdecimal() else name
+    if not name.removeprefix("row ").isdecimal():
+        return name
+    return (table.origin.names and table.origin.names[stored]) or f"row {row}"
 
 
 def _rows_per_piece(table: Table) -> int:

@@ -32,7 +32,7 @@ def test_names_are_indexed_as_numpy_is(data):
 def test_names_follow_views(data):
     arrays = pf.open({"image": random_pixels(3, 4, 4, 3), "label": ["c"] * 3}, axes="NHWC")
     view = pf.concat([data.select([4, 1]).resize(4).cache(), arrays.select([2])]).select([2, 0, 1])
-    for each in view, pf.open({"image": view}), pickle.loads(pickle.dumps(view)):
+    for each in view, pf.open({"image": view}, fields="image"), pickle.loads(pickle.dumps(view)):
         assert list(each.names) == ["an array#2", NAMES[4], NAMES[1]]
     assert list(data.resize(4).clips(3).names) == ["a/0..2.png", "b/3..5.png"]
 

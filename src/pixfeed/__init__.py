@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._loader.loader import Loader as Loader
     from pixfeed._loader.plans.progressive import Progressive as Progressive
     from pixfeed._loader.plans.weighted import Weighted as Weighted
+    from pixfeed._tools.export.samples import Writer as Writer
     from pixfeed._tools.preview.picture import picture as picture
     from pixfeed._transforms.bits import BitDepth as BitDepth
     from pixfeed._transforms.bits import Dequantize as Dequantize
@@ -83,6 +84,7 @@ else:
         "Schedule": "_transforms.schedules",
         "ShuffleTags": "_transforms.tags",
         "Weighted": "_loader.plans.weighted",
+        "Writer": "_tools.export.samples",
         "concat": "_dataset.concat",
         "grid_labels": "_transforms.labels",
         "load": "_catalog.load",

@@ -162,7 +162,7 @@ def _with_common_classes(
         raise DataError(
             f"The labels of {_describe(number, parts[number])} have no class names, so they cannot "
             "be matched with those of the other parts. Leave them out with fields=, or join labels "
-            'of your own to the result, as in pf.open({"image": ..., "label": ...}).'
+            "of your own to the result, as in data.join(label=...)."
         )
     if all(names == known[0] for names in known):
         return labels, known[0]

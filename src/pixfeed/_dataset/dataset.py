@@ -1,7 +1,7 @@
 """`pf.Dataset`, the public face of a Table."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -12,13 +12,14 @@ from pixfeed._dataset.clips import clips
 from pixfeed._dataset.encode.encode import encoded
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.fill.run import PLACES
+from pixfeed._dataset.map import mapped
 from pixfeed._dataset.names import Names
 from pixfeed._dataset.resize import DEFAULT_FILTER, resized
 from pixfeed._dataset.selection import Index
 from pixfeed._dataset.table import Table
 from pixfeed._image.buckets import Buckets
 from pixfeed._kernels.rng import derive_key
-from pixfeed._transforms.spec import Field
+from pixfeed._transforms.spec import USUAL_MASKS, Field
 from pixfeed._util.arguments import (
     check_column,
     flag,
@@ -182,6 +183,51 @@ class Dataset:
         origin = self._table.origin._replace(is_split=True)
         table = self._table.replace(origin=origin)
         return Dataset(table.replace(selection=rest)), Dataset(table.replace(selection=held))
+
+    def join(self, /, **sources: Any) -> "Dataset":
+        """All fields of this dataset, and one more for each source. A taken name is replaced.
+
+        Files, tables with the column `file_name`, and dicts by name are matched by stem, and may
+        cover more rows than this view. Arrays and lists are matched by row.
+
+        >>> data.join(score=np.linspace(0, 1, 100))[99]["score"].item()
+        1.0
+
+        Args:
+            sources: Anything that a dict of `pf.open` takes. To give one options, open it first.
+        """
+        from pixfeed._formats.open import joined
+
+        return Dataset(joined(self._table, sources))
+
+    def map(
+        self,
+        fn: Callable[[dict[str, Any]], Mapping[str, Any]],
+        key: str | None = None,
+        *,
+        masks: Sequence[str] = USUAL_MASKS,
+        thread_safe: bool = True,
+    ) -> "Dataset":
+        """Fixed work on each row, done when the row is read. `cache()` keeps its results.
+
+        `fn` runs now on up to eight rows, to infer the fields, and then on several threads at
+        once. It must always give the same for a row; random work belongs in a transform.
+
+        >>> def add_edges(row):
+        ...     grey = row["image"].mean(axis=2, dtype=np.float32)
+        ...     return row | {"edges": np.hypot(*np.gradient(grey))}
+        >>> data.map(add_edges, key="edges-v1").cache().fields["edges"]
+        Field(shape=(32, 32, 1), dtype=dtype('float32'))
+
+        Args:
+            fn: Takes a row as `data[i]` gives it, and returns a dict with any fields. New arrays
+                of an image's proportions are images, which move with it.
+            key: Names all that `fn` does. Change it with `fn`. `cache` and `encode` need it.
+            masks: The new fields whose pixels are ids. Booleans always are.
+            thread_safe: With False, only one thread at a time runs `fn`.
+        """
+        masks = (masks,) if isinstance(masks, str) else tuple(masks)
+        return Dataset(mapped(self._table, fn, key, masks, flag("thread_safe", thread_safe)))
 
     def resize(
         self,

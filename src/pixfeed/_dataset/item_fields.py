@@ -105,7 +105,9 @@ def matching_axes(
     if not is_grid(first := values[0]):
         return None
     layouts = [axes for axes in _LAYOUTS[first.ndim] if is_clip or "T" not in axes]
-    pairs = [(v, s) for v, s in zip(values, sizes, strict=True) if is_grid(v) and v.ndim == first.ndim]
+    pairs = [
+        (v, s) for v, s in zip(values, sizes, strict=True) if is_grid(v) and v.ndim == first.ndim
+    ]
 
     def all_fit(axes: str, fits: Callable[[int, int, int, int], bool]) -> bool:
         return all(fits(*(sides_of(v.shape, axes)[a] for a in "HW"), *size) for v, size in pairs)
@@ -171,9 +173,8 @@ def conformed(name: str, field: ItemField, value: Any, row: object) -> Any:
             given = np.array(value)
         elif field.axes and np.ndim(value) == len(field.axes):
             given = _channels_last(value, field.axes)
-        if isinstance(given, np.ndarray) and given.dtype == dtype and given.ndim == len(shape):
-            if all(side in (None, own) for side, own in zip(shape, given.shape, strict=True)):
-                return np.asarray(given, order="C")
+        if isinstance(given, np.ndarray) and given.dtype == dtype and _fits(given.shape, shape):
+            return np.asarray(given, order="C")
         wanted = f"{dtype} {shape}"
     raise DataError(
         f"The {name!r} of {row} is {described(value)}, but that of other rows is {wanted}. Give "
@@ -192,6 +193,11 @@ def described(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {value.shape}"
     return "None" if value is None else f"the {type(value).__name__} {value!r:.40}"
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    pairs = zip(wanted, shape, strict=False)
+    return len(shape) == len(wanted) and all(side in (None, own) for side, own in pairs)
 
 
 def _channels_last(value: Array, axes: str) -> Array:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 from pixfeed._dataset.table import Table
 from pixfeed._image.decoding import Decoding
 from pixfeed._io.files import File, FileSet
-from pixfeed._transforms.spec import Kind
+from pixfeed._transforms.spec import USUAL_MASKS as USUAL_MASKS
+from pixfeed._transforms.spec import Kind, is_mask_name
 from pixfeed._util.errors import DataError, Message, Option
 
-USUAL_MASKS = "mask", "groups", "segmentation"  # the default of `masks=`
 ONLY_IMAGES = Option("fields", ["image"], 'fields=["image"]')  # the remedy for a faulty field
 
 
@@ -31,6 +31,8 @@ class Request:
     missing_caption: str | None = None  # "empty" or "folder"; None makes a missing one an error
     layout: str | None = None  # of image files; None chooses it from the evidence
     encoding: str | None = None  # of text that has no byte order mark
+    key: str | None = None  # stands for the content of the user's own rows
+    thread_safe: bool = True  # whether several threads may fetch those at once
     field: str = "image"  # the field that this source is for, in a dict of sources
     image_size: tuple[int, int] | None = None  # the size of the main image, in a dict of sources
     is_folder: bool = False  # the source is a whole folder, not a glob or a list
@@ -44,8 +46,7 @@ class Request:
 
     def kind_of(self, field: str) -> Kind:
         """Whether a field of pixels is an image or a mask."""
-        is_mask = field == "label" or field in self.masks or field.removesuffix("s") in self.masks
-        return Kind.MASK if is_mask else Kind.IMAGE
+        return Kind.MASK if is_mask_name(field, self.masks) else Kind.IMAGE
 
     def wants(self, field: str) -> bool:
         return self.fields is None or field in self.fields

@@ -1,14 +1,16 @@
 """Joins sources, a field each: to one another, or to a table that is open already."""
 
 import itertools
+import json
 import posixpath
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import selected
-from pixfeed._dataset.metadata import Metadata
+from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
@@ -94,6 +96,51 @@ def join_to(table: Table, parts: Mapping[str, Table]) -> Table:
         metadata=Metadata.merged(metadata),
         names=selected(table.names, table.selection),
     )
+
+
+def keyed_values(source: Any) -> tuple[Strings | None, Any]:
+    """The names and the values of a dict, or of a pandas Series by name. Else None and itself."""
+    names = list(source.keys()) if hasattr(source, "keys") and hasattr(source, "items") else []
+    is_table = hasattr(source, "columns")
+    if is_table or not (names and all(isinstance(name, str) for name in names)):
+        return None, source
+    return Strings.of(names), [value for _, value in source.items()]
+
+
+def with_numbers(field: str, part: Table) -> Table:
+    """A table's cells are read as text. Where they all spell numbers, they become those."""
+    column = column_for(field, part)
+    if field == "caption" or not column.spec.dtype.hasobject or part.origin.format is not None:
+        return part
+    try:
+        cells = column.read(np.arange(len(column), dtype=np.int64)).tolist()
+        values = packed_values([_number(cell) if cell else None for cell in cells])
+    except ValueError:
+        return part
+    return part if isinstance(values, Strings) else part.replace(columns={field: column_of(values)})
+
+
+def _number(cell: str) -> object:
+    try:
+        return json.loads(cell)
+    except ValueError:
+        if cell.isdecimal():  # with leading zeros, it is a name
+            raise
+        return float(cell)
+
+
+def warn_of_dropped(datasets: Mapping[str, Table], result: Table) -> None:
+    """Each source of a dict gives one field, so a Dataset's others are lost."""
+    taken = {id(column_for(field, part)) for field, part in datasets.items()}
+    for field, part in datasets.items():
+        others = (name for name, column in part.columns.items() if id(column) not in taken)
+        if dropped := [name for name in others if name not in result.columns]:
+            warn(
+                f"The Dataset given as {field!r} also has {', '.join(map(repr, dropped))}, which "
+                "a dict of sources leaves out. To keep all fields, use data.join(name=source); "
+                "to leave them out, list the others in fields=."
+            )
+            return
 
 
 def column_for(field: str, part: Table) -> Column:

@@ -59,8 +59,8 @@ def checked_labels(
                 Message(f"{source} has no class labels to shift.", "Leave {label_offset} out.")
             )
         return column, classes
-    if not offset and classes is None and column.spec.dtype == np.int64:
-        return column, None
+    if not offset and (classes is None or column.runs_user_code) and column.spec.dtype == np.int64:
+        return column, classes
 
     stored = column.read(np.arange(len(column), dtype=np.int64))
     labelled = stored != _UNLABELLED

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,16 @@ from pixfeed._formats.arrays.named import read_array
 from pixfeed._formats.detect import choose_format
 from pixfeed._formats.format import USUAL_MASKS, Request
 from pixfeed._formats.images.listed import read_listed
-from pixfeed._formats.join import column_for, join
+from pixfeed._formats.join import (
+    column_for,
+    join,
+    join_to,
+    keyed_values,
+    warn_of_dropped,
+    with_numbers,
+)
 from pixfeed._formats.labels import check_named, checked_labels, number_names
+from pixfeed._formats.rows import as_stackable, has_items, read_rows
 from pixfeed._formats.splits import standard_split
 from pixfeed._image.decoding import CHANNELS, Decoding
 from pixfeed._io.packed import Strings
@@ -31,8 +39,14 @@ Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
 
 
+class Indexed(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: Any, /) -> Any: ...
+
+
 def open(
-    source: Source | Mapping[str, Source | Dataset | Sequence[Any]],
+    source: Source | Indexed | Mapping[str, Source | Dataset | Indexed],
     split: str | None = None,
     *,
     image: str | None = None,
@@ -48,6 +62,8 @@ def open(
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
     plain_convert: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    thread_safe: bool = True,
 ) -> Dataset:
     """Opens a dataset where it lies. The format is found from the content.
 
@@ -60,7 +76,8 @@ def open(
         source: A file, a folder, a glob, a pattern such as "shard-{000..127}.tar", a list of
             those (as paths or URLs), or an array, which is not copied and must stay unchanged. A
             dict of sources, Datasets or lists gives one field each; files are joined by stem, the
-            rest by row.
+            rest by row. Or your own rows: any object with `__len__` and `__getitem__`, whose items
+            are images (arrays, PIL images or encoded bytes), (image, label) pairs or dicts.
         split: "train", "valid" or "test", where the source has several.
         image: The source's key for the main image, where that is ambiguous.
         label: Likewise, for the label.
@@ -78,6 +95,9 @@ def open(
         plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
             does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
         storage_options: For a URL's file system, as fsspec takes them: keys, an endpoint, headers.
+        key: Stands for the content of your own rows; change it with them. `cache` and `encode`
+            need it.
+        thread_safe: Several threads fetch your own rows at once. With False, they take turns.
     """
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
@@ -96,6 +116,8 @@ def open(
         decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
         storage_options=storage_options or {},
         caption=caption,
+        key=key,
+        thread_safe=flag("thread_safe", thread_safe),
         missing_caption=missing_caption,
         layout=layout,
         encoding=None if encoding is None else _codec(encoding),
@@ -105,11 +127,13 @@ def open(
     if request.fields == ():
         raise ValueError(Message("fields is empty.", "Name at least one, or leave {fields} out."))
     offset = whole_number("label_offset", label_offset, -(10**6), 10**6)
+    if isinstance(source, Dataset):
+        raise TypeError("source is a Dataset already. Add fields with data.join or data.map.")
     if not isinstance(source, Mapping):
         return Dataset(_finish(_read(source, request), request, offset))
     if not source or not all(isinstance(field, str) for field in source):
         raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
-    sources = {field: _as_values(field, each) for field, each in source.items()}
+    sources = {field: _as_values(field, each, request) for field, each in source.items()}
     if split is not None and not any(map(_as_paths, sources.values())):
         raise DataError(
             Message(
@@ -117,16 +141,40 @@ def open(
                 "Leave {split} out, or hold rows out with data.split.",
             )
         )
-    return Dataset(_finish(join(_read_fields(sources, request)), request, offset))
+    parts = _read_fields(sources, request)
+    table = _finish(join(parts), request, offset)
+    if request.fields is None:
+        warn_of_dropped({f: p for f, p in parts.items() if isinstance(sources[f], Dataset)}, table)
+    return Dataset(table)
+
+
+def joined(table: Table, sources: Mapping[str, object]) -> Table:
+    """`data.join`."""
+    if not sources:
+        raise TypeError("join needs a source for each new field, as in data.join(score=values).")
+    request = Request("", None, None, None, None, USUAL_MASKS, None, Decoding())
+    request, parts = _beside(table, request), {}
+    for field, source in sources.items():
+        if field in ("index", "padding"):
+            raise ValueError(f"The Loader adds the field {field!r}. Choose another name.")
+        names, values = keyed_values(source)
+        part = _read_field(field, _as_values(field, values, request, names is not None), request)
+        if names is not None:
+            part = part.replace(origin=part.origin._replace(source="the dict", names=names))
+        parts[field] = with_numbers(field, part) if _as_paths(source) and names is None else part
+    return _finish(join_to(table, parts), request, 0)
 
 
 def _read(source: object, request: Request) -> Table:
     if hasattr(source, "__array__"):
         return read_array(np.asarray(source), dataclasses.replace(request, source="an array"))
     paths = _as_paths(source)
+    if not paths and has_items(source):
+        return read_rows(source, request)
     if not paths:
         raise TypeError(
-            "source must be a path, a list of paths, an array or a dict of those, not "
+            "source must be a path, a list of paths, an array, an object with __len__ and "
+            "__getitem__, or a dict of those, not "
             f"{'an empty list' if source == [] else type(source).__name__}."
         )
     described = shown(paths[0]) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
@@ -147,12 +195,17 @@ def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, T
     if "image" not in sources:
         return {field: _read_field(field, each, request) for field, each in sources.items()}
     main = _read_field("image", sources["image"], request)
-    if "image" in main.fields and len(shape := main.fields["image"].shape) >= 3:
-        request = dataclasses.replace(request, image_size=(shape[-3] or 1, shape[-2] or 1))
+    request = _beside(main, request)
     return {
         field: main if field == "image" else _read_field(field, each, request)
         for field, each in sources.items()
     }
+
+
+def _beside(main: Table, request: Request) -> Request:
+    if "image" in main.fields and len(shape := main.fields["image"].shape) >= 3:
+        return dataclasses.replace(request, image_size=(shape[-3] or 1, shape[-2] or 1))
+    return request
 
 
 def _read_field(field: str, source: object, request: Request) -> Table:
@@ -190,18 +243,20 @@ def _check_masks(field: str, table: Table, request: Request) -> None:
         )
 
 
-def _as_values(field: str, source: object) -> object:
-    """Turns a list of values into an array. A list of paths stays as it is."""
+def _as_values(field: str, source: object, request: Request, is_keyed: bool = False) -> object:
+    """Turns a list of values into an array, unless they are paths, or images that do not stack."""
     if not isinstance(source, list | tuple | range):
         return np.asarray(source) if hasattr(source, "__array__") else source
-    paths = _as_paths(source)
+    if (values := as_stackable(field, source, request)) is None:
+        return source
+    paths = [] if is_keyed else _as_paths(values)
     if paths and field != "caption" and (field != "label" or len(set(paths)) == len(paths)):
         return source
-    if field == "caption" and any(isinstance(value, list | tuple) for value in source):
-        return np.fromiter(source, object)  # a row may have several
+    if field == "caption" and any(isinstance(value, list | tuple) for value in values):
+        return np.fromiter(values, object)  # a row may have several
     try:
-        has_text = field == "caption" or any(isinstance(value, str) for value in source)
-        return np.array(source, object if has_text else None)
+        has_text = field == "caption" or any(isinstance(value, str) for value in values)
+        return np.array(values, object if has_text else None)
     except ValueError as error:
         raise ValueError(
             f"The rows of {field!r} differ in shape. Give them all the same shape."

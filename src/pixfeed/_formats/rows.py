@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,14 +26,35 @@ from pixfeed._image.axes import are_valid_axes
 from pixfeed._image.decoding import Decoding
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import FLOAT32, FieldSpec, Kind, Rows
+from pixfeed._util.digest import digest
 from pixfeed._util.errors import BadRowError, DataError, Message, warn
 
 _ADDED_BY_LOADER = "index", "padding"
+_NOT_PIXELS = "1", "P", "PA", "CMYK", "YCbCr", "HSV"  # modes whose numbers are no grey or RGB
 
 
 def has_items(source: object) -> bool:
     is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
-    return is_indexed and not isinstance(source, str | bytes | bytearray | range)
+    is_empty_list = isinstance(source, list | tuple) and not source
+    return is_indexed and not (is_empty_list or isinstance(source, str | bytes | Mapping))
+
+
+def as_stackable(field: str, values: Sequence[Any], request: Request) -> Sequence[Any] | None:
+    """A list in a dict of sources, ready to become one array. None if its rows are images that
+    cannot, which are then read as items."""
+    if not values or field == "caption":
+        return values
+    if item_fields.is_encoded_image(values[0]):
+        return None
+    if all(isinstance(value, Image.Image) for value in values):
+        if len({(image.size, image.mode) for image in values}) > 1:
+            return None
+        if request.kind_of(field) == Kind.IMAGE and values[0].mode in _NOT_PIXELS:
+            return [item_fields.pixels_of(image, request.decoding) for image in values]
+        return values
+    shapes = {tuple(getattr(value, "shape", ())) for value in values}
+    is_pixels = field == "image" or request.kind_of(field) == Kind.MASK or min(map(len, shapes)) > 2
+    return None if len(shapes) > 1 and is_pixels and min(map(len, shapes)) > 1 else values
 
 
 def is_image_object(value: object) -> bool:
@@ -42,16 +63,16 @@ def is_image_object(value: object) -> bool:
 
 def read_rows(rows: Any, request: Request) -> Table:
     source = "a list" if isinstance(rows, list | tuple) else type(rows).__name__
-    request = dataclasses.replace(request, source=request.key or source)
+    request = dataclasses.replace(request, source=str(request.key or source))
     if request.split is not None:
         remedy = "Leave {split} out, and give the rows of that split."
         raise DataError(Message(f"{request.source} has no split {request.split!r}.", remedy))
     if not len(rows):
         raise DataError(f"{request.source} has no rows. Give at least one.")
     datasets = sys.modules.get("datasets")
-    if datasets and isinstance(rows, getattr(datasets, "Dataset", ())):
-        if rows.format["type"] is None:  # or else its items are not what it stores
-            return _read_hugging_face(rows, datasets, request)
+    # With a format or a transform, its items are not what it stores.
+    if isinstance(rows, getattr(datasets, "Dataset", ())) and rows.format["type"] is None:
+        return _read_hugging_face(rows, datasets, request)
     columns = _UserItems(rows, request).columns()
     classes = None
     if "label" in columns and columns["label"].spec[:2] == ((), np.dtype(object)):
@@ -65,9 +86,10 @@ def read_rows(rows: Any, request: Request) -> Table:
 class _UserItems(Items):
     call = "pf.open"
 
-    def __init__(self, rows: Any, request: Request) -> None:
+    def __init__(self, rows: Any, request: Request, identity: str = "") -> None:
         super().__init__(len(rows), request.key, request.thread_safe)
         self._rows, self._source, self._request = rows, request.source, request
+        self._identity = identity  # whatever else than the key and the request decides the fields
         self._keys: dict[str, str] = {}  # of each field, within an item
         self._images: set[str] = set()  # the fields that were given as PIL images or files
         probed = self.probe()
@@ -79,10 +101,13 @@ class _UserItems(Items):
         columns: dict[str, Column] = {}
         decoding = self._request.decoding
         for name, field in self._fields.items():
+            # The lists in a dict of sources share one key.
+            options = digest(self._request.field, self._keys[name], field.axes, self._identity)
             if field.is_encoded:
-                columns[name] = ItemFileColumn(ItemBytes(self, name), decoding, field.spec.kind)
+                files = ItemBytes(self, name, options)
+                columns[name] = ItemFileColumn(files, decoding, field.spec.kind)
             else:
-                options = f"{self._keys[name]} {field.axes} {decoding.mode} {decoding.plain_convert}"
+                options = digest(options, decoding.mode, decoding.plain_convert)
                 columns[name] = ItemColumn(self, name, field.spec, options=options)
         return columns
 
@@ -114,7 +139,9 @@ class _UserItems(Items):
             values = {name: item[key] for name, key in self._keys.items() if key in item}
             self._images.update(n for n, v in values.items() if isinstance(v, Image.Image))
             return {
-                name: item_fields.snapshot(name, _unwrapped(v), self._decoding(name), self.name(row))
+                name: item_fields.snapshot(
+                    name, _unwrapped(v), self._decoding(name), self.name(row)
+                )
                 for name, v in values.items()
             }
         except DataError as error:  # it is not the user's code that failed
@@ -124,9 +151,8 @@ class _UserItems(Items):
         names = [key for key in item if isinstance(key, str) and key not in _ADDED_BY_LOADER]
         images = [key for key in names if is_image_object(_unwrapped(item[key]))]
         images = images or [key for key in names if len(getattr(item[key], "shape", ())) > 1]
-        if names == ["image"] and not isinstance(item["image"], bytes) and not images:
-            if not isinstance(item["image"], list):
-                raise item_fields.no_image("image", item["image"], self.name(row))
+        if names == ["image"] and not (images or isinstance(item["image"], bytes | list)):
+            raise item_fields.no_image("image", item["image"], self.name(row))
         texts = [key for key in names if _is_text(item[key])]
         return record_fields(names, self._request, images=images * (len(images) == 1), texts=texts)
 
@@ -138,9 +164,11 @@ class _UserItems(Items):
         value = item[name]
         if field.axes and isinstance(value, bytes):
             return item_fields.decoded(name, value, self._decoding(name), place)
-        if name == "label" and not field.axes and isinstance(value, np.ndarray | int):
-            if np.can_cast(np.asarray(value).dtype, field.spec.dtype, "same_kind"):
-                return np.asarray(value, field.spec.dtype)
+        is_label = (
+            name == "label" and not field.spec.is_pixels and isinstance(value, np.ndarray | int)
+        )
+        if is_label and np.can_cast(np.asarray(value).dtype, field.spec.dtype, "same_kind"):
+            return np.asarray(value, field.spec.dtype)
         return value
 
     def _infer(self, items: list[Item], row: int) -> dict[str, ItemField]:
@@ -192,7 +220,9 @@ class _UserItems(Items):
         try:
             value = item.get("image")
             if isinstance(value, bytes):
-                height, width = item_fields.decoded("", value, self._decoding("image"), "").shape[:2]
+                height, width = item_fields.decoded("", value, self._decoding("image"), "").shape[
+                    :2
+                ]
                 return height, width
         except BadRowError:
             return None
@@ -293,11 +323,14 @@ def _read_hugging_face(rows: Any, datasets: Any, request: Request) -> Table:
         items = items.cast_column(key, datasets.Image(decode=False))
     dtypes = {key: features[key].dtype for key in pixels if isinstance(features[key], arrays)}
     as_named = dataclasses.replace(everything, image=None, label=None, caption=None)
-    columns = _UserItems(_Renamed(items, lazy, dtypes), as_named).columns()
+    columns = _UserItems(_Renamed(items, lazy, dtypes), as_named, str(lazy)).columns()
 
     classes = None
     if "label" in keys.keys() - lazy:
-        labels, classes = _values(rows, keys["label"]), getattr(features[keys["label"]], "names", None)
+        labels, classes = (
+            _values(rows, keys["label"]),
+            getattr(features[keys["label"]], "names", None),
+        )
         if keys["label"] in texts:
             columns["label"], classes = _numbered([label or "" for label in labels], request)
         else:

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.items import sharing_items
 from pixfeed._dataset.table import Table
 from pixfeed._loader.plans.steps import Batcher, Samples, Step
 from pixfeed._loader.substitution import BadRows, Substitutes
@@ -68,6 +69,7 @@ class Assembler:
         cut = [(name, values) for name, values in whole.items() if type(values) is not float]  # lod
         return [(self._handoff(whole | {n: v[part] for n, v in cut}), {}) for part in parts]
 
+    @sharing_items()
     def _make(
         self, batcher: Batcher, allocate: Allocate, lod: float | None, samples: Samples
     ) -> Assembled:

@@ -1,6 +1,7 @@
 """What a field holds."""
 
 import enum
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 FLOAT32 = np.dtype(np.float32)
+USUAL_MASKS = "mask", "groups", "segmentation"  # the default of `masks=`
 
 
 class Kind(enum.StrEnum):
@@ -74,6 +76,11 @@ class FieldSpec(NamedTuple):
 
     def with_size(self, height: int | None, width: int | None) -> "FieldSpec":
         return self._replace(shape=(*self.shape[:-3], height, width, self.shape[-1]))
+
+
+def is_mask_name(field: str, masks: Collection[str]) -> bool:
+    """Whether pixels under this name are ids."""
+    return field == "label" or field in masks or field.removesuffix("s") in masks
 
 
 def drawn_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:

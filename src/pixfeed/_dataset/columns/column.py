@@ -66,6 +66,11 @@ class Column(ABC):
         """Whether it is worth reading side by side with other shards."""
         return any(child.is_remote for child in self.children)
 
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether its rows are made by the user's code, which gives all fields at once."""
+        return any(child.runs_user_code for child in self.children)
+
     def lower_levels(self) -> Sequence["Column"]:
         """The same images halved once, twice and so on, as far as those are stored."""
         return ()

@@ -53,8 +53,8 @@ class ItemColumn(Column):
 class ItemBytes(ByteRows):
     """A field of encoded images."""
 
-    def __init__(self, items: Items, field: str) -> None:
-        self._items, self._field = items, field
+    def __init__(self, items: Items, field: str, options: str) -> None:
+        self._items, self._field, self._options = items, field, options
 
     def __len__(self) -> int:
         return self._items.length
@@ -66,7 +66,7 @@ class ItemBytes(ByteRows):
         return self._items.name(row)
 
     def fingerprint(self) -> str:
-        return digest(self._items.fingerprint(), self._field)
+        return digest(self._items.fingerprint(), self._field, self._options)
 
     def source_version(self) -> str:
         return self._items.source_version()

@@ -4,6 +4,7 @@ import numpy as np
 
 from pixfeed._dataset.bucket_index import BucketIndex
 from pixfeed._dataset.columns.column import Column, WrapperColumn
+from pixfeed._dataset.items import NoKeyError
 from pixfeed._io.index import Index, stored_index
 from pixfeed._transforms.lazy.batch import LazyBatch, Reference, sizes_differ
 from pixfeed._transforms.spec import Kind, Rows
@@ -50,7 +51,10 @@ def all_sizes(column: Column, source: str = "") -> BucketIndex:
         return BucketIndex(sizes, np.broadcast_to(np.uint8(0), len(column)))
     if column.buckets:
         return column.buckets
-    key = digest("sizes", column.fingerprint(), column.source_version())
+    try:
+        key = digest("sizes", column.fingerprint(), column.source_version())
+    except NoKeyError:
+        return BucketIndex(**_scan(column))
     return BucketIndex(**stored_index(key, lambda: _scan(column), source))
 
 

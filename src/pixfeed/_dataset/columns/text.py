@@ -13,6 +13,7 @@ from pixfeed._transforms.captions import Captions
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.digest import digest
 
+_SPLIT_AT_ONCE = 1 << 12  # texts
 BETWEEN = b"\xff"  # separates the stored captions of a row; no UTF-8 has this byte
 _BETWEEN = BETWEEN.decode("utf-8", "surrogateescape")
 # Halves of surrogate pairs, but for those that stand for the other bytes of a file's name.
@@ -33,6 +34,9 @@ class TextColumn(DenseColumn):
         return len(self._strings)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        if len(rows) > max(_SPLIT_AT_ONCE, len(self) // 4) and self._can_split():
+            out[:] = self._all_texts()[rows]
+            return
         texts = map(self._strings.__getitem__, rows.tolist())
         out[:] = np.array(
             [Captions.of(t.split(_BETWEEN)) if _BETWEEN in t else t for t in texts], object
@@ -43,3 +47,19 @@ class TextColumn(DenseColumn):
 
     def source_version(self) -> str:
         return ""  # the fingerprint covers all of the text
+
+    def _can_split(self) -> bool:
+        buffer = self._strings.buffer
+        return 0 < buffer.min(initial=1) <= buffer.max(initial=1) < BETWEEN[0]
+
+    def _all_texts(self) -> NDArray[Any]:
+        """With zero bytes between them, many texts are decoded and split in one call each."""
+        texts = np.empty(len(self), object)
+        for start in range(0, len(self), _SPLIT_AT_ONCE):
+            bounds = self._strings.bounds[start : start + _SPLIT_AT_ONCE + 1]
+            some = self._strings.buffer[bounds[0] : bounds[-1]]
+            joined = np.insert(some, bounds[1:-1] - bounds[0], 0).data
+            texts[start : start + _SPLIT_AT_ONCE] = str(joined, "utf-8", "surrogateescape").split(
+                "\0"
+            )
+        return texts

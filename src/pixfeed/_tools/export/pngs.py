@@ -201,7 +201,9 @@ class StyleganWriter(_PngWriter):
 
     def write(self, folder: Path, threads: int) -> None:
         with zipfile.ZipFile(folder / self.name, "x") as archive:
-            tables = self._write_all(folder, lambda n, c: archive.writestr(zip_member(n), c), threads)
+            tables = self._write_all(
+                folder, lambda n, c: archive.writestr(zip_member(n), c), threads
+            )
             for name in reversed(tables):
                 with (folder / name).open("rb") as source:
                     member = zip_member(name)

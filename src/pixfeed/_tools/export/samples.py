@@ -65,7 +65,9 @@ class Writer:
         if self._suffix in (".npy", ".h5", ".hdf5", ".tar", ".png", ".jpg"):
             raise ValueError(f"Cannot write {self._suffix}. Give a folder, a .zip or an .npz.")
         if np.shape(range) != (2,) or range[0] == range[1]:
-            raise ValueError(f"range must be two different numbers, such as (-1, 1), not {range!r}.")
+            raise ValueError(
+                f"range must be two different numbers, such as (-1, 1), not {range!r}."
+            )
         self._black, self._white = (real_number("range", end) for end in range)
         self._axes = None if axes is None else one_of("axes", axes, _AXES)
         self._overwrite = flag("overwrite", overwrite)
@@ -127,7 +129,9 @@ class Writer:
                 yield
                 if not self._count:
                     raise ValueError(Message(f"No image was written, so {dest} is not made."))
-                self._sink.finish(self._count, np.concatenate(self._labels) if self._labels else None)
+                self._sink.finish(
+                    self._count, np.concatenate(self._labels) if self._labels else None
+                )
             finally:
                 self._sink = None
 

@@ -168,3 +168,49 @@ def test_a_running_loader_can_be_pickled():
     running = iter(loader)
     next(running)
     assert_same(next(iter(pickle.loads(pickle.dumps(loader)))), next(running))
+
+
+def positions_as_field(batch, rng):
+    return batch | {"position": np.array(rng.position)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "taken", "epoch"), [(45, 25, 3), (30, 25, 4), (90, 25, 3), (45, 20, 2)]
+)
+def test_after_the_data_changed_a_new_epoch_starts_with_unused_draws(rows, taken, epoch):
+    def make(rows):
+        data = pf.open(np.zeros((rows, 1, 1), np.uint8))
+        return pf.Loader(data, 4, transforms=[positions_as_field])
+
+    old, new = make(40), make(rows)
+    used = np.concatenate([old.next_batch()["position"] for _ in range(taken)])
+    with pytest.raises(pf.DataError, match="strict=False"):
+        new.load_state_dict(old.state_dict())
+    with pytest.warns(pf.DataWarning, match=f"rows 40 there, {rows} here.* epoch {epoch}"):
+        new.load_state_dict(old.state_dict(), strict=False)
+    assert new.epoch == epoch
+    batches = list(new)
+    assert sorted(row for batch in batches for row in batch["index"]) == list(range(rows))
+    assert batches[0]["position"].min() > used.max()
+
+
+@pytest.mark.filterwarnings("error")
+def test_strict_false_resumes_a_fitting_state_exactly_and_refuses_a_damaged_one():
+    loader, resumed = (pf.Loader(pf.open(np.zeros((40, 1, 1), np.uint8)), 4) for _ in range(2))
+    loader.next_batch()
+    resumed.load_state_dict(loader.state_dict(), strict=False)
+    assert resumed.position == 4
+    with pytest.raises(pf.DataError, match="damaged"):
+        resumed.load_state_dict(loader.state_dict() | {"position": -1}, strict=False)
+
+
+def test_strict_false_starts_a_new_epoch_when_buckets_are_batched_otherwise():
+    images = [np.zeros((10, *size, 3), np.uint8) for size in ((4, 8), (8, 4))]
+    data = pf.open([pf.open(each, axes="NHWC") for each in images]).resize(
+        pf.Buckets([(4, 8), (8, 4)])
+    )
+    loader, resumed = pf.Loader(data, 4), pf.Loader(data, 5)
+    loader.next_batch()
+    with pytest.warns(pf.DataWarning, match="global batch 4"):
+        resumed.load_state_dict(loader.state_dict(), strict=False)
+    assert resumed.position == 20

@@ -1,6 +1,7 @@
 """`pf.Loader`."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader import state
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.iteration import EpochIterator, Sampler
+from pixfeed._loader.memory import DEFAULT_MEMORY
 from pixfeed._loader.partition import Partition
 from pixfeed._loader.plans.plan import Plan, make_batcher
 from pixfeed._loader.plans.progressive import Progressive
@@ -62,6 +64,8 @@ class Loader:
             16. With 0, each batch is made by the thread that asks for it.
         prefetch: How many batches are under way at once. The default is two more than `threads`;
             and more if they are quick to make and the loop still has to wait for them.
+        memory: Bytes that the batches under way may take, with the one delivered last. One batch
+            is made ahead in any case. The default is 1 GiB, unless `prefetch` is given.
         on_error: "substitute" replaces a damaged row by another, the same one on every run, with
             one warning. `index` then names the substitute.
         max_bad_rows: How many rows may be substituted before that is an error. The default is
@@ -88,6 +92,7 @@ class Loader:
         world_size: int | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
+        memory: int | None = None,
         on_error: Literal["raise", "substitute"] = "raise",
         max_bad_rows: int | None = None,
     ) -> None:
@@ -163,8 +168,12 @@ class Loader:
         threads = whole_number("threads", threads, 0, 1024)
         stays_on_host = device is None and to != "jax"
         bundled = prefetch is None and stays_on_host and self._assembler.can_bundle
+        default_memory = DEFAULT_MEMORY if prefetch is None else math.inf
+        limit = default_memory if memory is None else whole_number("memory", memory, 1)
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
-        self._fetcher = BatchFetcher(self._assembler, self._handoff, threads, prefetch, bundled)
+        self._fetcher = BatchFetcher(
+            self._assembler, self._handoff, threads, prefetch, bundled, limit
+        )
         self._position = Position()
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
 
@@ -347,13 +356,28 @@ class Loader:
             self._run(), self._state_batcher(), self.position, self._position.label_calls
         )
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Goes on from a saved state, with any batch size, thread count and world size.
 
-        Within an epoch, rows in buckets need the same global batch size.
+        Within an epoch, rows in buckets need the same global batch size. A state of other data is
+        refused; with `strict=False` the loader warns, and starts a new epoch with unused draws.
+
+        >>> loader, grown = pf.Loader(data.select(range(90)), 8), pf.Loader(data, 8)
+        >>> batch = loader.next_batch()
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=pf.DataWarning):
+        ...     grown.load_state_dict(loader.state_dict(), strict=False)
+        >>> grown.epoch
+        1
         """
-        position, label_calls = state.load(self._run(), state_dict, self._table.earlier_fingerprint)
-        state.check_batching(state_dict, self._state_batcher())
+        run, batcher, earlier = self._run(), self._state_batcher(), self._table.earlier_fingerprint
+        if not flag("strict", strict):
+            start = state.new_start(run, state_dict, earlier, batcher)
+            if start is not None:
+                self.position = start
+                return
+        position, label_calls = state.load(run, state_dict, earlier)
+        state.check_batching(state_dict, batcher)
         self._position.restore(position, label_calls, state_dict)
 
     def close(self) -> None:

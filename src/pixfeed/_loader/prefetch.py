@@ -7,19 +7,21 @@ same in any batch, so that changes no byte.
 
 import functools
 import itertools
+import threading
 import time
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixfeed._loader.assembly import Assembled, Assembler
+from pixfeed._loader.memory import Budget, Reservation
 from pixfeed._loader.plans.steps import Batcher, Step
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.frameworks.handoff import Handoff
-from pixfeed._util.buffers import Allocate, BufferPool
+from pixfeed._util.buffers import BufferPool
 from pixfeed._util.threads import OrderedMap
 
 _BUFFERS_PER_BATCH = 8
@@ -29,12 +31,20 @@ _MAX_BATCHES = 64
 _MAX_BYTES = 32 << 20
 _MAX_SECONDS = 0.03
 
+_IDLE_SECONDS = 0.45  # after that long without a request, bundles are not worth their memory
+
 
 class BatchFetcher:
     """Gives the batch of any step, and prefetches those that follow it. It has no position."""
 
     def __init__(
-        self, assembler: Assembler, handoff: Handoff, threads: int, depth: int, bundled: bool
+        self,
+        assembler: Assembler,
+        handoff: Handoff,
+        threads: int,
+        depth: int,
+        bundled: bool,
+        memory: float,
     ) -> None:
         self.waited = 0.0  # seconds spent in `fetch`
         self._assembler = assembler
@@ -42,6 +52,7 @@ class BatchFetcher:
         self._threads = threads
         self._depth = depth
         self._bundled = bundled
+        self._memory = memory
         self._queue: _PrefetchQueue | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,25 +82,42 @@ class BatchFetcher:
 
     def _queue_at(self, batcher: Batcher, step: Step) -> "_PrefetchQueue":
         queue = self._queue
-        if queue is None or not queue.is_at(batcher, step):
+        if queue is None or not (queue.acquire() and queue.is_at(batcher, step)):
+            del queue  # its buffers are freed before new ones are made
             self.stop_prefetch()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._depth + 2), self._handoff.memory)
-            make = functools.partial(_make_bundle, self._assembler, batcher, pool.empty)
+            budget = Budget(self._memory, pool)
+            max_bytes = min(_MAX_BYTES, self._memory / (self._depth + 2))
+            make = functools.partial(_make_bundle, self._assembler, batcher, budget, max_bytes)
             tasks = _tasks(itertools.chain([step], batcher.steps(step.next_start)))
-            bundles = OrderedMap(make, tasks, self._threads, self._depth)
-            queue = self._queue = _PrefetchQueue(batcher, bundles, self._bundled)
+            on_idle = functools.partial(_drop_idle_bundles, weakref.ref(self))
+            bundles = OrderedMap(make, tasks, self._threads, self._depth, on_idle=on_idle)
+            queue = self._queue = _PrefetchQueue(batcher, bundles, budget, self._bundled)
         return queue
 
+    def drop_idle_bundles(self) -> None:
+        """Frees the memory of an idle loader, if its batches are quick to make again."""
+        if (queue := self._queue) and queue.has_idle_bundles() and queue.acquire():
+            self._queue = None  # at worst that is a newer queue, which is then made again
+            queue.stop(wait=False)
 
-class _BundleLimit:
-    """How many rows a bundle may have, at one size of image. With 0 it has one batch."""
 
-    rows = 0
+def _drop_idle_bundles(reference: "weakref.ref[BatchFetcher]") -> None:
+    if fetcher := reference():
+        fetcher.drop_idle_bundles()
+
+
+class _Sizes:
+    """What is known of the batches of one level and bucket."""
+
+    bundle_rows = 0  # how many rows a bundle may have; with 0 it has one batch
+    row_bytes = 0
 
 
 class _Task(NamedTuple):
+    number: int
     steps: list[Step]
-    limit: _BundleLimit
+    sizes: _Sizes
 
 
 class _Bundle(NamedTuple):
@@ -105,13 +133,26 @@ class _PrefetchQueue:
     """
 
     def __init__(
-        self, batcher: Batcher, bundles: OrderedMap[_Task, _Bundle], bundled: bool
+        self,
+        batcher: Batcher,
+        bundles: OrderedMap[_Task, _Bundle],
+        budget: Budget,
+        bundled: bool,
     ) -> None:
         self._batcher = batcher
         self._bundles = bundles
+        self._budget = budget
         self._bundled = bundled
+        self._has_bundles = False
         self._is_first = True  # every consumer waits for the first batch
         self._ready: deque[tuple[Step, Assembled]] = deque()
+        self._last_taken = 0.0
+        self._in_use = threading.Lock()
+        self.acquire()
+
+    def acquire(self) -> bool:
+        """Gets the right to one `take`. An idle thread takes it for good, to stop the queue."""
+        return self._in_use.acquire(blocking=False)
 
     def is_at(self, batcher: Batcher, step: Step) -> bool:
         """Whether `take` would give the batch of this step."""
@@ -126,48 +167,56 @@ class _PrefetchQueue:
         """The next batch, or its error. None if it is in a bundle of which some batch failed."""
         if not self._ready:
             waits, self._is_first = not (self._is_first or self._bundles.is_ready()), False
-            (steps, limit), batches, fit = self._bundles.take()
+            (_, steps, sizes), batches, fit = self._bundles.take()
+            self._budget.deliver()
             if not batches:
                 return None
-            if self._bundled and (waits or fit < limit.rows):
-                limit.rows = 1 << fit.bit_length() >> 1  # a power of two, so buffers are reused
+            if self._bundled and (waits or fit < sizes.bundle_rows):
+                sizes.bundle_rows = 1 << fit.bit_length() >> 1  # a power of two reuses buffers
+                self._has_bundles |= sizes.bundle_rows >= 2 * steps[0].size
             self._ready.extend(zip(steps, batches, strict=True))
-        return self._ready.popleft()[1]
+        assembled = self._ready.popleft()[1]
+        self._last_taken = time.perf_counter()
+        self._in_use.release()
+        return assembled
+
+    def has_idle_bundles(self) -> bool:
+        return self._has_bundles and time.perf_counter() - self._last_taken > _IDLE_SECONDS
 
     def stop(self, *, wait: bool) -> None:
         self._bundles.stop(wait=wait)
 
 
 def _make_bundle(
-    assembler: Assembler, batcher: Batcher, allocate: Allocate, task: _Task
+    assembler: Assembler, batcher: Batcher, budget: Budget, max_bytes: float, task: _Task
 ) -> _Bundle:
-    steps, started, sizes = task.steps, time.perf_counter(), [1]
-
-    def allocate_and_count(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        array = allocate(shape, dtype)
-        sizes.append(array.nbytes)
-        return array
-
+    number, steps, sizes = task
+    rows = sum(step.size for step in steps)
+    memory = Reservation(budget, number, lambda: rows * sizes.row_bytes)
+    started = time.perf_counter()
     try:
-        batches = assembler.make(batcher, allocate_and_count, steps)
+        batches = assembler.make(batcher, memory.empty, steps)
     except Exception:
         if len(steps) == 1:
             raise
         return _Bundle(task, [], 0)  # made again singly, so the error comes at its own batch
-    used = max(sum(sizes) / _MAX_BYTES, (time.perf_counter() - started) / _MAX_SECONDS)
-    return _Bundle(task, batches, int(sum(step.size for step in steps) / used))
+    seconds = time.perf_counter() - started
+    sizes.row_bytes = -(-memory.finish(batches[0][0], len(batches)) // rows)
+    used = max((memory.requested + 1) / max_bytes, seconds / _MAX_SECONDS)
+    return _Bundle(task, batches, int(rows / used))
 
 
 def _tasks(steps: Iterator[Step]) -> Iterator[_Task]:
     """Groups consecutive steps of one level and bucket, up to the current limit for those."""
-    limits: defaultdict[tuple[int, int], _BundleLimit] = defaultdict(_BundleLimit)
+    known: defaultdict[tuple[int, int], _Sizes] = defaultdict(_Sizes)
+    numbers = itertools.count()
     for (lod, bucket), alike in itertools.groupby(steps, lambda step: (step.lod, step.bucket)):
-        task, rows = _Task([], limits[int(lod or 0), bucket]), 0
+        sizes, bundle, rows = known[int(lod or 0), bucket], [], 0
         for step in alike:
-            task.steps.append(step)
+            bundle.append(step)
             rows += step.size
-            if rows + step.size > task.limit.rows or len(task.steps) == _MAX_BATCHES:
-                yield task
-                task, rows = _Task([], task.limit), 0
-        if task.steps:
-            yield task
+            if rows + step.size > sizes.bundle_rows or len(bundle) == _MAX_BATCHES:
+                yield _Task(next(numbers), bundle, sizes)
+                bundle, rows = [], 0
+        if bundle:
+            yield _Task(next(numbers), bundle, sizes)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pixfeed._loader.plans.steps import Batcher
 from pixfeed._loader.position import MAX_POSITION
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, warn
 
 _VERSION = 1
 _RANGES = {"version": (1, _VERSION), "position": (0, MAX_POSITION)}
@@ -30,26 +30,60 @@ def save(run: Run, batcher: Batcher, position: int, label_calls: int) -> dict[st
 
 
 def check_batching(state: Mapping[str, Any], batcher: Batcher) -> None:
+    if difference := _other_batching(state, batcher):
+        raise DataError(
+            f"This state is from a run that batched its buckets otherwise: {difference} "
+            f"(batch_size {batcher.batch_size} x world_size {batcher.world_size}). Keep those as "
+            "they were, and load once the job has its ranks; or set loader.epoch instead, or give "
+            "strict=False."
+        )
+
+
+def _other_batching(state: Mapping[str, Any], batcher: Batcher) -> str:
     """With buckets, the global batch size and `last` may change only between epochs."""
     if not (batching := batcher.batching()) or not state["position"]:
-        return
+        return ""
     saved = state.get("global_batch"), state.get("last")
     is_endless = "endless" in (saved[1], batching[1])
-    if saved != batching and (is_endless or state["position"] % batcher.order.length):
-        there, here = (
-            f"global batch {size} and "
-            + ("endless=True" if last == "endless" else f"last={last!r}")
-            for size, last in (saved, (batching[0], batching[1]))
-        )
-        raise DataError(
-            f"This state is from a run that batched its buckets otherwise: {there} there, {here} "
-            f"here (batch_size {batcher.batch_size} x world_size {batcher.world_size}). Keep those "
-            "as they were, and load once the job has its ranks; or set loader.epoch instead."
-        )
+    if saved == batching or not (is_endless or state["position"] % batcher.order.length):
+        return ""
+    there, here = (
+        f"global batch {size} and " + ("endless=True" if last == "endless" else f"last={last!r}")
+        for size, last in (saved, (batching[0], batching[1]))
+    )
+    return f"{there} there, {here} here"
 
 
-def load(run: Run, state: object, earlier_fingerprint: str) -> tuple[int, int]:
+def load(run: Run, state: Mapping[str, Any], earlier_fingerprint: str) -> tuple[int, int]:
     """The position and label calls in `state`, provided that it was saved from the same run."""
+    if differences := _differences(run, state, earlier_fingerprint):
+        raise DataError(
+            f"This state is from another run: {differences}. Build the Loader as it was then, or "
+            "go on with a new epoch: load_state_dict(state, strict=False). Or set loader.position."
+        )
+    return int(state["position"]), int(state["label_calls"])
+
+
+def new_start(
+    run: Run, state: Mapping[str, Any], earlier_fingerprint: str, batcher: Batcher
+) -> int | None:
+    """Where to go on from a state that does not fit, with a warning. None if it does fit."""
+    differences = _differences(run, state, earlier_fingerprint)
+    if not (differences := differences or _other_batching(state, batcher)):
+        return None
+    position, length = int(state["position"]), batcher.order.length
+    epoch = -(-position // length)  # positions key the draws, so none may come again
+    if length == run.rows and state["order"] == run.order:  # an epoch was one pass over the rows
+        epoch = max(epoch, -(-position // max(int(state["rows"]), 1)))  # never count backwards
+    warn(
+        f"This state is from another run: {differences}. Going on from the start of epoch {epoch}, "
+        "with draws that were not used yet."
+    )
+    return epoch * length
+
+
+def _differences(run: Run, state: object, earlier_fingerprint: str) -> str:
+    """What is not as it was in the run that saved `state`. Anything but a state is an error."""
     if not isinstance(state, Mapping):
         raise TypeError(f"A state is the dict from state_dict(), not {type(state).__name__}.")
     version = state.get("version")
@@ -67,17 +101,11 @@ def load(run: Run, state: object, earlier_fingerprint: str) -> tuple[int, int]:
             )
     if state["dataset"] == earlier_fingerprint:  # the same rows, before a caption was found
         run = run._replace(dataset=earlier_fingerprint)
-    differences = [
+    return "; ".join(
         f"{key} {state[key]!r} there, {value!r} here"
         for key, value in run._asdict().items()
         if state[key] != value
-    ]
-    if differences:
-        raise DataError(
-            f"This state is from another run: {'; '.join(differences)}. Build the Loader as it was "
-            "then, or set loader.position to go on regardless."
-        )
-    return int(state["position"]), int(state["label_calls"])
+    )
 
 
 def _is_count(key: str, value: object) -> bool:

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _STOP_TIMEOUT = 0.5  # seconds to wait for a busy thread; short, since Ctrl-C may be the cause
 _EXIT_TIMEOUT = 5.0  # longer, since a thread in native code can crash an exiting interpreter
+_IDLE_SECONDS = 0.5
 
 
 class _StopFlag:
@@ -97,7 +98,8 @@ class _Task(Generic[Item, Result]):
 class OrderedMap(Generic[Item, Result]):
     """Keeps `depth` tasks under way, and gives their results in order. Dropping it stops them.
 
-    Use `ordered_map`, unless you must look ahead or stop it from another thread.
+    Use `ordered_map`, unless you must look ahead or stop it from another thread. A thread
+    without work calls `on_idle` twice a second.
     """
 
     def __init__(
@@ -108,6 +110,7 @@ class OrderedMap(Generic[Item, Result]):
         depth: int,
         *,
         stops_with_caller: bool = False,
+        on_idle: Callable[[], None] | None = None,
     ) -> None:
         self._threads: list[threading.Thread] = []
         self._work = work
@@ -122,7 +125,10 @@ class OrderedMap(Generic[Item, Result]):
         for _ in range(min(threads, len(self._tasks))):
             # The threads do not refer to `self`, so they do not keep it alive.
             thread = threading.Thread(
-                target=_run_tasks, args=[self._unstarted, flags], name="pixfeed", daemon=True
+                target=_run_tasks,
+                args=[self._unstarted, flags, on_idle],
+                name="pixfeed",
+                daemon=True,
             )
             thread.start()
             self._threads.append(thread)
@@ -177,10 +183,20 @@ class OrderedMap(Generic[Item, Result]):
 
 
 def _run_tasks(
-    unstarted: "queue.SimpleQueue[_Task[Item, Result] | None]", flags: tuple[_StopFlag, ...]
+    unstarted: "queue.SimpleQueue[_Task[Item, Result] | None]",
+    flags: tuple[_StopFlag, ...],
+    on_idle: Callable[[], None] | None,
 ) -> None:
     _stop_flags.set(flags)
-    while (task := unstarted.get()) is not None:
+    while True:
+        try:
+            task = unstarted.get(timeout=_IDLE_SECONDS if on_idle else None)
+        except queue.Empty:
+            assert on_idle is not None
+            on_idle()
+            continue
+        if task is None:
+            break
         task.run()
         del task  # an idle thread must not keep a result alive
     unstarted.put(None)  # for the next thread

@@ -1,13 +1,14 @@
 """Random access to the members of zips and tars."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._io.archive_entries import RAW, Place, unpacked
+from pixfeed._io.archive_entries import RAW, Entry, Place, unpacked
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.compressed import expanded
 from pixfeed._io.files import File, FileSet, is_clutter, unreadable
@@ -35,43 +36,74 @@ _PLACE = np.dtype(
 )
 
 
+class Scan(NamedTuple):
+    members: "ArchiveMembers"  # a zip's are sorted by name
+    clutter: int  # how many were left out
+    inner_tars: list[tuple[str, range]]  # each one's name, and its members
+
+
 @dataclass(frozen=True, eq=False)
 class Archives:
-    """The archives as they were given, and as `plain` files: a .tar.gz is expanded first."""
+    """The archives as they were given, and as `plain` files: a .tar.gz is expanded first.
+
+    `loose` files lie beside them, and are read as if they were members too.
+    """
 
     given: FileSet
-    plain: FileSet
+    loose: FileSet
+    plain: FileSet  # the archives, and then the loose files
 
     @classmethod
-    def of(cls, files: FileSet) -> "Archives":
-        return cls(files, FileSet.of(map(expanded, files)))
+    def of(cls, files: FileSet, loose: FileSet | None = None) -> "Archives":
+        loose = files.take([]) if loose is None else loose
+        return cls(files, loose, FileSet.of([*map(expanded, files), *loose]))
 
-    def scan(self) -> tuple["ArchiveMembers", int]:
-        """All members (a zip's sorted by name), and how many were left out as clutter."""
+    @property
+    def with_loose(self) -> FileSet:
+        return FileSet.of([*self.given, *self.loose]) if len(self.loose) else self.given
+
+    def scan(self, has_rows: Callable[[list[str]], bool]) -> Scan:
+        """Where a tar's own members make no rows, the tars among them are listed in place."""
         names: list[str] = []
-        places, clutter = [], 0
+        places, clutter, inner_tars = [], 0, []
         where = self.given[0] if len(self.given) == 1 else self.given.root
         with progress(f"Indexing {where}", len(self.given)) as advance:
-            for number, (given, file) in enumerate(zip(self.given, self.plain, strict=True)):
-                zipped = is_zip(file.read(0, 4))
-                listed = (
-                    zip_entries(file, given.path)
-                    if zipped
-                    else tar_entries(file, given.path, advance)
-                )
-                try:
-                    entries = list(listed)
-                except OSError as error:
-                    raise unreadable(given.path, error) from error
-                found = unpacked(entries, given.path, functools.partial(_same_content, file))
-                kept = [name for name in found if not any(map(is_clutter, name.split("/")))]
-                if zipped:
-                    kept.sort()
+            for number, (given, file) in enumerate(zip(self.given, self.plain, strict=False)):
+                if is_zip(file.read(0, 4)):
+                    found, left_out = _members(zip_entries(file, given.path), file, given.path)
+                    found = dict(sorted(found.items()))
                     advance(1)
-                names += kept
-                places.append(_table(number, [found[name] for name in kept]))
-                clutter += len(found) - len(kept)
-        return ArchiveMembers(self, Strings.of(names), np.concatenate(places)), clutter
+                else:
+                    entries = tar_entries(file, given.path, advance)
+                    found, left_out = _members(entries, file, given.path)
+                clutter += left_out
+                tars = {n: p for n, p in found.items() if n.endswith(".tar") and p.method == RAW}
+                for tar, place in tars.items() if tars and not has_rows(list(found)) else ():
+                    shown = f"{tar} in {given.path}"
+                    entries = tar_entries(file, shown, lambda _: None, place)
+                    inner, left_out = _members(entries, file, shown)
+                    clutter += left_out
+                    inner_tars.append((tar, range(len(names), len(names) + len(inner))))
+                    names += [f"{tar}/{name}" for name in inner]
+                    places.append(_table(number, list(inner.values())))
+                    del found[tar]
+                names += found
+                places.append(_table(number, list(found.values())))
+        for number, size in enumerate(self.loose.sizes.tolist(), len(self.given)):
+            places.append(_table(number, [Place(0, size, size, size, 0, RAW)]))
+        members = ArchiveMembers(self, Strings.of([*names, *self.loose.names]), np.concatenate(places))
+        return Scan(members, clutter, inner_tars)
+
+
+def _members(entries: Iterator[Entry], file: File, archive: str) -> tuple[dict[str, Place], int]:
+    """The members by name, and how many were left out as clutter."""
+    try:
+        listed = list(entries)
+    except OSError as error:
+        raise unreadable(archive, error) from error
+    found = unpacked(listed, archive, functools.partial(_same_content, file))
+    kept = {name: at for name, at in found.items() if not any(map(is_clutter, name.split("/")))}
+    return kept, len(found) - len(kept)
 
 
 def _same_content(file: File, first: Place, second: Place) -> bool:
@@ -148,7 +180,10 @@ class ArchiveMembers(FileRows):
         return heads
 
     def name(self, row: int) -> str:
-        return f"{self.names[row]} in {self._archives.given[int(self.places['archive'][row])]}"
+        number, given = int(self.places["archive"][row]), self._archives.given
+        if number >= len(given):
+            return str(self._archives.plain[number])
+        return f"{self.names[row]} in {given[number]}"
 
     @cached_fingerprint
     def fingerprint(self) -> str:

@@ -28,18 +28,24 @@ def is_tar(head: bytes) -> bool:
     return len(head) >= _BLOCK and (head[257:262] == b"ustar" or _has_valid_checksum(head[:_BLOCK]))
 
 
-def tar_entries(file: File, archive: str, advance: Callable[[float], None]) -> Iterator[Entry]:
-    """The files and links, in their order. `advance` gets progress, in fractions of the file."""
+def tar_entries(
+    file: File, archive: str, advance: Callable[[float], None], within: Place | None = None
+) -> Iterator[Entry]:
+    """The files and links, in their order. `advance` gets progress, in fractions of the file.
+
+    `within` is the place of a tar that is itself a member.
+    """
+    first, stop = (within.offset, within.offset + within.size) if within else (0, file.size)
     with file.open() as stream:
-        offset = start = reported = 0
+        offset = start = reported = first
         shared: _Extended = {}  # extended headers for all later members
         own: _Extended = {}  # and for the next member only
         expects_member = False  # whether an extended header came last
-        while len(header := _read(stream, offset, _BLOCK)) == _BLOCK:
+        while len(header := _read(stream, offset, _BLOCK, stop)) == _BLOCK:
             if header == _ZEROS and not expects_member:
-                offset = start = _after_end(stream, start, offset, file.size, archive)
-                if offset == file.size:
-                    advance(1 - reported / file.size)
+                offset = start = _after_end(stream, start, offset, stop, archive)
+                if offset == stop:
+                    advance((stop - reported) / file.size)
                     return
                 shared = {}
                 continue
@@ -57,7 +63,7 @@ def tar_entries(file: File, archive: str, advance: Callable[[float], None]) -> I
             offset, expects_member = offset + _BLOCK, kind in _EXTENSIONS
             if kind not in _EXTENSIONS:
                 name, own = _text(extended.get(b"path") or _name(header)), {}
-                if offset + size > file.size:
+                if offset + size > stop:
                     raise _error(archive, f"is cut off within {name:.200}")
                 if size and name.endswith("/") and kind not in _NO_FILES:  # readers differ on it
                     raise _error(archive, f"is damaged: the folder {name:.200} has a size")
@@ -71,23 +77,23 @@ def tar_entries(file: File, archive: str, advance: Callable[[float], None]) -> I
             if offset - reported > 1 << 22:
                 advance((offset - reported) / file.size)
                 reported = offset
-        raise _error(archive, f"is cut off at byte {file.size:,}")
+        raise _error(archive, f"is cut off at byte {stop - first:,}")
 
 
-def _after_end(stream: BinaryIO, start: int, end: int, file_size: int, archive: str) -> int:
+def _after_end(stream: BinaryIO, start: int, end: int, stop: int, archive: str) -> int:
     """Where the zeros at `end` stop. A second tar may follow the one that began at `start`.
 
     Zeros that are not padding mean lost members, as in an unfinished, preallocated download.
     """
     zeros = 0
-    while zeros <= MAX_TAR_PADDING and (ahead := _read(stream, end + zeros, 2 * _RECORD)):
+    while zeros <= MAX_TAR_PADDING and (ahead := _read(stream, end + zeros, 2 * _RECORD, stop)):
         rest = ahead.lstrip(b"\0")
         zeros += len(ahead) - len(rest)
         if rest:
             break
     if zeros <= MAX_TAR_PADDING:
-        if end + zeros == file_size:
-            return file_size
+        if end + zeros == stop:
+            return stop
         zeros -= zeros % _BLOCK
         if zeros == _END or (
             _END < zeros < _END + _RECORD and (end + zeros - start) % _RECORD == 0
@@ -103,9 +109,9 @@ def _check_supported(kind: bytes, extended: _Extended, member: str) -> None:
         raise DataError(f"{member} starts in another volume. Unpack the volumes together.")
 
 
-def _read(stream: BinaryIO, offset: int, size: int) -> bytes:
+def _read(stream: BinaryIO, offset: int, size: int, stop: int) -> bytes:
     stream.seek(offset)
-    return stream.read(size)
+    return stream.read(max(min(size, stop - offset), 0))
 
 
 def _has_valid_checksum(header: bytes) -> bool:

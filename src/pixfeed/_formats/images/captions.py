@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pixfeed._dataset.columns.text import several
-from pixfeed._formats.images.text import decode_text, tidy
+from pixfeed._formats.images.text import tidy
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_CAPTIONS
 
@@ -13,10 +13,6 @@ SUFFIXES = ("txt", "caption")
 
 class Lines(str):
     """A text file's content. Only there does a line break start another caption."""
-
-
-def read_lines(data: bytes, name: str) -> Lines:
-    return Lines(decode_text(data, name))
 
 
 def merge_captions(first: Any, second: Any, image: str) -> list[Any]:

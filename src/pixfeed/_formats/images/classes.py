@@ -13,15 +13,18 @@ _NO_CLASS = {"data", "image", "images", "img", "imgs", "unknown", "unlabeled", "
 _OTHER_SPLITS = {"eval", "evaluation", "extra", "holdout", "unlabeled", "unlabelled"}
 
 
-def take_splits(places: Collection[SplitFolder]) -> dict[SplitFolder, SplitFolder]:
+def take_splits(
+    places: Collection[SplitFolder], no_splits: Collection[str]
+) -> dict[SplitFolder, SplitFolder]:
     """Moves each folder to its split, and drops the level that names the split.
 
-    A folder comes with the split that its archive's name stands for, if any.
+    A folder comes with the split that its archive's name stands for, if any. In the names
+    of `no_splits`, a word such as "train" means something else.
     """
     outers = {outer for outer, _ in places}
     moved = {}
     for outer in outers:
-        inner = _take_splits([folder for each, folder in places if each == outer])
+        inner = _take_splits([folder for each, folder in places if each == outer], no_splits)
         found = {split for split, _ in inner.values()}
         overruled = outer is not None and len(outers) > 1 and len(found) == 1 and found != {outer}
         for folder, (split, rest) in inner.items():
@@ -29,10 +32,11 @@ def take_splits(places: Collection[SplitFolder]) -> dict[SplitFolder, SplitFolde
     return moved
 
 
-def _take_splits(folders: Collection[Folder]) -> dict[Folder, SplitFolder]:
+def _take_splits(folders: Collection[Folder], no_splits: Collection[str]) -> dict[Folder, SplitFolder]:
     branch = _first_branch(folders)
     depths = range(max(map(len, folders)))
     levels = [(depth, _splits_at(folders, depth, branch)) for depth in depths]
+    levels = [(depth, splits) for depth, splits in levels if splits.keys().isdisjoint(no_splits)]
     depth, splits = max(levels, key=lambda level: len(set(level[1].values())), default=(0, {}))
     counts = Counter(splits.values())  # val/ and dev/ are not one split, so neither is "valid"
     splits = {name: split if counts[split] == 1 else f"{name}/" for name, split in splits.items()}

@@ -1,45 +1,54 @@
 """Image files in folders."""
 
 import os
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.table import Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.contents import find_contents
-from pixfeed._formats.images.index import index_key, to_index, to_table
-from pixfeed._formats.images.samples import find_samples, image_suffixes, is_image
+from pixfeed._formats.images.index import read_container
+from pixfeed._formats.images.samples import Samples, find_samples, is_image, row_suffixes
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.splits import split_named
 from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.index import Index, stored_index
-from pixfeed._util.progress import progress
+from pixfeed._io.index import Index
 
 NAME = "a folder of pictures"  # `info --json` reports it, so it cannot change
 
-_MAX_UNINDEXED_FILES = 1000  # with more files besides the images, the index is stored
+# With more than this besides the images, the index is stored.
+_MAX_UNINDEXED_FILES, _MAX_UNINDEXED_BYTES = 1000, 1 << 22
 
 
 def recognises(head: bytes, file: File) -> bool:
     return is_image(head)
 
 
+@dataclass(frozen=True)
+class _Folder:
+    files: FileSet
+
+    def is_slow_to_scan(self, request: Request) -> bool:
+        others = self.files.sizes[~row_suffixes(self.files.names, request)]
+        return len(others) > _MAX_UNINDEXED_FILES or others.sum() > _MAX_UNINDEXED_BYTES
+
+    def scan(self, request: Request) -> tuple[Samples, int]:
+        samples = find_samples(WholeFiles(self.files), list(self.files.names), request)
+        samples.root = os.path.basename(self.files.root)
+        return samples, 0
+
+    def locate(self, samples: Samples, files: NDArray[np.int64]) -> Index:
+        return {"files": files}
+
+    def restore(self, arrays: Index) -> WholeFiles:
+        return WholeFiles(self.files.take(arrays["files"]))
+
+
 def read(files: FileSet, request: Request) -> Table:
-    def build() -> Index:
-        samples = find_samples(WholeFiles(files), list(files.names), request, sharded=False)
-        return to_index(find_contents(samples, request), 0, lambda numbers: {"files": numbers})
-
-    def build_with_progress() -> Index:
-        with progress(f"Indexing {files.root}"):
-            return build()
-
-    if len(files) - image_suffixes(files.names).sum() <= _MAX_UNINDEXED_FILES:
-        index = build()
-    else:
-        index = stored_index(index_key(NAME, files, request), build_with_progress, request.source)
-    table = to_table(index, request, lambda arrays: WholeFiles(files.take(arrays["files"])))
+    table = read_container(_Folder(files), request)
     is_split = request.is_folder and split_named(os.path.basename(files.root))
     return _with_sibling_classes(table, files) if is_split else table
 

@@ -3,75 +3,168 @@
 import json
 import zlib
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.table import Origin, Table
-from pixfeed._formats.arrays.npy import is_moments
-from pixfeed._formats.format import ONLY_IMAGES, Request
-from pixfeed._formats.images.contents import Contents, wants_annotations
-from pixfeed._formats.images.moments import MomentsColumn
+from pixfeed._formats.format import Request
+from pixfeed._formats.images import layouts
+from pixfeed._formats.images.columns import file_column
+from pixfeed._formats.images.contents import find_contents, find_splits, wants_annotations
+from pixfeed._formats.images.metadata import gather_metadata
+from pixfeed._formats.images.samples import Samples
+from pixfeed._formats.images.turns import disagreeing_turn
 from pixfeed._formats.splits import choose_split
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.files import FileSet
-from pixfeed._io.index import Index
+from pixfeed._io.index import Index, stored_index
 from pixfeed._io.packed import Strings
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import DataError, Message, Option
+from pixfeed._util.progress import progress
 
-_VERSION = 7  # raise it when the same files would give another index
+_VERSION = 8  # raise it when the same files would give another index
 
 
-def index_key(kind: str, files: FileSet, request: Request) -> str:
+class Container(Protocol):
+    """A folder, or archives. It can be pickled."""
+
+    @property
+    def files(self) -> FileSet: ...
+
+    def is_slow_to_scan(self, request: Request) -> bool:
+        """Whether its index is worth storing."""
+
+    def scan(self, request: Request) -> tuple[Samples, int]:
+        """A row for each image, and how many files were left out as clutter."""
+
+    def locate(self, samples: Samples, files: NDArray[np.int64]) -> Index:
+        """The arrays from which `restore` finds these files again."""
+
+    def restore(self, arrays: Index) -> FileRows: ...
+
+
+def read_container(container: Container, request: Request) -> Table:
+    index = _index("rows", container, request, partial(_build, container, request))
+    summary = json.loads(index["summary"].tobytes())
+    names = [split["name"] for split in summary["splits"]]
+    number = names.index(choose_split(names, request))
+    split, index = summary["splits"][number], _under_prefix(f"{number}/", index)
+    notes = [_message(parts) for parts, about_fields in summary["notes"] + split["notes"]
+             if not (about_fields and request.fields is not None)]
+    for name, parts in split["problems"].items():
+        if request.wants(name):
+            raise DataError(_message(parts))
+    members = {
+        name: container.restore(_under_prefix(f"{i}/", index))
+        for i, name in enumerate(split["images"])
+        if name == "image" or request.wants(name)
+    }
+    columns = {name: file_column(name, files, request) for name, files in members.items()}
+    if (labels := index.get("labels")) is not None:
+        columns["label"] = ArrayColumn(labels)
+    if captions := _under_prefix("captions/", index):
+        columns["caption"] = TextColumn(unpack_strings(captions))
+    if not request.decoding.plain_convert and (turn := disagreeing_turn(members)):
+        notes.append(turn)
+    origin = Origin(
+        request.source,
+        summary["ignored"],
+        members["image"].names,
+        new_fields=tuple(split["new_fields"]),
+        layout=summary["layout"],
+        decisions=tuple(map(_message, summary["decisions"] + split["decisions"])),
+        warnings=tuple(notes),
+    )
+    gather = partial(_metadata, container, request, number, summary["taken"])
+    metadata = Metadata(gather) if summary["has_metadata"] else None
+    return Table(columns, origin, None if labels is None else summary["classes"], metadata=metadata)
+
+
+def _index(kind: str, container: Container, request: Request, build: Callable[[], Index]) -> Index:
     """One index serves all splits."""
-    options = repr((request.image, request.label, wants_annotations(request)))
-    return digest(kind, _VERSION, files.source_version(), options)
+    if not container.is_slow_to_scan(request):
+        return build()
+
+    def build_with_progress() -> Index:
+        with progress(f"Reading the {kind} of {request.source}"):
+            return build()
+
+    options = request.image, request.label, request.caption, request.missing_caption
+    more = request.layout, request.encoding, wants_annotations(request)
+    key = digest(kind, _VERSION, container.files.source_version(), repr((*options, *more)))
+    return stored_index(key, build_with_progress, request.source)
 
 
-def to_index(found: Contents, clutter: int, locate: Callable[[NDArray[np.int64]], Index]) -> Index:
-    """`locate` gives the arrays from which the container can find these members again."""
+def _build(container: Container, request: Request) -> Index:
+    samples, clutter = container.scan(request)
+    layouts.arrange(samples, request)
+    found = find_contents(samples, request)
     index: Index = {}
     splits = []
     for number, (name, split) in enumerate(found.splits.items()):
-        splits.append({"name": name, "images": list(split.images), "problems": split.problems})
-        for field, files in enumerate(split.images.values()):
-            index |= _with_prefix(f"{number}/{field}/", locate(files))
+        for field, each in enumerate(split.images.values()):
+            index |= _with_prefix(f"{number}/{field}/", container.locate(samples, each))
         if split.labels is not None:
             index[f"{number}/labels"] = split.labels
         if split.captions is not None:
             index |= _with_prefix(f"{number}/captions/", pack_strings(split.captions))
-    summary = {"splits": splits, "classes": found.classes, "ignored": found.unused + clutter}
-    return index | {"summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)}
+        splits.append(
+            {
+                "name": name,
+                "images": list(split.images),
+                "problems": {field: _parts(each) for field, each in split.problems.items()},
+                "notes": [(_parts(each), about_fields) for each, about_fields in split.notes],
+                "decisions": list(map(_parts, split.decisions)),
+                "new_fields": sorted(split.new_fields | samples.new_fields),
+            }
+        )
+    summary = {
+        "splits": splits,
+        "classes": found.classes,
+        "ignored": found.unused + clutter,
+        "layout": samples.layout,
+        "decisions": list(map(_parts, samples.decisions)),
+        "notes": [(_parts(each), about_fields) for each, about_fields in samples.notes],
+        "taken": sorted(found.taken),
+        "has_metadata": bool(samples.others or samples.metadata) and request.layout != "plain",
+    }
+    return index | {"summary": _packed_json(summary)}
 
 
-def to_table(index: Index, request: Request, restore: Callable[[Index], FileRows]) -> Table:
-    """`restore` makes members of the arrays that `locate` gave."""
-    summary = json.loads(index["summary"].tobytes())
-    names = [split["name"] for split in summary["splits"]]
-    number = names.index(choose_split(names, request))
-    split = summary["splits"][number]
-    for name, problem in split["problems"].items():
-        if request.wants(name):
-            raise DataError(Message(problem, "Or leave the field out, as with {}.", ONLY_IMAGES))
-    members = [restore(_under_prefix(f"{number}/{i}/", index)) for i in range(len(split["images"]))]
-    columns: dict[str, Column] = {}
-    for name, each in zip(split["images"], members, strict=True):
-        if is_moments(each.names[0]):
-            columns[name] = MomentsColumn(each)
-        else:
-            columns[name] = ImageFileColumn(each, request.decoding, request.kind_of(name))
-    if (labels := index.get(f"{number}/labels")) is not None:
-        columns["label"] = ArrayColumn(labels)
-    if captions := _under_prefix(f"{number}/captions/", index):
-        columns["caption"] = TextColumn(unpack_strings(captions))
-    origin = Origin(request.source, summary["ignored"], members[0].names)
-    return Table(columns, origin, None if labels is None else summary["classes"])
+def _metadata(
+    container: Container, request: Request, split: int, taken: list[str]
+) -> dict[str, Column]:
+    """It has an index of its own, so that only those who use it wait for it."""
+
+    def build() -> Index:
+        samples, _ = container.scan(request)
+        layouts.arrange(samples, request)
+        columns, index = gather_metadata(samples, request, taken), Index()
+        for number, each in enumerate(find_splits(samples)[0].values()):
+            for i, by_row in enumerate(columns.values()):
+                if by_row.keys().isdisjoint(each.rows):
+                    continue
+                values = packed_values([by_row.get(row) for row in each.rows])
+                arrays = pack_strings(values) if isinstance(values, Strings) else {"all": values}
+                index |= _with_prefix(f"{number}/{i}/", arrays)
+        return index | {"names": _packed_json(list(columns))}
+
+    index, columns = _index("metadata", container, request, build), {}
+    for i, name in enumerate(json.loads(index["names"].tobytes())):
+        if f"{split}/{i}/all" in index:
+            columns[name] = column_of(index[f"{split}/{i}/all"])
+        elif f"{split}/{i}/text" in index:
+            arrays = {key: index[f"{split}/{i}/{key}"] for key in ("text", "sizes")}
+            columns[name] = column_of(unpack_strings(arrays))
+    return columns
 
 
 def pack_strings(strings: Strings) -> Index:
@@ -87,6 +180,23 @@ def unpack_strings(arrays: Index) -> Strings:
     bounds = np.concatenate([np.zeros(1, np.int64), np.cumsum(arrays["sizes"], dtype=np.int64)])
     text = zlib.decompress(arrays["text"].data, bufsize=max(int(bounds[-1]), 1))
     return Strings(np.frombuffer(text, np.uint8), bounds)
+
+
+def _packed_json(content: object) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(content).encode(), np.uint8)
+
+
+def _parts(message: str) -> list[Any]:
+    """A Message as JSON can hold it. `_message` is the reverse."""
+    return [
+        part if isinstance(part, str) else part[:1] if part.value is ... else part
+        for part in Message(message).parts
+    ]
+
+
+def _message(parts: list[Any]) -> Message:
+    values = (part if isinstance(part, str) else Option(*part) for part in parts)
+    return Message("", "{}" * len(parts), *values)
 
 
 def _with_prefix(prefix: str, arrays: Index) -> dict[str, NDArray[Any]]:

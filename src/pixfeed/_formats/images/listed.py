@@ -1,36 +1,43 @@
 """Labels or captions that are a source of their own in a dict: a table, or a folder of texts."""
 
+from functools import partial
+
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.annotations import FILE_COLUMNS, are_remarks
-from pixfeed._formats.images.captions import merge_captions, read_lines, stored_caption
+from pixfeed._formats.images.annotations import CAPTION_NAMES
+from pixfeed._formats.images.keyed import are_remarks
+from pixfeed._formats.images.captions import Lines, merge_captions, stored_caption
 from pixfeed._formats.images.labels import Label, check_decimal_points, number_labels, parse_label
-from pixfeed._formats.images.samples import TEXT_SUFFIXES
-from pixfeed._formats.images.table import read_json_lines, read_table
-from pixfeed._formats.images.text import decode_text, tidy
+from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
+from pixfeed._formats.images.table import MetadataFile, fold_key, read_any
+from pixfeed._formats.images.text import TextDecoder, tidy
 from pixfeed._formats.keys import METADATA_NAMES
 from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
+from pixfeed._io.parquet import open_parquet
 from pixfeed._io.packed import Strings
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import DataError, Message, Option
 
 
 def read_listed(files: FileSet, field: str, request: Request) -> Table | None:
     """The field, with the name of the image that each row is for. None for other files."""
     names = list(files.names)
-    if len(files) == 1 and names[0].lower().endswith((".csv", ".tsv", ".jsonl")):
-        names, cells = _from_table(files[0], field, request)
+    contents = partial(WholeFiles(files).each, range(len(files)))
+    text = TextDecoder(request.encoding, contents)
+    if len(files) == 1 and _is_keyed_table(files[0]):
+        table = read_any(next(contents()), names[0], request.source, text.decode)
+        names, cells = _from_table(table, field, request)
     elif len(files) > 1 and all(name.lower().endswith(TEXT_SUFFIXES) for name in names):
-        contents = WholeFiles(files).each(range(len(files)))
-        read = decode_text if field == "label" else read_lines
-        cells = [read(data, name) for data, name in zip(contents, names, strict=True)]
+        wrap = str if field == "label" else Lines
+        cells = [wrap(each) for each in map(text.decode, contents(), names)]
     else:
         return None
     if field == "caption":
         names, cells = _by_image(names, cells)
     origin = Origin(request.source, names=Strings.of(names))
+    origin = origin._replace(warnings=(text.warning,) if text.warning else ())
     if field != "label":
         return Table({field: TextColumn(Strings.of(map(stored_caption, cells)))}, origin)
     labels: list[Label] = []
@@ -50,18 +57,32 @@ def _by_image(names: list[str], cells: list[object]) -> tuple[list[str], list[ob
     return list(captions), list(captions.values())
 
 
-def _from_table(file: File, field: str, request: Request) -> tuple[list[str], list[object]]:
-    data, name = file.read(0, file.size), request.source
-    is_json = file.name.lower().endswith(".jsonl")
-    table = read_json_lines(data, name) if is_json else read_table(data, name, FILE_COLUMNS)
-    wanted = (request.label,) if request.label else METADATA_NAMES.get(field, (field,))
-    images, cells = table.column(*FILE_COLUMNS), table.column(*wanted)
+def _is_keyed_table(file: File) -> bool:
+    """A Parquet file counts if it has a column of file names. Otherwise its rows are in order."""
+    if not file.name.lower().endswith(".parquet"):
+        return file.name.lower().endswith((".csv", ".tsv", ".jsonl", ".json"))
+    with open_parquet(file) as parquet:
+        column = MetadataFile("", parquet.schema_arrow.names, [], []).file_column()
+        names = [name for name in parquet.schema_arrow.names if fold_key(name) == fold_key(column or "")]
+        if not names or not parquet.metadata.num_rows:
+            return False
+        first = next(parquet.iter_batches(1, columns=names[:1])).column(0)[0].as_py()
+    return isinstance(first, str) and (column == "file_name" or has_image_suffix(first))
+
+
+def _from_table(
+    table: MetadataFile, field: str, request: Request
+) -> tuple[list[str], list[object]]:
+    usual = {"label": METADATA_NAMES["label"], "caption": CAPTION_NAMES}.get(field, (field,))
+    wanted = (key,) if (key := request.label or request.caption) else usual
+    images, cells = table.column(table.file_column() or "file_name"), table.column(*wanted)
     if images is None or cells is None:
         raise DataError(
             Message(
-                f"{name} needs the columns file_name and {wanted[0]}, but has "
+                f"{table.name} needs the columns file_name and {wanted[0]}, but has "
                 f"{', '.join(table.header)}.",
-                "Rename them, or choose the label's with {label}.",
+                "Rename them, or choose one with {}.",
+                Option("caption" if field == "caption" else "label"),
             )
         )
     names = [tidy("" if each is None else str(each)).replace("\\", "/") for each in images]

@@ -1,33 +1,53 @@
-"""Finds the images among named files, and which of them make one row."""
+"""Which files are rows, and the record that the layouts fill in."""
 
+import functools
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
+from pixfeed._formats.images.text import TextDecoder
+from pixfeed._formats.unused import Note
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.packed import Strings
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import DataError
 
 _SUFFIXES: tuple[str, ...]
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
-# These cannot be decoded, but to leave them out would lose rows in silence.
+# These may need a plugin, but to leave them out would lose rows in silence.
 _SUFFIXES += (".avif", ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm", ".tga")
+# Pillow registers these too, but they are icons, drawings, or not images at all.
+_NOT_ROWS = {"BUFR", "CUR", "EPS", "GRIB", "HDF5", "ICNS", "ICO", "IPTC", "MPEG", "WMF"}
 _SIGNATURE = re.compile(
     rb"(?s)\x89PNG|\xff\xd8\xff|RIFF....WEBP|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|GIF8[79]a"
+    rb"|....ftyp(avi[fs]|hei[cx])|\0\0\0\x0c(JXL |jP  )\r\n"
 )
 TEXT_SUFFIXES = (".txt", ".caption", ".cls")  # of files that hold one image's caption or class
 SIDECAR_SUFFIXES = (*TEXT_SUFFIXES, ".json")
-_TAG = re.compile(r"[A-Za-z][A-Za-z_.-]*\d?")
-_MAX_FIELDS = 8
+_ALL_TEXT = (*SIDECAR_SUFFIXES, ".csv", ".tsv", ".jsonl", ".tags")
+_NO_IMAGES = (*_ALL_TEXT, ".md", ".npy", ".npz", ".parquet", ".tar", ".zip", ".gz", ".h5")
+_LEFTOVERS = ("~", ".bak", ".orig", ".tmp", ".part", ".crdownload")  # of editors and browsers
 
 
 def has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    name = name.lower()
+    if name.endswith(_SUFFIXES):
+        return True
+    return "." in name and not name.endswith(_NO_IMAGES) and name.endswith(_rare_suffixes())
+
+
+@functools.cache
+def _rare_suffixes() -> tuple[str, ...]:
+    """All that the installed Pillow reads. It loads every plugin, so it is asked last."""
+    registered = Image.registered_extensions().items()
+    found = [suffix for suffix, kind in registered if kind in Image.OPEN and kind not in _NOT_ROWS]
+    return *found, ".hif"
 
 
 def image_suffixes(names: Strings) -> NDArray[np.bool_]:
@@ -36,16 +56,26 @@ def image_suffixes(names: Strings) -> NDArray[np.bool_]:
     width = max(map(len, _SUFFIXES))
     ends = names.buffer[np.maximum(names.bounds[1:, None] + np.arange(-width, 0), 0)]
     ends = np.where((ends >= ord("A")) & (ends <= ord("Z")), ends | 32, ends)
-    for suffix in *_SUFFIXES, ".npy":
-        same = ends[:, -len(suffix) :].copy().view(f"S{len(suffix)}")[:, 0] == suffix.encode()
-        if suffix == ".npy":
-            same[same] = [is_moments(names[i]) for i in np.flatnonzero(same).tolist()]
-        found |= same & (sizes >= len(suffix))
+    for length in set(map(len, _SUFFIXES)):
+        tails = ends[:, -length:].copy().view(f"S{length}")[:, 0]
+        usual = [suffix.encode() for suffix in _SUFFIXES if len(suffix) == length]
+        found |= np.isin(tails, usual) & (sizes >= length)
+    rest = np.flatnonzero(~found)
+    found[rest] = [has_image_suffix(name) or is_moments(name) for name in names.take(rest)]
     return found
+
+
+def row_suffixes(names: Strings, request: Request) -> NDArray[np.bool_]:
+    """Which files are rows by their names. `columns.file_column` makes a column of them."""
+    return image_suffixes(names)
 
 
 def is_image(head: bytes) -> bool:
     return _SIGNATURE.match(head) is not None
+
+
+def is_rare_image(name: str) -> bool:
+    return has_image_suffix(name) and not name.lower().endswith(_SUFFIXES)
 
 
 def stem(path: str) -> str:
@@ -53,103 +83,94 @@ def stem(path: str) -> str:
     return before if dot and "/" not in after else path
 
 
-@dataclass(frozen=True)
+@dataclass
 class Samples:
-    """The image files of each row. A file is given as its index in `members`."""
+    """The files of a source, and the rows that they make. A file is its index in `members`.
+
+    At first each image is a row. The layouts then change that in place.
+    """
 
     members: FileRows
-    paths: list[str]  # of all members, each unique
+    paths: list[str]  # of all files, each unique
+    folders: list[str]  # for each file, the folder that names its split and class
+    text: TextDecoder
     images: dict[str, list[int]]  # each field's file for each row, or -1; "image" has them all
     keys: list[str]  # for each row, the path that its sidecars have before their suffix
-    others: list[int]  # the files that are not images
+    others: list[int]  # the files that are in no row, and that no layout has accounted for
+
+    root: str = ""  # the name of the folder or archive that was opened
+    is_sharded: bool = False  # the files are those of tars, which may be a WebDataset
+    archives: list[str] = field(default_factory=list)  # for each file, the path of its own
+    outer_splits: list[str | None] = field(default_factory=list)  # from the archives' names
+    beside: range = range(0)  # the files that lie beside the archives, and not in them
+
+    layout: str = "plain"
+    decisions: list[str] = field(default_factory=list)  # for `pixfeed info`
+    notes: list[Note] = field(default_factory=list)  # for the warning
+    harmless: int = 0  # how many files `account_for` has taken out of `others`
+    no_splits: set[str] = field(default_factory=set)  # folders, whatever words they have
+    new_fields: set[str] = field(default_factory=set)  # that earlier versions did not find
+    default_captions: list[str] | None = None  # for the rows that have none
+    metadata: dict[str, list[Any]] = field(default_factory=dict)  # a value for each row
+    readers: dict[int, Callable[[], Any]] = field(default_factory=dict)  # each gives a Keyed
 
     def name(self, row: int) -> str:
         return self.members.name(self.images["image"][row])
 
+    def read(self, file: int) -> bytes:
+        [data] = self.members.each([file])
+        return data
 
-def find_samples(members: FileRows, paths: list[str], request: Request, sharded: bool) -> Samples:
-    """`sharded` says that the files are those of tars, which may be a WebDataset."""
-    images, others = _find_images(members, paths)
+    def keep_rows(self, rows: Sequence[int]) -> None:
+        self.images = {name: [files[row] for row in rows] for name, files in self.images.items()}
+        self.keys = [self.keys[row] for row in rows]
+
+    def leave_out(self, files: set[int]) -> None:
+        """These images are in no row after all, and the warning will name them."""
+        self.keep_rows([row for row, file in enumerate(self.images["image"]) if file not in files])
+        self.others = sorted({*self.others, *files})
+
+    def account_for(self, files: set[int]) -> None:
+        """These other files are known to be harmless."""
+        self.harmless += len(files)
+        self.others = [file for file in self.others if file not in files]
+
+
+def find_samples(members: FileRows, paths: list[str], request: Request) -> Samples:
+    """A row for each image."""
+    images, others = _find_images(members, paths, request)
     if not images:
         raise DataError(
-            f"{request.source} holds no images. Give PNG, JPEG, WebP, BMP, TIFF or GIF files, "
-            "with no archive inside another."
+            f"{request.source} holds no images. Give PNG, JPEG or other image files. A zip inside "
+            "an archive must be unpacked first."
         )
-    tagged = _group(images, paths, sharded)
-    if not tagged:
-        if request.image not in (None, "image") and not all(
-            paths[i].endswith(f".{request.image}") or stem(paths[i]).endswith(f".{request.image}")
-            for i in images
-        ):
-            raise DataError(Message(f"{request.source} has one image a row.", "Leave {image} out."))
-        keys = [stem(paths[i]) for i in images]
-        return Samples(members, paths, {"image": images}, keys, others)
 
-    main: str | None = next((tag for tag in ("", "image", "jpg", "jpeg") if tag in tagged), None)
-    main = main if request.image in (None, "image") else request.image
-    if main not in tagged:
-        tags = ", ".join(repr(tag) for tag in sorted(tagged) if tag)
-        raise DataError(
-            Message(f"The samples of {request.source} have {tags}.", "Choose one with {image}.")
-        )
-    rows = tagged.pop(main)
-    fields = {"image": list(rows.values())}
-    for tag, files in sorted(tagged.items()):
-        if orphans := [file for key, file in files.items() if key not in rows]:
-            raise DataError(
-                f"{members.name(orphans[0])} has no main image. Add it, or remove this."
-            )
-        name = f"{tag or 'main'}_image" if tag in ("", "image", "label", "caption") else tag
-        fields[name] = [files.get(key, -1) for key in rows]
-    return Samples(members, paths, fields, list(rows), others)
+    def texts() -> Iterator[bytes]:
+        return members.each([file for file in others if paths[file].lower().endswith(_ALL_TEXT)])
+
+    names = members.names if len(paths) and paths[0] != members.names[0] else paths
+    folders = [name.rpartition("/")[0] for name in names]
+    keys = [stem(paths[file]) for file in images]
+    text = TextDecoder(request.encoding, texts)
+    return Samples(members, paths, folders, text, {"image": images}, keys, others)
 
 
-def _find_images(members: FileRows, paths: list[str]) -> tuple[list[int], list[int]]:
+def _find_images(
+    members: FileRows, paths: list[str], request: Request
+) -> tuple[list[int], list[int]]:
     """Trusts an image suffix, so that a broken image is reported. Other files go by content."""
-    chosen = image_suffixes(members.names).tolist()
-    unsure = [i for i, sure in enumerate(chosen) if not sure]
+    chosen = row_suffixes(members.names, request)
+    unsure = np.flatnonzero(~chosen).tolist()
     if any(paths[i].endswith(SIDECAR_SUFFIXES) for i in unsure):
-        stems = {stem(path) for path, sure in zip(paths, chosen, strict=True) if sure}
+        stems = {stem(path) for path, sure in zip(paths, chosen.tolist(), strict=True) if sure}
         unsure = [
             i
             for i in unsure
             if not (paths[i].endswith(SIDECAR_SUFFIXES) and stem(paths[i]) in stems)
         ]
+    if len(paths) > 1:
+        unsure = [i for i in unsure if not paths[i].lower().endswith(_LEFTOVERS)]
     for start in range(0, len(unsure), 256):
-        some = unsure[start : start + 256]
-        for i, head in zip(some, members.heads(np.array(some, np.int64), 16), strict=True):
-            chosen[i] = is_image(head)
-    return np.flatnonzero(chosen).tolist(), np.flatnonzero(np.logical_not(chosen)).tolist()
-
-
-def _group(images: list[int], paths: list[str], sharded: bool) -> dict[str, dict[str, int]]:
-    """The file for each tag and key, as in key.tag.png; nothing if each image is its own row.
-
-    Dots also occur in plain names (cat.12.jpg), so tags must be a few words that most keys share.
-    """
-    dotted = (path.count(".", path.rfind("/") + 1) > 1 for path in map(paths.__getitem__, images))
-    if not any(dotted) and not (sharded and len({paths[i][-4:] for i in images}) == 2):
-        return {}
-    parts = []
-    for i in images:
-        folder, slash, name = paths[i].rpartition("/")
-        key, _, rest = name.partition(".")
-        tag, _, suffix = rest.rpartition(".")
-        parts.append((folder + slash + key, tag, suffix.lower(), i))
-    counts = Counter(key for key, *_ in parts)
-    has_masks = any(tag == "mask" and counts[key] > 1 for key, tag, *_ in parts)
-    if not has_masks and 2 * sum(count > 1 for count in counts.values()) < len(counts):
-        return {}
-    kinds = {(tag, suffix) for _, tag, suffix, _ in parts}
-    by_suffix = (
-        sharded
-        and len(counts) > 1
-        and kinds in ({("", "jpg"), ("", "png")}, {("", "jpeg"), ("", "png")})
-    )
-    tagged: dict[str, dict[str, int]] = {}
-    for key, tag, suffix, i in parts:
-        files = tagged.setdefault(suffix if by_suffix else tag, {})
-        if key in files or len(tagged) > _MAX_FIELDS or (tag and not _TAG.fullmatch(tag)):
-            return {}
-        files[key] = i
-    return tagged
+        some = np.array(unsure[start : start + 256], np.int64)
+        chosen[some] = list(map(is_image, members.heads(some, 16)))
+    return np.flatnonzero(chosen).tolist(), np.flatnonzero(~chosen).tolist()

@@ -1,12 +1,13 @@
-"""Reads metadata files: CSV with any usual separator, JSON and JSON Lines."""
+"""Reads metadata files: CSV with any usual separator, JSON, JSON Lines and Parquet."""
 
 import csv
+import functools
 import io
 import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,17 @@ import numpy as np
 
 from pixfeed._formats.images.samples import has_image_suffix
 from pixfeed._formats.images.text import decode_text
+from pixfeed._io.compressed import damaged
+from pixfeed._io.parquet import arrow
 from pixfeed._util.errors import DataError
 from pixfeed._util.limits import MAX_NESTING
 
+TABLE_SUFFIXES = ".csv", ".tsv", ".jsonl", ".json", ".parquet"
+
+# The names of the column that names each row's file, the surest first, as `fold_key` spells them.
+_FILE_COLUMNS = "filename filepath imagepath image path file imageid"
+_FILE_COLUMNS += r" video videopath imagename imagefile img imgpath imgname \w+filenames? target"
+_FILE_COLUMNS += " name id key"
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 50  # lines that may stand above the header
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
@@ -32,6 +41,29 @@ class MetadataFile:
     header: list[str]
     rows: list[Any]  # lists in the order of the header, or dicts
     lines: list[int]  # where each row starts in the file, if that is known
+
+    @classmethod
+    def of(
+        cls, name: str, records: list[dict[str, Any]], lines: Sequence[int] = ()
+    ) -> "MetadataFile":
+        header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+        return cls(name, header, records, list(lines))
+
+    def file_column(self) -> str | None:
+        """The name of the column that says which file each row is for."""
+        ranks = {name: _rank_as_file_column(name) for name in self.header}
+        ranked = {name: rank for name, rank in ranks.items() if rank is not None}
+        if not ranked:
+            return None
+        best = min(ranked, key=ranked.__getitem__)
+        return "file_name" if ranked[best] == 0 else best
+
+    def cells(self, name: str) -> list[Any]:
+        """The first column of exactly this name."""
+        if self.rows and isinstance(self.rows[0], dict):
+            return [row.get(name) for row in self.rows]
+        i = self.header.index(name)
+        return [row[i] if i < len(row) else None for row in self.rows]
 
     def place(self, row: int) -> str:
         """Where a user finds this row, for messages."""
@@ -78,38 +110,80 @@ def fold_key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def read_table(data: bytes, name: str, keys: Sequence[str]) -> MetadataFile:
-    """A table with any usual separator. Its header is the row with the earliest of `keys`."""
-    text = decode_text(data, name)
-    ranks = {fold_key(key): rank for rank, key in enumerate(keys)}
+@functools.lru_cache(1024)
+def _rank_as_file_column(name: str) -> int | None:
+    patterns = enumerate(_FILE_COLUMNS.split())
+    folded = fold_key(name[:200])
+    return next((rank for rank, each in patterns if re.fullmatch(each, folded)), None)
+
+
+def read_any(
+    data: bytes, path: str, name: str, decode: Callable[[bytes, str], str]
+) -> MetadataFile:
+    """A table of the kind that the suffix of `path` says. `name` is for messages."""
+    suffix = path.rpartition(".")[2].lower()
+    if suffix == "parquet":
+        return _read_parquet(data, name)
+    text = decode(data, name)
+    if suffix not in ("json", "jsonl"):
+        return _read_separated(text, name)
+    table = _read_records(text, name)
+    if suffix == "json" and len(table.rows) == 1 and table.file_column() is None:
+        # One object from each image to its text, or to an object of columns, as kohya writes.
+        records = [
+            {"file_name": key} | (value if isinstance(value, dict) else {"caption": value})
+            for key, value in table.rows[0].items()
+            if isinstance(value, dict | str) or _is_texts(value)
+        ]
+        return MetadataFile.of(name, records)
+    return table
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+def _read_parquet(data: bytes, name: str) -> MetadataFile:
+    pa = arrow()
+    try:
+        table = pa.parquet.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        return MetadataFile(name, table.column_names, table.to_pylist(), [])
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise damaged(name, error) from error
+
+
+def _read_separated(text: str, name: str) -> MetadataFile:
+    """A table with any usual separator. Its header is the row with the surest file column."""
     lines = text.split("\n", _PREAMBLE)[:_PREAMBLE]
     # A title may have a key among its words, so spaces are the last resort.
     for separators in _SEPARATORS[:-1], " ":
         headers = []
         for (start, line), separator in itertools.product(enumerate(lines), separators):
             cells = _cells(line, separator)
-            found = [ranks[cell] for cell in map(fold_key, cells) if cell in ranks]
+            found = [rank for rank in map(_rank_as_file_column, cells) if rank is not None]
             if found and not any(map(has_image_suffix, cells)):  # not a row whose class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
             _, _, start, _, separator = min(headers)
             rows = _rows(text, name, separator, start)
             return _table(name, next(rows)[1], rows)
-    problem = f"has no column {keys[0]!r}" if text.strip() else "is empty"
-    raise DataError(f"{name} {problem}. Give it a first row that names {keys[0]} and the others.")
+    problem = "has no column 'file_name'" if text.strip() else "is empty"
+    raise DataError(f"{name} {problem}. Give it a first row that names file_name and the others.")
 
 
 def read_list(data: bytes, name: str, header: Sequence[str]) -> MetadataFile:
     """A table whose columns are known, but not named in the file."""
-    text = decode_text(data, name)
+    return parse_list(decode_text(data, name), name, header)
+
+
+def parse_list(text: str, name: str, header: Sequence[str]) -> MetadataFile:
     first = text.lstrip().partition("\n")[0]
     separator = max(_SEPARATORS, key=lambda each: len(_cells(first, each)))
     return _table(name, list(header), _rows(text, name, separator, 0))
 
 
-def read_json_lines(data: bytes, name: str) -> MetadataFile:
+def _read_records(text: str, name: str) -> MetadataFile:
     """A table with a JSON object on each line, or with one array of them."""
-    text = decode_text(data, name)
     decoder = json.JSONDecoder(strict=False)
     records, lines = [], []
     start, line, counted = 0, 1, 0
@@ -126,13 +200,12 @@ def read_json_lines(data: bytes, name: str) -> MetadataFile:
         lines.append(line)
     if not records:
         raise DataError(f"{name} is empty. Export it again, or remove it.")
-    header = list(dict.fromkeys(itertools.chain.from_iterable(records)))
-    return MetadataFile(name, header, records, lines)
+    return MetadataFile.of(name, records, lines)
 
 
-def read_json(data: bytes, name: str) -> Any:
+def parse_json(text: str, name: str) -> Any:
     try:
-        _check_nesting(text := decode_text(data, name))
+        _check_nesting(text)
         return json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         raise _not_json(name, error) from error

@@ -1,0 +1,118 @@
+"""A table that names several images a row: ControlNet's prompt.json, or `*_file_name` columns."""
+
+import re
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pixfeed._formats.format import Request
+from pixfeed._formats.images.keyed import ImageLookup, Keyed, is_table
+from pixfeed._formats.images.layouts.partners import MAIN_NAMES, field_name, main_name
+from pixfeed._formats.images.samples import Samples, has_image_suffix, stem
+from pixfeed._formats.images.table import MetadataFile, read_any
+from pixfeed._formats.splits import split_named
+from pixfeed._util.errors import DataError
+
+NAME = "table"
+
+_HEAD = 1 << 14  # bytes
+_DECLARED = re.compile(r"(.*?)_?file_names?")  # Hugging Face's columns of files
+# A declared column, or one record or line with two paths.
+_EVIDENCE = re.compile(
+    rb"(?i)\w_file_name|file_names"
+    rb"|\.(png|jpe?g|webp|bmp|tiff?|avif)\b([^\n{}]|\n\s+\"){0,2000}?\.(png|jpe?g|webp|bmp|tiff?|avif)\b"
+)
+_PROBED_ENTRIES = 8
+
+
+def arrange(samples: Samples, request: Request) -> str | None:
+    lookup, found = ImageLookup(samples), {}
+    for file in _candidates(samples, request.layout == NAME):
+        path, name = samples.paths[file], samples.members.name(file)
+        try:
+            table = read_any(samples.read(file), path, name, samples.text.decode)
+        except DataError:
+            continue  # reported with the other tables
+        if columns := _image_columns(table, path, lookup):
+            found[file] = table, columns
+    if not found:
+        return None
+    names = list(dict.fromkeys(name for _, columns in found.values() for name in columns))
+    main = main_name(names, MAIN_NAMES, request) if names[1:] else names[0]
+    files, images = samples.images["image"], {name: list[int]() for name in names}
+    for file, (table, columns) in found.items():
+        first, path = len(images[main]), samples.paths[file]
+        for name in names:
+            cells = columns[name][1] if name in columns else [None] * len(table.rows)
+            for entry, cell in enumerate(cells):
+                row = lookup.row(str(cell), path, table, entry, False) if cell else None
+                if row is None and (cell or name == main):
+                    raise DataError(
+                        f"There is no image {cell or f'for {name}'}, which {table.place(entry)} "
+                        "needs. Add the image, or remove the entry."
+                    )
+                images[name].append(-1 if row is None else files[row])
+        pairs = list(enumerate(range(first, len(images[main]))))
+        headers = [header for header, _ in columns.values()]
+        samples.readers[file] = partial(Keyed, table, pairs, headers, is_required=True)
+        for image in images[main][first:]:  # source/ and target/ are no classes
+            samples.folders[image] = _folder_of_rows(samples.folders[image], samples.folders[file])
+    listed = {file for each in images.values() for file in each}
+    samples.others = sorted({*samples.others, *files} - listed)
+    samples.images = {"image": images.pop(main)} | {field_name(n): f for n, f in images.items()}
+    samples.keys = [stem(samples.paths[file]) for file in samples.images["image"]]
+    first_table = samples.paths[next(iter(found))]
+    return f"Each entry of {first_table} is a row, with the images {', '.join(samples.images)}."
+
+
+def _candidates(samples: Samples, is_forced: bool) -> list[int]:
+    """The tables that are worth parsing here."""
+    if not samples.others:
+        return []
+    paths, keys = samples.paths, set(samples.keys)
+    tables = [f for f in samples.others if stem(paths[f]) not in keys and is_table(paths[f])]
+    tables = [f for f in tables if not re.search(r"(^|/)(dataset\.json|\d+\.\w+)$", paths[f])][:256]
+    heads = samples.members.heads(np.array(tables, np.int64), _HEAD) if tables else []
+    return [
+        file
+        for file, head in zip(tables, heads, strict=True)
+        if is_forced or head.startswith(b"PAR1") or _EVIDENCE.search(head.replace(b"\0", b""))
+    ]
+
+
+def _image_columns(
+    table: MetadataFile, path: str, lookup: ImageLookup
+) -> dict[str, tuple[str, list[Any]]]:
+    """For each field, its column's name and cells. Nothing, if each entry has only one image."""
+
+    def names_an_image(cell: Any) -> bool:
+        is_path = isinstance(cell, str) and has_image_suffix(cell) and "://" not in cell
+        return is_path and lookup.row(cell, path, table, 0, False) is not None
+
+    columns, has_lists = {}, False
+    for header in dict.fromkeys(table.header[:256]):
+        cells, declared = table.cells(header), _DECLARED.fullmatch(header)
+        name = (declared[1] or "image") if declared else re.sub("_(path|file)$", "", header)
+        if declared and (lengths := [len(cell) for cell in cells if isinstance(cell, list)]):
+            has_lists, lists = True, [cell if isinstance(cell, list) else [] for cell in cells]
+            for i in range(max(lengths)):
+                nth = [cell[i] if i < len(cell) else None for cell in lists]
+                columns[f"{name}_{i}" if i else name] = header, nth
+        elif declared or any(map(names_an_image, cells[:_PROBED_ENTRIES])):
+            columns[name] = header, cells
+    # A column such as original_file_name or duplicate_of may name no partner.
+    partners: dict[str, tuple[str, list[Any]]] = {}
+    seen: set[int | None] = {None}
+    for name, (header, cells) in sorted(columns.items(), key=lambda item: item[0] != "image"):
+        rows = {lookup.row(str(c), path, table, i, False) for i, c in enumerate(cells) if c}
+        if not rows <= seen or (rows - {None} and _DECLARED.fullmatch(header)):
+            partners[name] = header, cells
+            seen |= rows
+    return partners if len(partners) > 1 or has_lists else {}
+
+
+def _folder_of_rows(folder: str, table_folder: str) -> str:
+    """The table's folder, and any split that the image's own folders name."""
+    below = folder.removeprefix(table_folder).split("/")
+    return "/".join([table_folder, *filter(split_named, below)])

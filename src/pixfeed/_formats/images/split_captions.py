@@ -1,0 +1,76 @@
+"""Gives each row of a split its caption, or says why it has none."""
+
+from typing import Any
+
+from pixfeed._formats.format import Request
+from pixfeed._formats.images.annotations import Annotation, Annotations
+from pixfeed._formats.images.captions import stored_caption
+from pixfeed._formats.images.samples import Samples
+from pixfeed._formats.images.split import Split
+from pixfeed._formats.unused import Note, some_of
+from pixfeed._io.packed import Strings
+from pixfeed._util.errors import Message, Option
+
+_FILL = "Or give those a text with {} or {}."
+_FILL_OPTIONS = Option("missing_caption", "empty"), Option("missing_caption", "folder")
+
+
+def find_captions(
+    split: Split, samples: Samples, annotations: Annotations, request: Request
+) -> None:
+    """A row takes its caption from the first source that has one for it."""
+    cells: dict[int, Any] = {}
+    sources: list[Annotation] = []
+    for source in annotations.sources["caption"]:
+        if found := {r: source.values[r] for r in split.rows if r in source.values and r not in cells}:
+            cells |= found
+            sources.append(source)
+    lacking = [row for row in split.rows if row not in cells]
+    null = [row for row in split.rows if cells.get(row, "") is None]
+    if request.missing_caption or samples.default_captions:
+        cells |= {row: _default(row, samples, request) for row in lacking + null}
+        if lacking:
+            split.new_fields.add("caption")
+    elif sources and lacking:
+        problem = Message(
+            f"{len(lacking):,} of {len(split.rows):,} images lack a caption: "
+            f"{samples.name(lacking[0])} {sources[0].missing_message}.",
+            _FILL,
+            *_FILL_OPTIONS,
+        )
+        if sources[0].is_optional:
+            split.notes.append(Note(Message("No captions are read, since", "{}", problem), True))
+        else:
+            split.problems["caption"] = problem
+        return
+    elif null:
+        names = some_of([samples.paths[samples.images["image"][row]] for row in null])
+        problem = Message(f'Images whose caption is missing, and so is "": {names}. Add it.')
+        split.notes.append(Note(Message(problem, _FILL, *_FILL_OPTIONS)))
+    for source in sources:
+        split.take("caption", source)
+    if cells:
+        split.captions = Strings.of(stored_caption(cells[row]) for row in split.rows)
+    if not request.caption:
+        split.notes += _other_texts(split, annotations, has_captions=bool(sources))
+
+
+def _default(row: int, samples: Samples, request: Request) -> str:
+    if request.missing_caption == "empty":
+        return ""
+    if samples.default_captions:
+        return samples.default_captions[row]
+    folder = samples.members.names[samples.images["image"][row]].rpartition("/")[0]
+    return folder.rpartition("/")[2].removesuffix(".tar") or samples.root
+
+
+def _other_texts(split: Split, annotations: Annotations, has_captions: bool) -> list[Note]:
+    """Text files that are not the caption; and if there is none, columns that are named like it."""
+    sources = annotations.sources
+    keys = annotations.text_files + ([] if sources["caption"] else annotations.text_columns)
+    keys = [key for key in dict.fromkeys(keys) if key not in split.taken]
+    keys = [key for key in keys if all(key != each.key for each in sources["label"])]
+    if not keys or (sources["caption"] and not has_captions):
+        return []
+    problem = f"Text that is not the caption, but only metadata: {some_of(list(map(repr, keys)))}."
+    return [Note(Message(problem, "Choose the caption, as with {caption}.", caption=keys[0]), True)]

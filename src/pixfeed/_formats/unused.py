@@ -1,0 +1,87 @@
+"""The one warning about what a source holds besides the data that was read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pixfeed._util.errors import Message, Option
+
+PLAIN = Option("layout", "plain")
+VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".flv"
+ARCHIVE_SUFFIXES = ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
+ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors", ".pt", ".pth"
+
+_HARMLESS = re.compile(
+    r"""(?ix)
+    (^|/)(readme|licen[sc]e|copying|copyright|notice|citation|authors|credits|changelog)[^/]*$
+    | (^|/)((md5|sha\d+)sums?|checksums?|requirements)(\.txt)?$
+    | \.(md|rst|pdf|html?|py|ipynb|sh|bat|toml|ya?ml|ini|cfg|log|lock|md5|sha\d*|url|lnk)$
+    | \.(ico|icns|xmp|aae|pp3|dop|thm|bak|orig|tmp|swp)$ | ~$         # left by editors
+    | (^|/)(dataset_infos?|\d+_stats|metadata_cache|aspect_ratio_[^/]*)\.json$
+    | (^|/)events\.out\.tfevents\.
+    | (^|/)(wnids|words|n\d+_boxes)\.txt$                             # Tiny ImageNet
+    """
+)
+# What trainers keep beside the images: x_0512x0512_flux.npz, x_flux_te.npz, _latent_cache/x.pt.
+_TRAINER_CACHE = re.compile(
+    r"(?i)(_\d{3,}x\d{3,}_\w+|_te(_outputs)?|(^|/)[^/]*cache[^/]*/.*)\.(npz|safetensors|pt)$"
+)
+_TEXT_SUFFIXES = ".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv"
+_EXAMPLES = 3
+
+
+class Note(NamedTuple):
+    """One sentence of the warning, with its remedy."""
+
+    message: Message
+    is_about_fields: bool = False  # a caller who names the fields wants no others
+
+
+def is_trainer_cache(name: str) -> bool:
+    return _TRAINER_CACHE.search(name) is not None
+
+
+def is_harmless(name: str) -> bool:
+    """Whether a file of this name is known to hold neither rows nor anything about them."""
+    return _HARMLESS.search(name) is not None or is_trainer_cache(name)
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(names[:_EXAMPLES]) + more
+
+
+def unused_images(names: Sequence[str]) -> list[Note]:
+    problem = f"Images that are in no row: {some_of(names)}."
+    return [Note(Message(problem, "With {}, every image is a row.", PLAIN))] if names else []
+
+
+def unused_files(names: Iterable[str]) -> list[Note]:
+    """A note for each suffix among these files, none of which is an image."""
+    by_suffix = defaultdict(list)
+    for name in names:
+        if not is_harmless(name):
+            by_suffix[name.rpartition(".")[2].lower() if "." in name else ""].append(name)
+    return [_note(alike) for alike in by_suffix.values()]
+
+
+def one_warning(source: str, notes: Sequence[str]) -> Message:
+    return Message(f"In {source}:", " ".join(["{}"] * len(notes)), *notes)
+
+
+def _note(names: list[str]) -> Note:
+    name, listed = names[0].lower(), some_of(names)
+    if name.endswith(VIDEO_SUFFIXES):
+        problem = f"Videos that are not read: {listed}."
+        return Note(Message(problem, "Take them too with {videos}.", videos=True))
+    if name.endswith(ARCHIVE_SUFFIXES):
+        remedy = "Unpack them, or open them by their own path."
+        return Note(Message(f"Archives that are not read: {listed}.", remedy))
+    if name.endswith(ARRAY_SUFFIXES):
+        remedy = "Add them with data.join(name=path), or name the {fields} that you want."
+    elif name.endswith(_TEXT_SUFFIXES):
+        remedy = "They match no image by name. Rename them, or name the {fields} that you want."
+    else:
+        remedy = "No option reads them here. Move them, or name the {fields} that you want."
+    return Note(Message(f"Files that are not read: {listed}.", remedy), is_about_fields=True)

@@ -1,62 +1,140 @@
-"""Finds the format of files from their content."""
+"""Finds the format of files from their content, reads them, and warns of what is left over."""
 
 import posixpath
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._dataset.table import Table
 from pixfeed._formats import arrays, images, records
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
-from pixfeed._formats.images import archive, folder
-from pixfeed._formats.images.samples import SIDECAR_SUFFIXES, image_suffixes, stem
+from pixfeed._formats.images import archive, folder, layouts
+from pixfeed._formats.images.keyed import is_table
+from pixfeed._formats.images.listed import read_listed
+from pixfeed._formats.images.samples import SIDECAR_SUFFIXES, has_image_suffix, row_suffixes, stem
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
+from pixfeed._formats.unused import (
+    ARCHIVE_SUFFIXES,
+    Note,
+    first_images,
+    is_trainer_cache,
+    one_warning,
+    some_of,
+    unused_files,
+)
 from pixfeed._io.compressed import head
 from pixfeed._io.files import File, FileSet
-from pixfeed._util.errors import DataError
+from pixfeed._util.arguments import one_of
+from pixfeed._util.errors import DataError, Message, warn
 
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *images.FORMATS)
-_TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md")
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md", "metadata.parquet")
 _LFS_POINTER = b"version https://git-lfs."
-_IMAGE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
+_ILLUSTRATION = re.compile(
+    r"(?i)(^|/)((assets|docs?|figures?)/.*|(preview|teaser|banner|logo|overview|mosaic)\w*\.\w+)$"
+)
+# What formats look for beside their own files.
+_COMPANION = re.compile(r"(?i)label|meta|features\.json|state\.json|dataset_dict\.json|lock\.mdb")
 
-# Images beside other formats, by their share of the bytes: the data, or mere illustrations.
+# Where nothing else tells: the share of the bytes from which images are the data, and below which
+# they are not. In between, the user must choose.
 _IMAGES_ARE_DATA, _IMAGES_ARE_NOT = 0.25, 0.01
 
 
-def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
-    """The format of the data in these files, and the files that it is to be given."""
-    names = list(files.names)
-    is_image = image_suffixes(files.names)
-    is_text = np.array([name.lower().endswith(_TEXT) for name in names]) & (len(files) > 1)
+class Choice(NamedTuple):
+    format: Format
+    files: Sequence[int]  # those that it is to be given
+    logs: Sequence[int] = ()  # the others that are known to belong to these
+
+
+def read_files(files: FileSet, request: Request) -> Table:
+    """The data in these files. All that a user should know about it goes into one warning."""
+    if request.layout is not None:
+        one_of("layout", request.layout, layouts.NAMES)
+    listed = None if request.is_main else read_listed(files, request.field, request)
+    table = _read(files, choose_format(files, request), request) if listed is None else listed
+    if table.origin.warnings:
+        warn(one_warning(request.source, table.origin.warnings))
+    return table
+
+
+def _read(files: FileSet, choice: Choice, request: Request) -> Table:
+    format, chosen, logs = choice
+    if request.layout not in (None, "plain") and format not in images.FORMATS:
+        problem = f"{request.source} is {format.NAME}, and only image files have layouts."
+        raise DataError(Message(problem, "Leave {layout} out."))
+    left: list[int] = []
+    if format is folder:
+        table = folder.read(files, request)
+    else:
+        left = sorted(set(range(len(files))) - {*chosen, *logs})
+        if format is archive:
+            tables = [number for number in left if is_table(files.names[number])]
+            left = sorted(set(left) - set(tables))
+            table = archive.read(files.take(list(chosen)), request, files.take(tables))
+        else:
+            table = format.read(files.take(list(chosen)), request)
+    notes = _notes([files.names[number] for number in left if files.sizes[number]], format)
+    said = [note.message for note in notes if not (note.is_about_fields and request.fields)]
+    origin = table.origin._replace(
+        ignored=table.origin.ignored + len(left) + len(logs),
+        format=format.NAME,
+        warnings=(*table.origin.warnings, *said),
+    )
+    return table.replace(origin=origin)
+
+
+def _notes(names: list[str], format: Format) -> list[Note]:
+    """On the files that lie beside those of a format."""
+    loose = [name for name in names if has_image_suffix(name) and not _ILLUSTRATION.search(name)]
+    others = [name for name in names if not has_image_suffix(name)]
+    notes = unused_files(n for n in others if format is archive or not _COMPANION.search(n))
+    if loose:
+        problem = f"Images that are not read, as the data is {format.NAME}: {some_of(loose)}."
+        notes.append(Note(Message(problem, "{layout} reads them instead.", layout="plain")))
+    return notes
+
+
+def choose_format(files: FileSet, request: Request) -> Choice:
+    is_image, loose = row_suffixes(files.names, request), Choice(folder, range(len(files)))
     if len(files) == 1:
         files.fetch_heads(np.zeros(1, np.int64))
         is_image[0] = is_image[0] and _format_of(files[0]) is None
+    if is_image.all() or (request.layout == "plain" and is_image.any()):
+        return loose
+    names = list(files.names)
+    is_text = np.array([name.lower().endswith(_TEXT) for name in names]) & (len(files) > 1)
     image_bytes = files.sizes[is_image].sum()
-    if is_image.any() and image_bytes >= _IMAGES_ARE_DATA * files.sizes[~is_text].sum():
-        return _loose_images(files, is_image, request)
+    if is_image.any() and (
+        image_bytes >= _IMAGES_ARE_DATA * files.sizes[~is_text].sum()
+        or _images_have_companions(files, names, is_image)
+    ):
+        _check_unpacked(files, is_image, request)
+        return loose
 
-    found: dict[Format, list[int]] = {folder: np.flatnonzero(is_image).tolist()}
+    found: dict[Format, list[int]] = {}
     unknown: list[int] = []
     unsure = np.flatnonzero(~is_image & ~is_text)
     files.fetch_heads(unsure)
     for number in unsure.tolist():
         format = _format_of(files[number])
         (found.setdefault(format, []) if format else unknown).append(number)
+    named = np.flatnonzero(is_image).tolist()
+    if not all(_ILLUSTRATION.search(names[number]) for number in named) or (named and not found):
+        found[folder] = named + found.get(folder, [])
     sizes = {each: files.sizes[numbers].sum() for each, numbers in found.items()}
-    if not found[folder] or sizes[folder] < _IMAGES_ARE_NOT * sum(sizes.values()):
+    if folder in found and sizes[folder] >= _IMAGES_ARE_DATA * sum(sizes.values()):
+        _check_unpacked(files, is_image, request)
+        return loose
+    if folder in found and sizes[folder] < _IMAGES_ARE_NOT * sum(sizes.values()):
         del found[folder]
-    elif sizes[folder] >= _IMAGES_ARE_DATA * sum(sizes.values()):
-        return _loose_images(files, is_image, request)
-    if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):
-        found.pop(npy, None)  # the other format finds its labels by itself
-    shards = {stem(names[number]) for number in found.get(archive, ())}
-    if all(stem(names[number]) in shards for number in found.get(parquet, ())):
-        found.pop(parquet, None)  # img2dataset's log of each shard
+    logs = _drop_companions(found, names)
 
     if not found:
         if any(head(files[number]).startswith(_LFS_POINTER) for number in unknown[:100]):
@@ -72,29 +150,59 @@ def choose_format(files: FileSet, request: Request) -> tuple[Format, FileSet]:
         )
     [(chosen, numbers)] = found.items()
     if chosen is folder:
-        return _loose_images(files, is_image, request)
+        return loose
     plain = {names[number] for number in numbers}  # torchvision keeps both x and x.gz
-    kept = [number for number in numbers if _unpacked_name(names[number]) not in plain]
-    return chosen, files.take(sorted(kept + _empty_shards(files, numbers, unknown)))
+    logs += (packed := [number for number in numbers if _unpacked_name(names[number]) in plain])
+    kept = set(numbers) - set(packed)
+    return Choice(chosen, sorted([*kept, *_empty_shards(files, numbers, unknown)]), logs)
 
 
-def _loose_images(
-    files: FileSet, is_image: NDArray[np.bool_], request: Request
-) -> tuple[Format, FileSet]:
+def _images_have_companions(files: FileSet, names: list[str], is_image: NDArray[np.bool_]) -> bool:
+    """Whether captions, a table or a trainer's caches show that the images are the data."""
+    stems = {stem(name) for name, yes in zip(names, is_image.tolist(), strict=True) if yes}
+    stems -= {each for each in stems if _ILLUSTRATION.search(f"{each}.png")}
+    others = np.flatnonzero(~is_image).tolist()
+    by_suffix: dict[str, list[int]] = {}
+    for number in others:
+        if stem(names[number]) in stems:
+            by_suffix.setdefault(names[number].rpartition(".")[2].lower(), []).append(number)
+    if by_suffix.keys() & {"txt", "caption"}:
+        return True
+    if any(b"latents" in head(files[each[0]]) for key, each in by_suffix.items() if key == "npz"):
+        return True
+    are_rows = len(stems) > 1 and not any(split_mentioned(posixpath.basename(s)) for s in stems)
+    if are_rows and any(len(each) == len(stems) for each in by_suffix.values()):
+        return True
+    kinds = {posixpath.basename(names[number]).lower() for number in others}
+    if kinds & {"metadata.csv", "metadata.jsonl", "metadata.parquet"} and len(stems) > 1:
+        return not any(name.endswith(ARCHIVE_SUFFIXES) for name in kinds)
+    return bool(stems) and any(is_trainer_cache(names[number]) for number in others)
+
+
+def _check_unpacked(files: FileSet, is_image: NDArray[np.bool_], request: Request) -> None:
     """An archive beside the images is left out, which is only right if it has been unpacked."""
     large = files.sizes >= _IMAGES_ARE_NOT * files.sizes[is_image].sum()
     for file in files.take(np.flatnonzero(large & ~is_image)):
         is_other_split = request.split and split_mentioned(file.name) not in (None, request.split)
-        if is_other_split or not file.name.lower().endswith(_ARCHIVES):
+        if is_other_split or not file.name.lower().endswith(ARCHIVE_SUFFIXES):
             continue
-        # To list an archive can take minutes, but its first names stand in its first headers.
-        inside = [name.decode() for name in _IMAGE_NAME.findall(head(file, 1 << 16))]
+        inside = first_images(head(file, 1 << 16))
         if inside and set(inside).isdisjoint(map(posixpath.basename, files.names)):
             raise DataError(
                 f"{request.source} has loose images, and others in {file}, such as {inside[0]}. "
                 "Unpack it, or give the file, subfolder or glob that you want."
             )
-    return folder, files
+
+
+def _drop_companions(found: dict[Format, list[int]], names: list[str]) -> list[int]:
+    """Takes out the files that only accompany those of another format, and returns them."""
+    dropped: list[int] = []
+    if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):
+        dropped += found.pop(npy, [])  # the other format finds its labels by itself
+    shards = {stem(names[n]) for each in found if each is not parquet for n in found[each]}
+    if all(stem(names[number]) in shards for number in found.get(parquet, ())):
+        dropped += found.pop(parquet, [])  # img2dataset's log of each shard
+    return dropped
 
 
 def _unpacked_name(name: str) -> str | None:

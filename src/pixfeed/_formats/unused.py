@@ -28,6 +28,7 @@ _TRAINER_CACHE = re.compile(
     r"(?i)(_\d{3,}x\d{3,}_\w+|_te(_outputs)?|(^|/)[^/]*cache[^/]*/.*)\.(npz|safetensors|pt)$"
 )
 _TEXT_SUFFIXES = ".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv"
+_IMAGE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
 _EXAMPLES = 3
 
 
@@ -45,6 +46,11 @@ def is_trainer_cache(name: str) -> bool:
 def is_harmless(name: str) -> bool:
     """Whether a file of this name is known to hold neither rows nor anything about them."""
     return _HARMLESS.search(name) is not None or is_trainer_cache(name)
+
+
+def first_images(head: bytes) -> list[str]:
+    """To list an archive can take minutes, but its first names stand in its first headers."""
+    return [name.decode() for name in _IMAGE_NAME.findall(head)]
 
 
 def some_of(names: Sequence[str]) -> str:

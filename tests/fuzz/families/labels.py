@@ -35,8 +35,8 @@ _ENCODINGS = [
     "utf-16-be",
     "cp1251",
     "cp932",
-    "gb2312",
-    "euc_kr",
+    "gb18030",
+    "cp949",
     "utf-32",
 ]
 _FILE_COLUMNS = {"filename", "filepath", "imagepath", "image", "path", "file", "imageid"}
@@ -85,7 +85,7 @@ class Annotation(Target):
     def __init__(self, folder):
         super().__init__(folder)
         names = [*self.images, self.name]
-        self.found = find_samples(InMemory(names), names, _REQUEST, sharded=False)
+        self.names, self.members = names, InMemory(names)
 
     def mutated(self, data, rng):
         """Half of the changes replace a whole value, which keeps the syntax sound."""
@@ -98,8 +98,8 @@ class Annotation(Target):
         )
 
     def read(self, data):
-        self.found.members.contents[-1] = data
-        found = find_contents(self.found, _REQUEST)
+        self.members.contents[-1] = data
+        found = find_contents(find_samples(self.members, self.names, _REQUEST), _REQUEST)
         [split] = found.splits.values()
         if split.problems:
             raise DataError(split.problems)

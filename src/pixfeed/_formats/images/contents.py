@@ -1,6 +1,9 @@
 """Works out the splits, rows, labels and captions of image files in a folder or archive."""
 
+import contextlib
 import copy
+import posixpath
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -13,7 +16,7 @@ from pixfeed._formats.images.samples import Samples, has_image_suffix
 from pixfeed._formats.images.split import Split
 from pixfeed._formats.images.split_captions import find_captions
 from pixfeed._formats.images.split_labels import number_split_labels
-from pixfeed._formats.unused import PLAIN, Note, unused_files, unused_images
+from pixfeed._formats.unused import ARCHIVE_SUFFIXES, PLAIN, Note, first_images, is_trainer_cache, unused_files, unused_images
 from pixfeed._util.errors import DataError, Message
 
 _MAX_NOTED_TABLES = 3
@@ -127,7 +130,21 @@ def _find_labels(
 
 def _note_unused(samples: Samples, unused: list[int], annotations: Annotations) -> None:
     explained = dict(list(annotations.notes.items())[:_MAX_NOTED_TABLES])
-    names = [samples.members.names[file] for file in unused if file not in explained]
+    unused = [file for file in unused if file not in explained and not _is_harmless(samples, file)]
+    names = [samples.members.names[file] for file in unused]
     samples.notes += unused_images([name for name in names if has_image_suffix(name)])
     samples.notes += unused_files(name for name in names if not has_image_suffix(name))
     samples.notes += explained.values()
+
+
+def _is_harmless(samples: Samples, file: int) -> bool:
+    """An archive that has been unpacked here, or the latents that kohya keeps as x.npz."""
+    name, files = samples.paths[file].lower(), np.array([file], np.int64)
+    if name.endswith(".npz") and not is_trainer_cache(name):
+        return b"latents" in samples.members.heads(files, 64)[0]
+    if not name.endswith(ARCHIVE_SUFFIXES):
+        return False
+    [head] = samples.members.heads(files, 1 << 16)
+    with contextlib.suppress(zlib.error):
+        head = zlib.decompressobj(31).decompress(head, 1 << 16)
+    return not set(first_images(head)).isdisjoint(map(posixpath.basename, samples.paths))

@@ -40,6 +40,7 @@ class Origin(NamedTuple):
     new_fields: tuple[str, ...] = ()  # those that earlier versions did not find in this source
     layout: str | None = None  # the name that `layout=` takes
     decisions: tuple[str, ...] = ()  # what was inferred and why; each a Message with its option
+    warnings: tuple[str, ...] = ()  # Messages on what is unused, which `pf.open` says as one
 
     @property
     def paths(self) -> Strings | None:

@@ -13,9 +13,8 @@ from pixfeed._dataset.columns.text import UNSTORABLE, TextColumn, several
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.named import read_array
-from pixfeed._formats.detect import choose_format
+from pixfeed._formats.detect import read_files
 from pixfeed._formats.format import USUAL_MASKS, Request
-from pixfeed._formats.images.listed import read_listed
 from pixfeed._formats.join import (
     column_for,
     join,
@@ -182,12 +181,8 @@ def _read(source: object, request: Request) -> Table:
     request = dataclasses.replace(
         request, source=described, is_folder=is_folder, is_list=len(paths) > 1
     )
-    if not request.is_main and (listed := read_listed(files, request.field, request)):
-        return listed
-    format, chosen = choose_format(files, request)
-    table = format.read(chosen, request)
-    ignored = table.origin.ignored + clutter + len(files) - len(chosen)
-    return table.replace(origin=table.origin._replace(ignored=ignored, format=format.NAME))
+    table = read_files(files, request)
+    return table.replace(origin=table.origin._replace(ignored=table.origin.ignored + clutter))
 
 
 def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Table]:

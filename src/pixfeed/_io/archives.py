@@ -91,7 +91,9 @@ class Archives:
                 places.append(_table(number, list(found.values())))
         for number, size in enumerate(self.loose.sizes.tolist(), len(self.given)):
             places.append(_table(number, [Place(0, size, size, size, 0, RAW)]))
-        members = ArchiveMembers(self, Strings.of([*names, *self.loose.names]), np.concatenate(places))
+        members = ArchiveMembers(
+            self, Strings.of([*names, *self.loose.names]), np.concatenate(places)
+        )
         return Scan(members, clutter, inner_tars)
 
 

@@ -109,7 +109,6 @@ def test_windows_code_pages(encoding, text):
         (CSV.replace("file_name", "what"), "no column 'file_name'"),
         ("file_name,label\n", "names none of the images.*a.png"),
         ("", "metadata.csv is empty"),
-        ("file_name,text\np/a.png,고양이".encode("cp949"), "encoding .* line 2.*UTF-8"),
         (CSV.encode().replace(b"two", b"tw\xef"), "encoding .* line 3.*UTF-8"),
         (CSV.replace(",12,", ",\x002,"), "Line 4 .* zero bytes"),
         (CSV.replace(",12,", ",1.200,"), "1.200 .* Write 1200 or 1.2000"),
@@ -117,7 +116,7 @@ def test_windows_code_pages(encoding, text):
         (CSV.replace(",3,", ",0.5,").replace(",0,", ",1e39,"), "b.png is too large"),
         (CSV.replace(",0,", f",{'9' * 5000},"), "b.png has the label '999"),
     ],
-    ids=range(23),
+    ids=range(22),
 )
 def test_a_faulty_table_names_the_cause(write, table, message):
     path = write("set", IMAGES | {"metadata.csv": table})

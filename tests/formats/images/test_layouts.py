@@ -242,7 +242,7 @@ def test_negative_folders_are_integers_too(pack, rows):
 
 def test_an_image_of_an_unread_kind_is_not_left_out(pack):
     data = pf.open(pack({"a.png": 1, "b.HEIC": b"\0\0\0\x18ftypheic"}))
-    with pytest.raises(pf.DataError, match="b.HEIC.*not a PNG"):
+    with pytest.raises(pf.DataError, match="Cannot decode .*b.HEIC"):
         data[1]
 
 

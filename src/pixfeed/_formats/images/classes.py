@@ -32,7 +32,9 @@ def take_splits(
     return moved
 
 
-def _take_splits(folders: Collection[Folder], no_splits: Collection[str]) -> dict[Folder, SplitFolder]:
+def _take_splits(
+    folders: Collection[Folder], no_splits: Collection[str]
+) -> dict[Folder, SplitFolder]:
     branch = _first_branch(folders)
     depths = range(max(map(len, folders)))
     levels = [(depth, _splits_at(folders, depth, branch)) for depth in depths]

@@ -1,6 +1,5 @@
 """Makes a column of the files of one field."""
 
-
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._formats.arrays.npy import is_moments

@@ -16,7 +16,15 @@ from pixfeed._formats.images.samples import Samples, has_image_suffix
 from pixfeed._formats.images.split import Split
 from pixfeed._formats.images.split_captions import find_captions
 from pixfeed._formats.images.split_labels import number_split_labels
-from pixfeed._formats.unused import ARCHIVE_SUFFIXES, PLAIN, Note, first_images, is_trainer_cache, unused_files, unused_images
+from pixfeed._formats.unused import (
+    ARCHIVE_SUFFIXES,
+    PLAIN,
+    Note,
+    first_images,
+    is_trainer_cache,
+    unused_files,
+    unused_images,
+)
 from pixfeed._util.errors import DataError, Message
 
 _MAX_NOTED_TABLES = 3
@@ -116,7 +124,9 @@ def _find_labels(
         annotations.sources["label"], trials = optional, copy.deepcopy(splits)
         try:
             number_split_labels(trials, samples, annotations, {})
-            problem = next((each.problems["label"] for each in trials if "label" in each.problems), "")
+            problem = next(
+                (each.problems["label"] for each in trials if "label" in each.problems), ""
+            )
         except DataError as error:
             problem = error
         if not problem:

@@ -57,8 +57,11 @@ def read_container(container: Container, request: Request) -> Table:
     names = [split["name"] for split in summary["splits"]]
     number = names.index(choose_split(names, request))
     split, index = summary["splits"][number], _under_prefix(f"{number}/", index)
-    notes = [_message(parts) for parts, about_fields in summary["notes"] + split["notes"]
-             if not (about_fields and request.fields is not None)]
+    notes = [
+        _message(parts)
+        for parts, about_fields in summary["notes"] + split["notes"]
+        if not (about_fields and request.fields is not None)
+    ]
     for name, parts in split["problems"].items():
         if request.wants(name):
             raise DataError(_message(parts))

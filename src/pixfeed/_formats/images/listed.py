@@ -7,8 +7,8 @@ from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.annotations import CAPTION_NAMES
-from pixfeed._formats.images.keyed import are_remarks
 from pixfeed._formats.images.captions import Lines, merge_captions, stored_caption
+from pixfeed._formats.images.keyed import are_remarks
 from pixfeed._formats.images.labels import Label, check_decimal_points, number_labels, parse_label
 from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
 from pixfeed._formats.images.table import MetadataFile, fold_key, read_any
@@ -16,8 +16,8 @@ from pixfeed._formats.images.text import TextDecoder, tidy
 from pixfeed._formats.keys import METADATA_NAMES
 from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.parquet import open_parquet
 from pixfeed._io.packed import Strings
+from pixfeed._io.parquet import open_parquet
 from pixfeed._util.errors import DataError, Message, Option
 
 
@@ -63,7 +63,9 @@ def _is_keyed_table(file: File) -> bool:
         return file.name.lower().endswith((".csv", ".tsv", ".jsonl", ".json"))
     with open_parquet(file) as parquet:
         column = MetadataFile("", parquet.schema_arrow.names, [], []).file_column()
-        names = [name for name in parquet.schema_arrow.names if fold_key(name) == fold_key(column or "")]
+        names = [
+            name for name in parquet.schema_arrow.names if fold_key(name) == fold_key(column or "")
+        ]
         if not names or not parquet.metadata.num_rows:
             return False
         first = next(parquet.iter_batches(1, columns=names[:1])).column(0)[0].as_py()

@@ -22,7 +22,9 @@ def find_captions(
     cells: dict[int, Any] = {}
     sources: list[Annotation] = []
     for source in annotations.sources["caption"]:
-        if found := {r: source.values[r] for r in split.rows if r in source.values and r not in cells}:
+        if found := {
+            r: source.values[r] for r in split.rows if r in source.values and r not in cells
+        }:
             cells |= found
             sources.append(source)
     lacking = [row for row in split.rows if row not in cells]

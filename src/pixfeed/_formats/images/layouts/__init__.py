@@ -66,5 +66,7 @@ def _check_main_image(samples: Samples, request: Request) -> None:
     if request.image in (None, "image") or samples.layout in (each.NAME for each in _GROUPS[0]):
         return
     paths, tag = (samples.paths[file] for file in samples.images["image"]), f".{request.image}"
-    if len(samples.images) == 1 and not all(p.endswith(tag) or stem(p).endswith(tag) for p in paths):
+    if len(samples.images) == 1 and not all(
+        p.endswith(tag) or stem(p).endswith(tag) for p in paths
+    ):
         raise DataError(Message(f"{request.source} has one image a row.", "Leave {image} out."))

@@ -14,7 +14,9 @@ NAME = "coco"
 
 _CAPTIONS = re.compile(r"(?i)(^|/)[^/]*(caption|annotation|coco)[^/]*\.json$")
 # Boxes, outlines and key points, which are large, and are nothing that a row could hold.
-_OTHER_TASKS = re.compile(r"(^|/)(instances|person_keypoints|stuff|panoptic|image_info)_[^/]*\.json$")
+_OTHER_TASKS = re.compile(
+    r"(^|/)(instances|person_keypoints|stuff|panoptic|image_info)_[^/]*\.json$"
+)
 _MAX_FILES = 64
 
 

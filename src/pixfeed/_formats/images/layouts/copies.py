@@ -21,6 +21,8 @@ def leave_out(samples: Samples) -> None:
     if len(set(keys)) < len(keys):  # x.psd beside x.png
         rare = {file for file in files if is_rare_image(paths[file])}
         usual = {key for key, file in zip(keys, files, strict=True) if file not in rare}
-        copies |= {file for key, file in zip(keys, files, strict=True) if file in rare and key in usual}
+        copies |= {
+            file for key, file in zip(keys, files, strict=True) if file in rare and key in usual
+        }
     if copies:
         samples.leave_out(copies)

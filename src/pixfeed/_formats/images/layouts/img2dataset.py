@@ -25,7 +25,9 @@ def arrange(samples: Samples, request: Request) -> str | None:
     if not (logs or request.layout == NAME or all(map(_is_key, samples.keys))):
         return None
     samples.account_for(logs)
-    samples.folders = [each.rpartition("/")[0] if each in shards else each for each in samples.folders]
+    samples.folders = [
+        each.rpartition("/")[0] if each in shards else each for each in samples.folders
+    ]
     return f"Folders such as {min(shards)} are img2dataset's shards, and no classes."
 
 

@@ -365,7 +365,7 @@ def test_narrow_masks_widen_to_match_wide_ones(tmp_path):
     assert read_masks(tmp_path).ravel().tolist() == [7, 700]
 
 
-@pytest.mark.parametrize("odd", [np.full((2, 2), 700, np.uint16), np.zeros((2, 2, 3), np.uint8)])
+@pytest.mark.parametrize("odd", [np.full((2, 2), 700, np.uint16), np.eye(3, dtype=np.uint8)[None]])
 def test_a_mask_that_does_not_fit_the_others_is_named(tmp_path, odd):
     for i in range(30):
         save_image(tmp_path / f"{i:02}.png", odd if i == 1 else np.zeros((2, 2), np.uint8))

@@ -26,13 +26,14 @@ from pixfeed._formats.join import (
 from pixfeed._formats.labels import check_named, checked_labels, number_names
 from pixfeed._formats.rows import as_stackable, has_items, read_rows
 from pixfeed._formats.splits import standard_split
-from pixfeed._image.decoding import CHANNELS, Decoding
+from pixfeed._image.decoding import Decoding
 from pixfeed._io.packed import Strings
 from pixfeed._io.sources import list_source
 from pixfeed._io.urls import shown
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import flag, one_of, whole_number
 from pixfeed._util.errors import DataError, Message
+from pixfeed._util.limits import MAX_PIXELS
 
 Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Sequence[Path] | NDArray[Any]
@@ -58,7 +59,10 @@ def open(
     masks: Sequence[str] = USUAL_MASKS,
     axes: str | None = None,
     label_offset: int = 0,
-    mode: Literal["RGB", "L", "RGBA"] = "RGB",
+    mode: Literal["RGB", "L", "RGBA", "native"] = "RGB",
+    alpha: Literal["white", "drop"] = "white",
+    color: Literal["srgb"] | None = None,
+    max_pixels: int = MAX_PIXELS,
     plain_convert: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     key: str | None = None,
@@ -90,7 +94,11 @@ def open(
         masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
         label_offset: Added to each class label; -1 suits labels that start at 1.
-        mode: The channels that encoded images are given. Arrays keep their own.
+        mode: The channels that encoded images are given. Arrays keep their own. "native" keeps
+            each file's dtype and channels, and no channel counts as alpha.
+        alpha: Transparent pixels are laid on white, or "drop" shows the colours under them.
+        color: "srgb" converts by the embedded ICC profile. The default keeps the stored values.
+        max_pixels: Larger images are refused, since a damaged header could claim any size.
         plain_convert: Decode with nothing but Pillow's `convert(mode)`, as most published code
             does: EXIF tags and transparency are ignored, and 16-bit grey is clipped.
         storage_options: For a URL's file system, as fsspec takes them: keys, an endpoint, headers.
@@ -112,7 +120,7 @@ def open(
         fields=None if fields is None else _names("fields", fields),
         masks=_names("masks", masks),
         axes=axes,
-        decoding=Decoding(one_of("mode", mode, CHANNELS), flag("plain_convert", plain_convert)),
+        decoding=Decoding.checked(mode, plain_convert, alpha, color, max_pixels),
         storage_options=storage_options or {},
         caption=caption,
         key=key,

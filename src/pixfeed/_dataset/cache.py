@@ -17,6 +17,7 @@ from pixfeed._dataset.fill.run import good_runs, run_pieces, warn_of_bad_rows
 from pixfeed._dataset.items import sharing_items
 from pixfeed._dataset.table import Table
 from pixfeed._io.cache_folder import CannotStoreError, check_room, note_use, unwritable
+from pixfeed._io.files import ByteRanges
 from pixfeed._io.row_store import RowStore, StoreRemovedError
 from pixfeed._transforms.lazy.batch import LazyBatch, Reference
 from pixfeed._transforms.lazy.executor import compute, each
@@ -76,6 +77,14 @@ class CachedColumn(StoredColumn):
             bucket: BucketCache(rows, digest(key, members[bucket]) if members else key)
             for bucket, rows in bucket_columns(self.inner).items()
         }
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        """Those of the rows that are not cached yet."""
+        ranges = []
+        for bucket, slots in bucket_slots(self, rows):
+            cache = self.caches[bucket]
+            ranges += cache.column.byte_ranges(slots[cache.store.absent(slots)])
+        return ranges
 
     def lower_levels(self) -> Sequence[Column]:
         return [cached(level) for level in self.inner.lower_levels()]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pixfeed._io.archive_entries import RAW, Entry, Place, unpacked
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.compressed import expanded
-from pixfeed._io.files import File, FileSet, is_clutter, unreadable
+from pixfeed._io.files import ByteRanges, File, FileSet, is_clutter, unreadable
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._io.tar import tar_entries
 from pixfeed._io.zip import (
@@ -156,6 +156,10 @@ class ArchiveMembers(FileRows):
             raise self._damaged(int(rows[len(contents)]), error) from error
         return Spans.of(contents)  # type: ignore[arg-type]
 
+    def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
+        places = self.places[rows]
+        return [self._ranges(places, places["extent"])]
+
     def each(self, rows: Sequence[int]) -> Iterator[bytes]:
         """The caller keeps them all in memory, so the expansion limit applies to their sum."""
         places = self.places[np.array(rows, np.int64)]
@@ -212,8 +216,11 @@ class ArchiveMembers(FileRows):
         raise BadRowError(f"{self.name(row)} claims to {claim}. {_UNPACK_REMEDY}")
 
     def _raw(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> Spans:
+        return self._ranges(places, sizes).read()
+
+    def _ranges(self, places: NDArray[np.void], sizes: NDArray[np.integer]) -> ByteRanges:
         which, offsets = places["archive"].astype(np.int64), places["offset"].astype(np.int64)
-        return self._archives.plain.read(which, offsets, sizes.astype(np.int64))
+        return ByteRanges(self._archives.plain, which, offsets, sizes.astype(np.int64))
 
     def _damaged(self, row: int, error: BadMemberError) -> BadRowError:
         return BadRowError(

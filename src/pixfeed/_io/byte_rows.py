@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._io.files import FileSet
+from pixfeed._io.files import ByteRanges, FileSet
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 
@@ -20,6 +20,10 @@ class ByteRows(ABC):
     @abstractmethod
     def read(self, rows: NDArray[np.int64]) -> Spans:
         """These rows' bytes, unpacked and verified. A damaged one raises BadRowError."""
+
+    def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
+        """What `read` reads of files, so that it can be read ahead."""
+        return []
 
     @abstractmethod
     def name(self, row: int) -> str:
@@ -60,7 +64,10 @@ class WholeFiles(FileRows):
         return len(self._files)
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
-        return self._files.read(rows, np.zeros_like(rows), self._files.sizes[rows])
+        return self.byte_ranges(rows)[0].read()
+
+    def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
+        return [ByteRanges(self._files, rows, np.zeros_like(rows), self._files.sizes[rows])]
 
     def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
         sizes = np.minimum(self._files.sizes[rows], size)

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -194,6 +194,12 @@ class FileSet:
         self._fill(spans, which, offsets)
         return spans
 
+    def read_runs(
+        self, which: NDArray[np.int64], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> Spans:
+        """As `read`, for the long ranges that are read ahead."""
+        return self.read(which, offsets, sizes)
+
     def source_version(self) -> str:
         """Differs for other files, and once one of these is edited."""
         return digest(self.root, self.names.buffer, self.names.bounds, self.sizes, self.modified)
@@ -218,3 +224,15 @@ class FileSet:
                         raise unreadable(file.path, error) from error
                     if count != sizes[i]:
                         raise changed(file.path)
+
+
+class ByteRanges(NamedTuple):
+    """Where some rows are stored, as `FileSet.read` takes it."""
+
+    files: FileSet
+    which: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+
+    def read(self) -> Spans:
+        return self.files.read(self.which, self.offsets, self.sizes)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.compressed import expanded
-from pixfeed._io.files import File, FileSet
+from pixfeed._io.files import ByteRanges, File, FileSet
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._kernels.tfrecord import (
     BYTES,
@@ -183,7 +183,7 @@ class Feature(ByteRows):
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
         key, starts = self._key, self._bounds[rows]
-        records = self._read(starts, self._bounds[rows + 1] - starts)
+        records = self.byte_ranges(rows)[0].read()
         examples = Examples(records, [key], verify_all=False)
         states = examples.states
         if self._states is not None:
@@ -205,21 +205,27 @@ class Feature(ByteRows):
         stops = np.cumsum(sizes)
         return Spans(numbers.view(np.uint8), stops - sizes, stops)
 
+    def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
+        starts = self._bounds[rows]
+        return [self._ranges(starts, self._bounds[rows + 1] - starts)]
+
     def name(self, row: int) -> str:
         return f"{self._key!r} in {self._shards.place(self._bounds[row])}"
 
     @cached_fingerprint
     def fingerprint(self) -> str:
         ends = self._bounds[evenly_spaced(len(self), 16) + 1]
-        checksums = self._read(ends - 4, np.full_like(ends, 4))  # each covers a whole record
+        checksums = self._ranges(ends - 4, np.full_like(ends, 4)).read()  # each of a whole record
         return digest(self._key, self._bounds, *map(bytes, checksums))
 
     def source_version(self) -> str:
         return self._shards.sources.source_version()
 
-    def _read(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> Spans:
+    def _ranges(self, positions: NDArray[np.int64], sizes: NDArray[np.int64]) -> ByteRanges:
         which = self._shards.file_at(positions)
-        return self._shards.contents.read(which, positions - self._shards.starts[which], sizes)
+        return ByteRanges(
+            self._shards.contents, which, positions - self._shards.starts[which], sizes
+        )
 
     def _raise_if(self, rows: NDArray[np.int64], bad: NDArray[np.bool_], problem: str) -> None:
         if bad.any():

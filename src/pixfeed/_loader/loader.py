@@ -19,6 +19,7 @@ from pixfeed._loader.plans.progressive import Progressive
 from pixfeed._loader.plans.steps import Batcher
 from pixfeed._loader.position import MAX_POSITION, Position
 from pixfeed._loader.prefetch import BatchFetcher
+from pixfeed._loader.read_ahead import WindowReader
 from pixfeed._loader.substitution import Substitutes
 from pixfeed._transforms.base import Batch, Transform
 from pixfeed._transforms.chain import Chain
@@ -50,6 +51,7 @@ class Loader:
         transforms: Callables `(batch, rng) -> batch`, run in turn on background threads.
         seed: Decides the order and all draws. Give every rank the same one.
         shuffle: If False and not `endless`, every epoch also repeats the first one's draws.
+            "blocks" keeps neighbouring rows near each other, for remote or slow storage.
         endless: Never stop, and fill batches across the ends of epochs.
         last: What becomes of an epoch's last rows: "keep" makes a short batch, "drop" leaves them
             out, "pad" fills the batch with repeated rows, which are True in `padding`.
@@ -81,7 +83,7 @@ class Loader:
         *,
         transforms: Iterable[Transform] = (),
         seed: int = 0,
-        shuffle: bool = True,
+        shuffle: bool | Literal["blocks"] = True,
         endless: bool = False,
         last: Literal["keep", "drop", "pad"] = "keep",
         plan: Plan | None = None,
@@ -122,7 +124,9 @@ class Loader:
             table,
             plan,
             self._seed,
-            flag("shuffle", shuffle),
+            one_of("shuffle", shuffle, ["blocks"])
+            if isinstance(shuffle, str)
+            else flag("shuffle", shuffle),
             size_per_shard
             if callable(batch_size)
             else partition.per_shard("batch_size", batch_size),
@@ -171,8 +175,9 @@ class Loader:
         default_memory = DEFAULT_MEMORY if prefetch is None else math.inf
         limit = default_memory if memory is None else whole_number("memory", memory, 1)
         prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
+        windows = WindowReader(table) if shuffle == "blocks" else None
         self._fetcher = BatchFetcher(
-            self._assembler, self._handoff, threads, prefetch, bundled, limit
+            self._assembler, self._handoff, threads, prefetch, bundled, limit, windows
         )
         self._position = Position()
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`

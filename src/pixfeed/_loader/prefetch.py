@@ -19,6 +19,7 @@ import numpy as np
 from pixfeed._loader.assembly import Assembled, Assembler
 from pixfeed._loader.memory import Budget, Reservation
 from pixfeed._loader.plans.steps import Batcher, Step
+from pixfeed._loader.read_ahead import WindowReader
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.frameworks.handoff import Handoff
 from pixfeed._util.buffers import BufferPool
@@ -45,6 +46,7 @@ class BatchFetcher:
         depth: int,
         bundled: bool,
         memory: float,
+        windows: WindowReader | None,
     ) -> None:
         self.waited = 0.0  # seconds spent in `fetch`
         self._assembler = assembler
@@ -53,6 +55,7 @@ class BatchFetcher:
         self._depth = depth
         self._bundled = bundled
         self._memory = memory
+        self._windows = windows
         self._queue: _PrefetchQueue | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,10 +65,12 @@ class BatchFetcher:
         started = time.perf_counter()
         try:
             assembled = None
+            if self._windows:
+                self._windows.move_to(batcher, step)
             if prefetch and self._threads and self._depth:
                 assembled = self._queue_at(batcher, step).take()
             if assembled is None:
-                self.stop_prefetch()
+                self._stop_queue()
                 [assembled] = self._assembler.make(batcher, np.empty, [step])
             batch = self._assembler.deliver(assembled)
         except BaseException:  # asking for this step again then makes it anew
@@ -76,6 +81,11 @@ class BatchFetcher:
 
     def stop_prefetch(self, *, wait: bool = False) -> None:
         """Stops the threads and frees the buffers."""
+        self._stop_queue(wait)
+        if self._windows:
+            self._windows.close()
+
+    def _stop_queue(self, wait: bool = False) -> None:
         queue, self._queue = self._queue, None
         if queue is not None:
             queue.stop(wait=wait)
@@ -84,12 +94,14 @@ class BatchFetcher:
         queue = self._queue
         if queue is None or not (queue.acquire() and queue.is_at(batcher, step)):
             del queue  # its buffers are freed before new ones are made
-            self.stop_prefetch()
+            self._stop_queue()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._depth + 2), self._handoff.memory)
             budget = Budget(self._memory, pool)
             max_bytes = min(_MAX_BYTES, self._memory / (self._depth + 2))
             make = functools.partial(_make_bundle, self._assembler, batcher, budget, max_bytes)
-            tasks = _tasks(itertools.chain([step], batcher.steps(step.next_start)))
+            later = batcher.steps(step.next_start)
+            later = itertools.takewhile(self._windows.covers, later) if self._windows else later
+            tasks = _tasks(itertools.chain([step], later))
             on_idle = functools.partial(_drop_idle_bundles, weakref.ref(self))
             bundles = OrderedMap(make, tasks, self._threads, self._depth, on_idle=on_idle)
             queue = self._queue = _PrefetchQueue(batcher, bundles, budget, self._bundled)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import compute, each
 from pixfeed._transforms.lazy.sources import Array, Reader, Sizes, row_number
@@ -70,6 +71,10 @@ class Column(ABC):
     def runs_user_code(self) -> bool:
         """Whether its rows are made by the user's code, which gives all fields at once."""
         return any(child.runs_user_code for child in self.children)
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        """What these rows need of files, so that it can be read ahead."""
+        return []
 
     def lower_levels(self) -> Sequence["Column"]:
         """The same images halved once, twice and so on, as far as those are stored."""
@@ -146,6 +151,9 @@ class WrapperColumn(Column):
 
     def fetch(self, rows: Rows) -> LazyBatch:
         return self.inner.fetch(rows)
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return self.inner.byte_ranges(rows)
 
     def fingerprint(self) -> str:
         return self.inner.fingerprint()

@@ -11,6 +11,7 @@ from pixfeed._dataset.columns.levels import at_level
 from pixfeed._dataset.columns.selected import SelectedColumn
 from pixfeed._dataset.columns.sizes import all_sizes
 from pixfeed._dataset.selection import Selection
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
 from pixfeed._transforms.lazy.sources import REMOTE_THREADS, ArrayRows, Sizes, grouped, locate
@@ -41,6 +42,9 @@ class ConcatenatedColumn(Column):
             return LazyBatch(self._mapped, rows)
         parts = [(places, child.fetch(within)) for child, places, within in self._split(rows)]
         return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return [each for child, _, own in self._split(rows) for each in child.byte_ranges(own)]
 
     def sizes(self, rows: Rows) -> Sizes:
         sizes = np.empty((len(rows), 2), np.int64)

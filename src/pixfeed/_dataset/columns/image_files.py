@@ -13,6 +13,7 @@ from pixfeed._image import jpeg, masks
 from pixfeed._image.decoders import decode, stated_size
 from pixfeed._image.decoding import CHANNELS, DecodeError, Decoding
 from pixfeed._io.byte_rows import ByteRows, FileRows
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.encoded import EncodedImages
 from pixfeed._transforms.lazy.sources import Sizes
@@ -51,6 +52,9 @@ class ImageFileColumn(Column):
 
     def fetch(self, rows: Rows) -> LazyBatch:
         return LazyBatch(self._source, rows)
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return self._members.byte_ranges(rows)
 
     def name(self, row: int) -> str:
         return self._members.name(row)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pixfeed._dataset.columns.array import array_fingerprint, array_version
 from pixfeed._dataset.columns.column import DenseColumn
 from pixfeed._dataset.columns.layout import Layout
-from pixfeed._io.files import File, FileSet
+from pixfeed._io.files import ByteRanges, File, FileSet
 from pixfeed._kernels.gather import gather
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.digest import cached_fingerprint, digest
@@ -57,6 +57,11 @@ class RangedColumn(DenseColumn):
         if len(rows):
             gather(self._read(rows), np.arange(len(rows)), out)
 
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        offsets = np.add.outer(rows * self._run, self._starts).ravel()
+        sizes = np.full_like(offsets, self._run)
+        return [ByteRanges(self._files, np.zeros_like(offsets), offsets, sizes)]
+
     @cached_fingerprint
     def fingerprint(self) -> str:
         def at(index: tuple[Rows, ...]) -> NDArray[Any]:
@@ -72,8 +77,7 @@ class RangedColumn(DenseColumn):
         )
 
     def _read(self, rows: Rows) -> NDArray[Any]:
-        offsets = np.add.outer(rows * self._run, self._starts).ravel()
-        spans = self._files.read(np.zeros_like(offsets), offsets, np.full_like(offsets, self._run))
+        spans = self.byte_ranges(rows)[0].read()
         return self._layout.arrange(spans.buffer.view(self._dtype).reshape(len(rows), -1))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.column import Column
 from pixfeed._io.byte_rows import ByteRows
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.sources import RaggedArrays, Reader
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
@@ -42,6 +43,9 @@ class RawColumn(Column):
 
     def __len__(self) -> int:
         return len(self._members)
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return self._members.byte_ranges(rows)
 
     def name(self, row: int) -> str:
         return self._members.name(row)

@@ -8,6 +8,7 @@ import numpy as np
 from pixfeed._dataset.bucket_index import BucketIndex
 from pixfeed._dataset.columns.column import Column, WrapperColumn
 from pixfeed._dataset.selection import Selection
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch, frames_differ
 from pixfeed._transforms.lazy.sources import Sizes
 from pixfeed._transforms.spec import Rows
@@ -28,6 +29,9 @@ class SelectedColumn(WrapperColumn):
 
     def fetch(self, rows: Rows) -> LazyBatch:
         return self.inner.fetch(self.selection(rows))
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return self.inner.byte_ranges(self.selection(rows))
 
     def name(self, row: int) -> str:
         return self.inner.name(self.selection.row(row))
@@ -86,6 +90,9 @@ class ClipColumn(SelectedColumn):
                 first, other = frames[odd[0, 0], [0, odd[0, 1]]].tolist()
                 raise frames_differ(self.inner.name(first), self.inner.name(other))
         return clips
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return self.inner.byte_ranges(self._windows.frames(rows))
 
     def name(self, row: int) -> str:
         return f"the clip from {super().name(row)}"

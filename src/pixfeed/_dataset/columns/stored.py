@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pixfeed._dataset.columns.column import Column, WrapperColumn
 from pixfeed._dataset.columns.selected import SelectedColumn
 from pixfeed._dataset.selection import Selection
+from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
 from pixfeed._transforms.spec import Rows
@@ -27,6 +28,9 @@ class StoredColumn(WrapperColumn):
         if len(parts) == 1:
             return parts[0][1]
         return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        return []  # the store is mapped
 
     @abstractmethod
     def _fetch_slots(self, bucket: int, slots: Rows) -> LazyBatch: ...

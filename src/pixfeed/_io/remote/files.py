@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pixfeed._io.compressed import store_expansion
 from pixfeed._io.files import File, FileSet, is_clutter
 from pixfeed._io.packed import Spans, Strings
+from pixfeed._io.read_ahead import LONGEST_RUN, fill_from_read_ahead
 from pixfeed._io.remote.client import Found
 from pixfeed._io.remote.ranges import Object, Range, read_ranges
 from pixfeed._io.remote.requests import DeniedError, MissingError, run
@@ -135,17 +136,29 @@ class RemoteFileSet(FileSet):
         folders = (each.url for each in listed if isinstance(each, Found) and each.size is None)
         return {name for url in folders if not is_clutter(name := url.rpartition("/")[2])}
 
+    def read_runs(
+        self, which: NDArray[np.int64], offsets: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> Spans:
+        spans = Spans.allocate(sizes)
+        read_ranges(self._remote_ranges(spans, which, offsets), LONGEST_RUN)
+        return spans
+
     def _fill(self, spans: Spans, which: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
+        ranges = self._remote_ranges(spans, which, offsets)
+        read_ranges(each for each in ranges if not fill_from_read_ahead(each.source[1:], *each[1:]))
+
+    def _remote_ranges(
+        self, spans: Spans, which: NDArray[np.int64], offsets: NDArray[np.int64]
+    ) -> Iterator[Range]:
+        """Sorted by file and offset. Those of local files are filled on the way."""
         files = {number: self[number] for number in np.unique(which).tolist()}
         sources = {n: file.source for n, file in files.items() if isinstance(file, RemoteFile)}
-        ranges = []
         for i in np.lexsort((offsets, which)).tolist():
             number, offset, out = int(which[i]), int(offsets[i]), spans[i]
             if number in sources:
-                ranges.append(Range(sources[number], offset, out))
+                yield Range(sources[number], offset, out)
             else:
                 out[:] = files[number].read(offset, len(out))
-        read_ranges(ranges)
 
 
 def _find(store: Store, url: str) -> File | None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from pixfeed._io.read_ahead import GAP
 from pixfeed._io.remote.requests import for_all, run
 from pixfeed._io.remote.store import Store
 
-_GAP = 16 << 10  # reading a gap of this many bytes is cheaper than another request
 _PIECE = 1 << 20  # bytes of one request, and so the most that a retry repeats
 
 
@@ -25,23 +25,23 @@ class Range(NamedTuple):
     out: memoryview
 
 
-def read_ranges(ranges: Iterable[Range]) -> None:
+def read_ranges(ranges: Iterable[Range], longest: int | None = None) -> None:
     """Fills them all. Neighbours share a request if they are sorted by offset."""
-    if requests := list(_requests(ranges)):
+    if requests := list(_requests(ranges, longest or _PIECE)):
         run(_read(requests))
 
 
-def _requests(ranges: Iterable[Range]) -> Iterator[list[Range]]:
+def _requests(ranges: Iterable[Range], longest: int) -> Iterator[list[Range]]:
     group: list[Range] = []
     stop = 0
     for source, offset, out in ranges:
-        for done in range(0, len(out), _PIECE):
-            piece = Range(source, offset + done, out[done : done + _PIECE])
+        for done in range(0, len(out), longest):
+            piece = Range(source, offset + done, out[done : done + longest])
             end = piece.offset + len(piece.out)
             if group and not (
                 source == group[0].source
-                and group[0].offset <= piece.offset <= stop + _GAP
-                and end - group[0].offset <= _PIECE
+                and group[0].offset <= piece.offset <= stop + GAP
+                and end - group[0].offset <= longest
             ):
                 yield group
                 group, stop = [], 0

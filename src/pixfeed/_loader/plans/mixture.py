@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.permutation import permute_runs
 from pixfeed._kernels.rng import Rng, derive_key
+from pixfeed._loader.plans.blocks import BlockPermutation
 from pixfeed._loader.plans.interleaving import Interleaving
-from pixfeed._loader.plans.order import Order, sorted_by_group
+from pixfeed._loader.plans.order import Order, Shuffle, sorted_by_group
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.lazy import lazy
 
@@ -28,13 +29,21 @@ class _Groups(NamedTuple):
     starts: Rows  # of each group among those
     lengths: Rows
     keys: NDArray[np.uint64] | None  # of their shuffles, if any
+    in_blocks: bool
 
     def rows(self, offsets: Rows, counts: Rows) -> Rows:
         """Group after group, `counts[g]` rows from `offsets[g]` on."""
         firsts = (offsets - counts.cumsum() + counts).repeat(counts)
         epochs, places = np.divmod(firsts + np.arange(len(firsts)), self.lengths.repeat(counts))
-        if self.keys is not None:
+        if self.keys is not None and not self.in_blocks:
             permute_runs(self.keys, self.lengths, counts, epochs, places)
+        elif self.keys is not None:
+            groups = np.arange(len(counts)).repeat(counts)
+            starts = np.flatnonzero(np.diff(groups, prepend=-1) | np.diff(epochs, prepend=-1))
+            for start, stop in itertools.pairwise([*starts.tolist(), len(places)]):
+                group = groups[start]
+                permutation = BlockPermutation(int(self.keys[group]), int(self.lengths[group]))
+                places[start:stop] = permutation(places[start:stop], int(epochs[start]))
         return self.members.take(self.starts.repeat(counts) + places)
 
 
@@ -51,7 +60,7 @@ class Mixture(Order):
         repeats: NDArray[np.float64],
         length: int,
         seed: int,
-        shuffle: bool,
+        shuffle: Shuffle,
         purpose: str = "order",
         among: Rows | None = None,
     ) -> None:
@@ -109,6 +118,7 @@ class Mixture(Order):
             (lengths.cumsum() - lengths)[numbers],
             lengths[numbers],
             np.fromiter(keys, np.uint64) if self.shuffled else None,
+            self.shuffled == "blocks",
         )
 
     @lazy
@@ -148,7 +158,7 @@ class Cycle(Mixture):
         shares: Rows,
         rows: int,
         seed: int,
-        shuffle: bool,
+        shuffle: Shuffle,
         purpose: str = "order",
         among: Rows | None = None,
     ) -> None:

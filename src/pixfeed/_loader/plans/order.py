@@ -1,13 +1,18 @@
 """The row at each position."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels.permutation import Permutation
 from pixfeed._kernels.rng import Rng, derive_key
+from pixfeed._loader.plans.blocks import BlockPermutation
 from pixfeed._transforms.spec import Rows
+
+Shuffle = bool | Literal["blocks"]
+_NAMES = {True: "shuffled", False: "unshuffled", "blocks": "block-shuffled"}  # as in saved states
 
 
 class Order:
@@ -15,13 +20,14 @@ class Order:
 
     period = 1  # what the size of each rank's batch must be a multiple of
 
-    def __init__(self, length: int, seed: int, shuffle: bool, purpose: str = "order") -> None:
+    def __init__(self, length: int, seed: int, shuffle: Shuffle, purpose: str = "order") -> None:
         self.length = length
         self.seed = seed
         self.shuffled = shuffle
-        self.name = "shuffled" if shuffle else "unshuffled"  # saved states contain it
+        self.name = _NAMES[shuffle]
         self._purpose = purpose  # part of the random key, so saved runs depend on its text
-        self._permutation = Permutation(derive_key(seed, purpose), length) if shuffle else None
+        permutation = BlockPermutation if shuffle == "blocks" else Permutation
+        self._permutation = permutation(derive_key(seed, purpose), length) if shuffle else None
 
     def rows(self, start: int, count: int) -> Rows:
         """The rows at `count` positions from `start` on, through as many epochs as that takes."""
@@ -56,7 +62,7 @@ class Order:
 class SubsetOrder(Order):
     """An order of only these rows."""
 
-    def __init__(self, members: Rows, seed: int, shuffle: bool, purpose: str) -> None:
+    def __init__(self, members: Rows, seed: int, shuffle: Shuffle, purpose: str) -> None:
         super().__init__(len(members), seed, shuffle, purpose)
         self.members = members
 

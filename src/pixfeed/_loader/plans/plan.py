@@ -6,7 +6,7 @@ from pixfeed._dataset.table import Table, main_image
 from pixfeed._loader.plans.bucket_groups import BucketGroups
 from pixfeed._loader.plans.bucketed import BucketBatcher
 from pixfeed._loader.plans.mixture import Cycle
-from pixfeed._loader.plans.order import Order
+from pixfeed._loader.plans.order import Order, Shuffle
 from pixfeed._loader.plans.progressive import Levels, Progressive
 from pixfeed._loader.plans.steps import Batcher
 from pixfeed._loader.plans.weighted import Weighted, weighted_order
@@ -21,7 +21,7 @@ def make_batcher(
     table: Table,
     plan: Plan | None,
     seed: int,
-    shuffle: bool,
+    shuffle: Shuffle,
     batch_size: int | SizeOfShape,
     last: str,
     endless: bool,

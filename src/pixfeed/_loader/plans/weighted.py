@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pixfeed._dataset.table import Table
 from pixfeed._loader.plans.mixture import Cycle, Mixture, rows_in_epoch
+from pixfeed._loader.plans.order import Shuffle
 from pixfeed._util.arguments import check_column, flag, real_number
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message
@@ -78,7 +79,7 @@ class Weighted:
         return "weights", {} if self.weights is None else self.weights
 
 
-def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: bool) -> Mixture:
+def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: Shuffle) -> Mixture:
     argument, given = plan._given
     if isinstance(given, str):
         groups, numbers = _repeats_of_rows(given, table)

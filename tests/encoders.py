@@ -29,3 +29,8 @@ class Counted:
 def drawn(mean, deviation, positions, seed=0):
     rng = Rng(derive_key(seed, "latent image"), np.asarray(positions, np.int64), {})
     return mean.astype(np.float32) + deviation.astype(np.float32) * rng.normal(mean.shape[1:])
+
+
+def tokens(texts):
+    """An array for each text, as long as the text."""
+    return [np.array([[ord(c), 0] for c in text], np.float16).reshape(-1, 2) for text in texts]

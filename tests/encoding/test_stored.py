@@ -70,7 +70,8 @@ def test_the_key_covers_the_preparation_and_the_encoder(folder, cache_folder):
     ]
     made = [each.encode(moments, **{"key": "toy"} | options) for each, options in variants]
     assert len({each.fingerprint for each in [data, *made]}) == 8
-    assert len(list((cache_folder / "latents").iterdir())) == 7
+    assert len({each[0]["image"].tobytes() for each in made[-3:]}) == 3
+    assert len(list((cache_folder / "latents").iterdir())) == 5  # resizes share an encoder's
     same = data.encode(None, key="toy", transforms=(pf.Normalize([0.0, 1.0]),))
     assert same.fingerprint == made[4].fingerprint
 
@@ -81,18 +82,6 @@ def test_a_replaced_image_of_the_same_size_is_noticed(folder, stored):
     os.utime(folder / "01.bmp", ns=(0, before.st_mtime_ns + 1))
     found = pf.open(folder).encode(moments, key="toy")[[1]]["image"]
     np.testing.assert_array_equal(found, moments(255 - PIXELS[[1]])[0])
-
-
-def test_latents_of_moved_data_are_pointed_out_and_can_be_kept(folder, stored):
-    moved = pf.open(folder.rename(folder.with_name("moved")))
-    with pytest.raises(pf.DataError, match=f"moved or copied since .*{stored.name}") as caught:
-        moved.encode(None, key="toy")
-    kept = stored.rename(stored.with_name(str(caught.value).split()[-1].rstrip(".")))
-    np.testing.assert_array_equal(moved.encode(None, key="toy")[:]["image"], MEANS)
-    kept.rename(stored)
-    with pytest.warns(UserWarning, match="Encoding anew.*delete the new folder") as warned:
-        moved.encode(moments, key="toy")
-    assert warned[0].filename == __file__
 
 
 def test_the_rest_of_the_cache_may_be_cleared(tmp_path, cache_folder):
@@ -155,30 +144,79 @@ def test_latents_of_the_first_release_open(cache_folder):
     np.testing.assert_array_equal(batch["caption"], embed(["", ""]))
 
 
+def test_latents_of_the_first_release_outlive_their_folder_and_an_edit(cache_folder):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    encoders = Counted(), Counted(embed)
+    data, before = sample_of_the_first_release(encoders)
+    expected = before[[1]]
+    for each in FIRST_RELEASE.iterdir():
+        shutil.rmtree(cache_folder / "latents" / each.name)
+    assert_same(sample_of_the_first_release(encoders)[1][[1]], expected)
+    options = {"transforms": [pf.Normalize((0, 255))], "mirrors": True, "axes": "NHWC"}
+    edited = pf.concat([data.select([1]), data]).encode(encoders[0], key="toy", **options)
+    assert_same(edited.encode(encoders[1], key="text", field="caption")[[0]], expected)
+    assert encoders[0].sizes == encoders[1].sizes == []
+
+
+def test_latents_of_the_first_release_open_on_a_full_disk(cache_folder, monkeypatch):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    usage = shutil.disk_usage(cache_folder)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=0))
+    with pytest.warns(pf.DataWarning, match="0 B free.*encodes all rows anew"):
+        data, latents = sample_of_the_first_release()
+    np.testing.assert_array_equal(latents[:]["image"], moments(data[:]["image"])[0])
+
+
+def test_a_damaged_row_of_the_first_release_is_encoded_again(cache_folder):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    [path] = cache_folder.glob("latents/*/2x4.0.rows")
+    path.write_bytes(path.read_bytes()[:-1] + b"\x55")
+    data, latents = sample_of_the_first_release((encoder := Counted(), None))
+    np.testing.assert_array_equal(latents[:]["image"], moments(data[:]["image"])[0])
+    assert encoder.sizes == [1, 1]  # and its mirror
+
+
+def test_a_first_release_folder_of_moved_data_is_pointed_out_and_can_be_kept(cache_folder):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    [path] = cache_folder.glob("latents/e48f*")
+    moved = path.rename(path.with_name(path.name[:-4] + "0000"))
+    with pytest.raises(pf.DataError, match=f"moved or copied since .*{moved.name}") as caught:
+        sample_of_the_first_release()
+    moved.rename(moved.with_name(str(caught.value).split()[-1].rstrip(".")))
+    assert sample_of_the_first_release()[1].fingerprint == "174a6567a11feb9f"
+
+
 def test_the_description_is_readable_and_a_newer_version_is_refused(folder, stored):
     content = json.loads((stored / "description.json").read_text())
-    assert (content["version"], content["key"], content["source"]) == (1, "toy", str(folder))
-    (stored / "description.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(pf.DataError, match="version 2 .* up to version 1. Upgrade pixfeed"):
+    assert (content["version"], content["key"], content["field"]) == (2, "toy", "image")
+    [index] = stored.glob("*.index")
+    index.write_text(json.dumps({"version": 3}))
+    with pytest.raises(pf.DataError, match="version 3 .* up to version 2. Upgrade pixfeed"):
         pf.open(folder).encode(moments, key="toy")
 
 
-@pytest.mark.parametrize("edit", [lambda text: text[:50], lambda text: text.replace("12,", "21,")])
-def test_a_damaged_description_costs_one_piece(folder, stored, edit):
-    path = stored / "description.json"
-    path.write_text(edit(path.read_text()))
-    with pytest.raises(pf.DataError, match="description.json is damaged.*delete it"):
+@pytest.mark.parametrize("edit", [lambda data: data[:50], lambda d: d.replace(b"12,", b"21,", 1)])
+def test_a_damaged_index_is_named(folder, stored, edit):
+    [path] = stored.glob("*.index")
+    path.write_bytes(edit(path.read_bytes()))
+    with pytest.raises(pf.DataError, match=f"{path.name} is damaged.*delete it"):
         pf.open(folder).encode(moments, key="toy")
     path.unlink()
-    encoder = Counted()
-    found = pf.open(folder).encode(encoder, key="toy", batch_size=2)[:]["image"]
-    np.testing.assert_array_equal(found, MEANS)
-    assert encoder.sizes == [2] * 4
+    np.testing.assert_array_equal(pf.open(folder).encode(moments, key="toy")[:]["image"], MEANS)
+
+
+def test_no_flipped_bit_of_a_record_serves_a_wrong_row(folder, stored):
+    [path] = stored.glob("*.index")
+    whole, data = path.read_bytes(), pf.open(folder)
+    for place in range(len(whole) - 32, len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :])
+        with pytest.raises(pf.DataError, match=r"23\.bmp"):
+            data.encode(None, key="toy")[:]
 
 
 @pytest.mark.parametrize(("damage", "count"), [("flip", 2), ("cut", 1), ("foreign", 24)])
 def test_damage_is_never_served_and_is_encoded_again(folder, stored, damage, count):
-    path = stored / "all.0.rows"
+    [path] = stored.glob("*.rows")
     content = bytearray(path.read_bytes())
     if damage == "flip":
         content[5000] ^= 1
@@ -187,11 +225,13 @@ def test_damage_is_never_served_and_is_encoded_again(folder, stored, damage, cou
         del content[-9:]
     else:
         pf.open(folder).encode(lambda pixels: moments(255 - pixels), key="other")
-        content = next(p for p in stored.parent.glob("*/all.0.rows") if p != path).read_bytes()
+        content = next(p for p in stored.parent.glob("*/*.rows") if p != path).read_bytes()
     path.write_bytes(content)
     encoder = Counted()
     loader = pf.Loader(pf.open(folder).encode(encoder, key="toy"), 1, on_error="substitute")
-    with pytest.raises(pf.DataError, match=r"\.bmp is damaged in .*Call data.encode again"):
+    with pytest.raises(
+        pf.DataError, match=rf"\.bmp is damaged in .*{path.name}. Call data.encode again"
+    ):
         list(loader)
     loader.close()
     np.testing.assert_array_equal(pf.open(folder).encode(encoder, key="toy")[:]["image"], MEANS)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pixfeed._cli.flags import AsJson
-from pixfeed._cli.source import Source, takes_source
+from pixfeed._cli.source import Source, Unopened, open_splits, takes_source
 from pixfeed._cli.terminal import Report, aligned, complain, counted, say, say_json
 from pixfeed._util.arguments import real_number
 from pixfeed._util.errors import in_units
@@ -105,6 +105,10 @@ def prune(
         str | None,
         typer.Option(metavar="SIZE", help="The least recently used, until the rest fit in it."),
     ] = None,
+    unused_by: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="The latents of rows that this source no longer has."),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="All that can be made again.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: AsJson = False,
@@ -120,11 +124,20 @@ def prune(
       pixfeed cache prune --max-size 200GB
       pixfeed cache prune --source ffhq.zip
       pixfeed cache prune datasets/cifar10
+      pixfeed cache prune --unused-by photos/
     """
     from pixfeed._io.cache_entries import COSTLY, least_recently_used, list_entries, remove
 
-    if not (names or everything or source) and older_than is None and max_size is None:
-        raise ValueError("Say what to remove: ENTRY, --older-than, --source, --max-size or --all.")
+    chooses_entries = names or everything or (source, older_than, max_size) != (None,) * 3
+    if unused_by is not None:
+        if chooses_entries:
+            raise ValueError("--unused-by removes rows, not whole entries. Give it by itself.")
+        _prune_rows(unused_by, dry_run, as_json)
+        return
+    if not chooses_entries:
+        raise ValueError(
+            "Say what to remove: ENTRY, --older-than, --source, --max-size, --unused-by or --all."
+        )
     if source == "":
         raise ValueError("--source is empty, and so would match every entry.")
     chosen = _named(list_entries(), names) if names else list_entries()
@@ -150,6 +163,24 @@ def prune(
     say(*_lines(gone), f"{'Would remove' if dry_run else 'Removed'} {_total(gone)}.")
     if spared:
         say(f"Latents and downloads go only if they are named: {_total(spared)}.")
+
+
+def _prune_rows(path: str, dry_run: bool, as_json: bool) -> None:
+    from pixfeed._dataset.encode.uses import prune_unused
+
+    tables = []
+    for opened in open_splits(Source([path])).values():
+        if isinstance(opened, Unopened):
+            raise opened.error
+        tables.append(opened.table)
+    gone = list(prune_unused(tables[0].origin.source, tables, dry_run))
+    rows, size = sum(each.rows for each in gone), sum(each.size for each in gone)
+    if as_json:
+        listed = [{"name": each.name, "rows": each.rows, "bytes": each.size} for each in gone]
+        say_json({"dry_run": dry_run, "rows": rows, "bytes": size, "entries": listed})
+    else:
+        verb = "Would remove" if dry_run else "Removed"
+        say(f"{verb} {counted(rows, 'encoded row')} ({in_units(size)}) that {path} no longer has.")
 
 
 def _named(entries: list["Entry"], names: list[str]) -> list["Entry"]:

@@ -140,6 +140,12 @@ class ArchiveMembers(FileRows):
     def __len__(self) -> int:
         return len(self.places)
 
+    def versions(self, rows: NDArray[np.int64]) -> Iterator[str]:
+        numbers, offsets = self.places["archive"][rows], self.places["offset"][rows]
+        archives = list(self._archives.given.versions(np.arange(len(self._archives.given))))
+        pairs = zip(numbers.tolist(), offsets.tolist(), strict=True)
+        return (f"{archives[number]} {offset}" for number, offset in pairs)
+
     def read(self, rows: NDArray[np.int64]) -> Spans:
         places = self.places[rows]
         if (large := np.maximum(places["size"], places["extent"]) > FREE_EXPANSION).any():

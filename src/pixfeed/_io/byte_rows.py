@@ -37,6 +37,11 @@ class ByteRows(ABC):
     def source_version(self) -> str:
         """Differs once any file behind the rows is edited."""
 
+    def versions(self, rows: NDArray[np.int64]) -> Iterator[str]:
+        """For each row, a text that differs once it is edited. Its hash is remembered by that."""
+        whole = digest(self.fingerprint(), self.source_version())
+        return (f"{whole} {row}" for row in rows.tolist())
+
 
 class FileRows(ByteRows):
     """The files of a folder or of archives."""
@@ -86,3 +91,6 @@ class WholeFiles(FileRows):
 
     def source_version(self) -> str:
         return self._files.source_version()
+
+    def versions(self, rows: NDArray[np.int64]) -> Iterator[str]:
+        return self._files.versions(rows)

@@ -204,6 +204,14 @@ class FileSet:
         """Differs for other files, and once one of these is edited."""
         return digest(self.root, self.names.buffer, self.names.bounds, self.sizes, self.modified)
 
+    def versions(self, which: NDArray[np.int64]) -> Iterator[str]:
+        """The path, size and time of each of these files."""
+        files = zip(
+            *(a.tolist() for a in (which, self.sizes[which], self.modified[which])), strict=True
+        )
+        root = self.root.rstrip(os.sep)
+        return (f"{root}/{self.names[i]} {size} {time}" for i, size, time in files)
+
     def _fill(self, spans: Spans, which: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
         order, sizes = np.lexsort((offsets, which)), spans.stops - spans.starts
         if len(which) > 1:  # a lone range is not worth compiling a kernel for

@@ -107,7 +107,7 @@ class RowStore:
         with self._opened() as descriptor:
             for first, end in _runs(rows):
                 run = data[edges[first] : edges[end]]
-                _write_at(descriptor, run.data, self._start + int(starts[first]))
+                write_at(descriptor, run.data, self._start + int(starts[first]))
             if self._durable:
                 os.fsync(descriptor)
             contents = (data[a:b] for a, b in itertools.pairwise(edges))
@@ -139,7 +139,7 @@ class RowStore:
     def _set_sums(self, descriptor: int, rows: NDArray[np.int64], sums: NDArray[Any]) -> None:
         if self._on_network or self._durable:  # a map goes back by whole pages, over others' sums
             for first, end in _runs(rows):
-                _write_at(descriptor, sums[first:end].view(np.uint8).data, 8 * int(rows[first]))
+                write_at(descriptor, sums[first:end].view(np.uint8).data, 8 * int(rows[first]))
         else:
             self._writable_sums[rows] = sums
 
@@ -200,7 +200,7 @@ def _runs(rows: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise(breaks if len(rows) else ())
 
 
-def _write_at(descriptor: int, data: memoryview, offset: int) -> None:
+def write_at(descriptor: int, data: memoryview, offset: int) -> None:
     while data:
         if hasattr(os, "pwrite"):
             written = os.pwrite(descriptor, data, offset)

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 
+from pixfeed._dataset.choices import EncodedChoices
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.items import sharing_items
 from pixfeed._dataset.table import Table
@@ -100,6 +101,8 @@ class Assembler:
             if not column.spec.is_pixels:
                 values = column.read(rows, allocate)
                 batch.fields[name] = values.tolist() if values.dtype.hasobject else values
+                if column.spec.text_field is not None:
+                    batch.choices[name] = EncodedChoices(column, rows)
                 continue
             lazy = column.fetch(rows)
             # Whether a row is bad must not depend on which part of it a sample takes.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._transforms.base import Batch, BuiltIn, Transform
+from pixfeed._transforms.captions import warn_of_separate_drops
 from pixfeed._transforms.latents import SampleLatent
 from pixfeed._transforms.working_batch import WorkingBatch
 
@@ -39,6 +40,7 @@ class Chain:
             seen[name] += 1
             if built_in is None:
                 self._last_custom = number
+        warn_of_separate_drops(own for _, _, own in self._steps)
         self.is_time_major = any(own and not own._keeps_batch_axis for _, _, own in self._steps)
         # Whether a slice of its result is the result for that slice.
         self.keeps_samples_apart = self._last_custom < 0 and not self.is_time_major

@@ -46,6 +46,8 @@ class FieldSpec(NamedTuple):
     uncropped: bool = False  # `resize(crop="random")` has left the crop to RandomCrop
     text_field: str | None = None  # for a text encoder's output, the field that it read
     empty: NDArray[Any] | None = None  # and its output for "", if that is stored
+    text_encoder: str | None = None  # and that encoder's key
+    padded: bool = False  # its rows are stored without the zeros that end them
     # What one transform tells a later one, so that a wrong order is never silent:
     noised: bool = False  # a noising transform read or added it
     rounded: bool = False  # Cast has made it half precision

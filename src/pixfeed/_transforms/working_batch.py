@@ -1,7 +1,7 @@
 """A batch while the transforms work on it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +17,37 @@ from pixfeed._util.dtypes import is_float
 from pixfeed._util.errors import Message
 
 
+class Choices(Protocol):
+    """The several encoded captions of each sample."""
+
+    def counts(self) -> NDArray[np.int64] | None: ...
+
+    def read_into(self, picks: NDArray[np.int64], out: NDArray[Any]) -> None: ...
+
+
 class WorkingBatch:
     """In `fields`, images and masks are LazyBatches, and latents are LazyLatents until drawn.
 
     `asker` is always the transform that an error should name.
     """
 
-    __slots__ = ("allocate", "count", "fields", "guesses", "planar", "specs", "transposed")
+    __slots__ = (
+        "allocate",
+        "choices",
+        "count",
+        "fields",
+        "guesses",
+        "planar",
+        "specs",
+        "transposed",
+    )
 
     def __init__(self, count: int, specs: Mapping[str, FieldSpec], allocate: Allocate) -> None:
         self.count = count
         self.specs = dict(specs)  # they outlast a user's transform, even one that drops a field
         self.allocate = allocate
         self.fields: dict[str, Any] = {}
+        self.choices: dict[str, Choices] = {}  # of the encoded captions that are still as read
         self.guesses: dict[str, Guess] = {}  # about the arrays that users' transforms have made
         self.planar = False  # the layout for pixels computed now; it never changes their values
         self.transposed: list[str] = []  # the pixels that a user's transform left channels first
@@ -182,7 +200,7 @@ class WorkingBatch:
         """Goes on from a user's batch. A new array with the axes of pixels counts as pixels."""
         arrays = {n: v for n, v in batch.items() if isinstance(v, np.ndarray) and 3 <= v.ndim <= 5}
         self.guesses = self._guesses({name: value.shape for name, value in arrays.items()})
-        self.fields = dict(batch)
+        self.fields, self.choices = dict(batch), {}
         for name, value in arrays.items():
             if value.ndim == 3 or self.guesses.get(name) == "map":
                 continue

@@ -42,6 +42,11 @@ class TextColumn(DenseColumn):
             [Captions.of(t.split(_BETWEEN)) if _BETWEEN in t else t for t in texts], object
         )
 
+    @property
+    def has_several(self) -> bool:
+        """Whether any row has several captions."""
+        return BETWEEN[0] in self._strings.buffer
+
     def fingerprint(self) -> str:
         return digest(self._strings.buffer.tobytes().replace(BETWEEN, b"\n"), self._strings.bounds)
 

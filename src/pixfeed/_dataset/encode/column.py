@@ -1,66 +1,40 @@
 """An encoder's output as a column. It keeps no hold on the encoder, whose memory can be freed."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.stored import StoredColumn
-from pixfeed._io.latent_folder import LatentBucket, LatentFolder
-from pixfeed._transforms.lazy.batch import LazyBatch
-from pixfeed._transforms.lazy.sources import ArrayRows, Sizes, common_shape
-from pixfeed._transforms.spec import FieldSpec, Kind, Rows
-from pixfeed._util.digest import digest
+from pixfeed._dataset.columns.sharded import Identity, ShardedColumn
+from pixfeed._io.shards import Places
+from pixfeed._transforms.lazy.sources import Array, Sizes
+from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.errors import DataError
 
 
-class BucketInput(NamedTuple):
-    bucket: LatentBucket
-    source: Column  # what is encoded into it, by slot
-
-
-class EncoderOutputColumn(StoredColumn):
-    """One output of the encoder that read `inner`. It keeps the buckets of the images."""
+class EncoderOutputColumn(ShardedColumn):
+    """One output of the encoder that read `source`. It keeps the buckets of the images."""
 
     def __init__(
-        self, inner: Column, folder: LatentFolder, output: str, inputs: Mapping[int, BucketInput]
+        self, source: Column, spec: FieldSpec, places: Places, output: str, identity: Identity
     ) -> None:
-        # No row of a bucket may have been readable; then only the error that they raise matters.
-        some = next(iter(folder.specs.values()))
-        specs = {n: folder.specs.get(each.bucket.name, some)[output] for n, each in inputs.items()}
-        kind = Kind.LATENT if inner.spec.is_pixels else Kind.PLAIN
-        spec = FieldSpec(
-            common_shape(s.shape for s in specs.values()), some[output].numpy_dtype(), kind
-        )
-        if inner.buckets and len(spec.shape) >= 5:
-            spec = spec.with_size(None, None)
-        super().__init__(inner, spec)
-        self.rows_per_chunk = 1
-        self._folder, self._output, self._inputs = folder, output, inputs
-        self._shapes = {bucket: each.shape for bucket, each in specs.items()}
+        super().__init__(spec, places, output, identity)
+        self.source = source
 
     def sizes(self, rows: Rows) -> Sizes:
-        buckets = self.buckets.of_row[rows].tolist() if self.buckets else [0] * len(rows)
-        return np.array([self._shapes[n][-3:-1] for n in buckets], np.int64).reshape(-1, 2)
+        sizes = super().sizes(rows)
+        if self.buckets and not sizes.all():  # a row that was left out has its bucket's size
+            known = np.flatnonzero(~self._places.absent)
+            by_bucket = np.tile(super().sizes(known[:1]), (len(self.buckets.sizes), 1))
+            by_bucket[self.buckets.of_row[known]] = super().sizes(known)
+            return np.asarray(by_bucket[self.buckets.of_row[rows]])
+        return sizes
 
-    def fingerprint(self) -> str:
-        return digest(self._folder.recipe, self._output)
+    def _absent(self, row: int) -> DataError:
+        self.source.read(np.array([row], np.int64))  # it is still bad, and says why
+        return DataError(f"Nothing is encoded of {self.name(row)}. Call data.encode again.")
 
-    def source_version(self) -> str:
-        return self._folder.source_version
 
-    def _fetch_slots(self, bucket: int, slots: Rows) -> LazyBatch:
-        folder, (stored, source) = self._folder, self._inputs[bucket]
-        store = folder.stores(stored).get(self._output)
-        missing = slots if store is None else store.missing(slots)
-        if store is not None and not len(missing):
-            array = store.data.view(self.spec.dtype).reshape(len(source), *self._shapes[bucket])
-            return LazyBatch(ArrayRows([array], source.name), slots)
-        if store is not None and len(damaged := missing[~store.absent(missing)]):
-            raise folder.report_damage(source.name(int(damaged[0])))
-        source.read(missing[:1])  # a row that was left out is still bad, and says why
-        raise DataError(
-            f"Nothing is encoded of {source.name(int(missing[0]))} in {folder.path}. Call "
-            "data.encode again."
-        )
+class PaddingMaskColumn(EncoderOutputColumn):
+    """True at the tokens of a ragged output, and False at its padding."""
+
+    def _padded(self, rows: list[Array]) -> Array:
+        return np.asarray(np.arange(self.spec.shape[0]) < np.array([[len(row)] for row in rows]))

@@ -1,21 +1,19 @@
 """Encodes pieces of rows, and stores what comes of them."""
 
-import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.encode.column import BucketInput
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.encode.outputs import Reading
 from pixfeed._dataset.fill.job import Faults, Piece
 from pixfeed._dataset.fill.run import good_runs
 from pixfeed._io.cache_folder import check_room
-from pixfeed._io.latent_folder import EMPTY, LatentBucket, LatentFolder, OutputSpec, OutputSpecs
+from pixfeed._io.keyed_store import KeyedStore, Keys
+from pixfeed._io.shards import Items, OutputSpec, OutputSpecs
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.errors import DataError
 from pixfeed._util.ranks import cores_of_this_rank
@@ -25,69 +23,109 @@ _MAX_READERS = 8
 # Storing takes a lock and waits for the disk, so this much is gathered first. A kill loses it.
 _SECONDS_UNSTORED, _BYTES_UNSTORED = 5.0, 1 << 26
 
-Encoded = dict[str, NDArray[Any]]
+Encoded = dict[str, Items]
 
 
 class ChangedShapeError(DataError):
     """The encoder's rows are unlike those that it gave before."""
 
 
+class Shapes:
+    """The first rows of a bucket set its specs, and all others must have them."""
+
+    def __init__(self, is_latent: bool) -> None:
+        self.by_bucket: dict[int, OutputSpecs] = {}
+        self._is_latent = is_latent
+
+    @property
+    def first(self) -> OutputSpecs:
+        return next(iter(self.by_bucket.values()), {})
+
+    def check(self, bucket: int, specs: OutputSpecs, row: str) -> None:
+        before = self.by_bucket.get(bucket)
+        if before is None and (not self.first or _any_size(self.first) == _any_size(specs)):
+            self.by_bucket[bucket] = specs
+        elif before is None or _without_axes(before) != _without_axes(specs):
+            raise ChangedShapeError(
+                f"The encoder returned {self._described(specs)} for {row}, but "
+                f"{self._described(before or self.first)} for earlier rows. Give all rows one "
+                "shape and dtype, or return text as a list of unpadded arrays, and give a changed "
+                "encoder a new key."
+            )
+
+    def _described(self, specs: OutputSpecs) -> str:
+        return " and ".join(
+            f"{name!r} as {dtype} {shape[2:] if self._is_latent else shape}"
+            + " with a deviation" * (self._is_latent and shape[1] == 2)
+            for name, (shape, dtype, _) in specs.items()
+        )
+
+
 class EncodeJob:
-    """The encoder runs on the caller's thread, which has its device and its autocast."""
+    """The encoder runs on the caller's thread, which has its device and its autocast.
+
+    `keys` are those of `rows`, which are sorted. The rows of a piece are of one bucket.
+    """
 
     threads = 0
 
     def __init__(
         self,
         encoder: Encoder,
-        folder: LatentFolder,
-        parts: list[BucketInput],
-        others: Mapping[str, Any],
+        store: KeyedStore,
+        source: Column,
+        rows: Rows,
+        keys: Keys,
+        shapes: Shapes,
+        taken: Collection[str],
     ) -> None:
         self.gpus = int(encoder.wants_gpu)
-        self.rows_to_come = 0
-        self.parts = {part.bucket.identity: part for part in parts}
-        self._encoder = encoder
-        self._folder = folder
-        self._taken = (others.keys() - {encoder.field}) | {"index", "padding"}
+        self.rows_to_come = 0  # for the check of the disk's room, at the first batch
+        self._encoder, self._store, self._source = encoder, store, source
+        self._rows, self._keys, self._shapes, self._taken = rows, keys, shapes, taken
 
     def run(self, piece: Piece) -> Faults:
-        part, faults = self.parts[piece.key], Faults()
-        self._folder.refresh()
-        slots = piece.rows[self._folder.absent(part.bucket, piece.rows)]
-        waiting: list[tuple[Rows, Encoded]] = []
+        rows, faults = piece.rows[self._store.find(self._keys_of(piece.rows)).absent], Faults()
+        waiting: list[tuple[Rows, OutputSpecs, Encoded]] = []
         since, size = time.monotonic(), 0
         try:
-            for some, inputs in self._batches(part.source, slots, faults):
-                waiting.append((some, encoded := self._encode(part, some, inputs)))
-                size += sum(values.nbytes for values in encoded.values())
+            for some, inputs in self._batches(rows, faults):
+                specs, encoded = self._encode(some, inputs)
+                size += (new := sum(items.array.nbytes for items in encoded.values()))
+                if self.rows_to_come:
+                    needed, self.rows_to_come = new * self.rows_to_come // len(some), 0
+                    check_room(needed, "the encoder's output", "encode fewer rows")
+                waiting.append((some, specs, encoded))
                 if size > _BYTES_UNSTORED or time.monotonic() - since > _SECONDS_UNSTORED:
-                    self._store(part.bucket, waiting)
+                    self._put(waiting)
                     since, size = time.monotonic(), 0
         finally:
-            self._store(part.bucket, waiting)
+            self._put(waiting)
         return faults
 
-    def _batches(self, source: Column, slots: Rows, faults: Faults) -> Iterator[tuple[Rows, Any]]:
-        """The readable slots and the encoder's inputs, made ahead on other threads."""
+    def _keys_of(self, rows: Rows) -> Keys:
+        return self._keys[self._rows.searchsorted(rows)]
+
+    def _batches(self, rows: Rows, faults: Faults) -> Iterator[tuple[Rows, Any]]:
+        """The readable rows and the encoder's inputs, made ahead on other threads."""
 
         def make(start: int) -> tuple[Rows, Any]:
-            some = slots[start : start + self._encoder.batch_size]
-            runs = good_runs(lambda rows: (rows, source.read(rows)), some, faults)
+            some = rows[start : start + self._encoder.batch_size]
+            runs = good_runs(lambda each: (each, self._source.read(each)), some, faults)
             if not runs:
                 return some[:0], None
-            rows, values = (np.concatenate(each) for each in zip(*runs, strict=True))
-            return rows, self._encoder.inputs(values, source.spec.kind)
+            good, values = (np.concatenate(each) for each in zip(*runs, strict=True))
+            return good, self._encoder.inputs(values, self._source.spec.kind)
 
         readers = min(cores_of_this_rank(), _MAX_READERS)
-        starts = range(0, len(slots), self._encoder.batch_size)
+        starts = range(0, len(rows), self._encoder.batch_size)
         return (batch for batch in ordered_map(make, starts, readers, readers + 1) if len(batch[0]))
 
-    def _encode(self, part: BucketInput, slots: Rows, inputs: list[Any]) -> Encoded:
-        encoder, source, is_latent = self._encoder, part.source, part.source.spec.is_pixels
-        names = [source.name(slot) for slot in slots.tolist()]
-        names = ["the empty text"] if part.bucket.name == EMPTY else names
-        size = tuple(source.sizes(slots[:1])[0].tolist()) if is_latent else None
+    def _encode(self, rows: Rows, inputs: list[Any]) -> tuple[OutputSpecs, Encoded]:
+        encoder, source, is_latent = self._encoder, self._source, self._source.spec.is_pixels
+        names = [source.name(row) for row in rows.tolist()]
+        size = tuple(source.sizes(rows[:1])[0].tolist()) if is_latent else None
+        bucket = int(source.buckets.of_row[rows[0]]) if source.buckets else 0
         mirrors = []
         for values in inputs:
             try:
@@ -95,66 +133,43 @@ class EncodeJob:
             except Exception as error:
                 error.add_note(f"In the encoder, on the batch that starts with {names[0]}.")
                 raise
-            before = next(iter(self._folder.specs.values()), {})
-            axes = {name: spec.axes for name, spec in before.items()}
+            axes = {name: spec.axes for name, spec in self._shapes.first.items()}
             outputs = Reading(encoder.field, names, size, encoder.axes, axes).outputs(returned)
-            lead = (len(inputs),) * is_latent
-            specs = {
-                name: OutputSpec((*lead, *values.shape[1:]), values.dtype.name, axes)
-                for name, (values, axes) in outputs.items()
-            }
-            self._check_specs(part.bucket, specs, names[0])
-            mirrors.append({name: output.values for name, output in outputs.items()})
+            check_names(outputs, self._taken)
+            specs = {}
+            for name, (array, axes_of_output, lengths) in outputs.items():
+                lead = (len(inputs),) if is_latent else (None,) * (lengths is not None)
+                specs[name] = OutputSpec(
+                    (*lead, *array.shape[1:]), array.dtype.name, axes_of_output
+                )
+            self._shapes.check(bucket, specs, names[0])
+            mirrors.append(outputs)
         if not is_latent:
-            return mirrors[0]
-        return {name: np.stack([each[name] for each in mirrors], axis=1) for name in mirrors[0]}
+            return specs, {name: Items.packed(o.values, o.lengths) for name, o in outputs.items()}
+        stacks = {name: np.stack([each[name].values for each in mirrors], 1) for name in specs}
+        return specs, {name: Items.packed(array) for name, array in stacks.items()}
 
-    def _check_specs(self, bucket: LatentBucket, specs: OutputSpecs, row: str) -> None:
-        """The first batch of a bucket sets its specs, and all others must have them."""
-        folder = self._folder
-        if bucket.name not in folder.specs:
-            for name in specs.keys() & self._taken:
-                raise ValueError(f"The encoder returned {name!r}, a name that is taken. Rename it.")
-            with folder.locked():
-                if not folder.specs:
-                    size = sum(
-                        math.prod(f.shape) * f.numpy_dtype().itemsize for f in specs.values()
-                    )
-                    check_room(
-                        size * self.rows_to_come, "the encoder's output", "encode fewer rows"
-                    )
-                for model in list(folder.specs.values())[:1]:
-                    exact = bucket.name == EMPTY
-                    if (model != specs) if exact else (_any_size(model) != _any_size(specs)):
-                        raise self._changed(model, specs, row)
-                if bucket.name not in folder.specs:
-                    folder.describe(bucket, specs)
-        if folder.specs[bucket.name] != specs:
-            raise self._changed(folder.specs[bucket.name], specs, row)
-
-    def _changed(self, before: OutputSpecs, now: OutputSpecs, row: str) -> DataError:
-        is_latent = next(iter(self.parts.values())).source.spec.is_pixels
-
-        def described(specs: OutputSpecs) -> str:
-            return " and ".join(
-                f"{name!r} as {dtype} {shape[2:] if is_latent else shape}"
-                + " with a deviation" * (is_latent and shape[1] == 2)
-                for name, (shape, dtype, _) in specs.items()
-            )
-
-        return ChangedShapeError(
-            f"The encoder returned {described(now)} for {row}, but {described(before)} for earlier "
-            "rows. Give all rows one shape and dtype, as by padding text to a fixed length, and "
-            "give a changed encoder a new key."
-        )
-
-    def _store(self, bucket: LatentBucket, waiting: list[tuple[Rows, Encoded]]) -> None:
+    def _put(self, waiting: list[tuple[Rows, OutputSpecs, Encoded]]) -> None:
         if waiting:
-            slots, batches = zip(*waiting, strict=True)
+            rows, (specs, *_), batches = zip(*waiting, strict=True)
             waiting.clear()
-            rows = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
-            with self._folder.locked():
-                self._folder.put(bucket, np.concatenate(slots), rows)
+            joined = {
+                name: Items.packed(
+                    np.concatenate([each[name].array for each in batches]),
+                    np.concatenate([each[name].lengths for each in batches]),
+                )
+                for name in specs
+            }
+            self._store.put(self._keys_of(np.concatenate(rows)), specs, joined)
+
+
+def check_names(outputs: Collection[str], taken: Collection[str]) -> None:
+    for name in (name for name in outputs if name in taken):
+        raise ValueError(f"The encoder returned {name!r}, a name that is taken. Rename it.")
+
+
+def _without_axes(specs: OutputSpecs) -> dict[str, object]:
+    return {name: spec[:2] for name, spec in specs.items()}
 
 
 def _any_size(specs: OutputSpecs) -> dict[str, object]:

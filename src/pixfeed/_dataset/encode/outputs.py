@@ -20,6 +20,7 @@ _CHANNELS_FIRST = {4: "NCHW", 5: "NCTHW"}
 class Output(NamedTuple):
     values: NDArray[Any]  # for latents, the second axis holds the mean and any deviation
     axes: str = ""
+    lengths: NDArray[np.int64] | None = None  # of ragged rows, which lie end to end in `values`
 
 
 class Reading(NamedTuple):
@@ -34,7 +35,8 @@ class Reading(NamedTuple):
     def outputs(self, returned: object) -> dict[str, Output]:
         returned = _unwrapped(returned)
         named = dict(returned) if isinstance(returned, Mapping) else {self.field: returned}
-        if self.field not in named or not all(isinstance(name, str) for name in named):
+        stays = bool(named) and self.size is None  # text may stay beside its embeddings
+        if not (self.field in named or stays) or not all(isinstance(n, str) for n in named):
             raise self._error(
                 f"a dict of {', '.join(map(repr, named)) or 'nothing'}",
                 f"Return one array, or a dict of fields of which one is {self.field!r}",
@@ -47,7 +49,26 @@ class Reading(NamedTuple):
             raise self._error(
                 "a tuple", f'Name its parts, as in {{{self.field!r}: states, "mask": mask}}'
             )
+        if isinstance(returned, list):
+            return self._ragged(returned)
         return Output(self._finite(self._array(returned)))
+
+    def _ragged(self, returned: list[Any]) -> Output:
+        rows = [row for row in map(_to_numpy, returned) if row is not None and row.ndim]
+        kinds = {(row.shape[1:], row.dtype) for row in rows}
+        if not len(rows) == len(returned) == len(self.names) or len(kinds) > 1:
+            raise self._error(
+                f"a list of {len(returned)}",
+                f"Return one array, or {len(self.names)} that differ only in their length",
+            )
+        shape, dtype = kinds.pop()
+        if 0 in shape or not (dtype.kind in "biuf" or is_bfloat16(dtype)):
+            raise self._error(f"tokens of {dtype} {shape}", "Return arrays of numbers")
+        for number, row in enumerate(rows):
+            if row.size:
+                self._replace(names=self.names[number:])._finite(row[np.newaxis])
+        values = np.concatenate(rows).astype(dtype.newbyteorder("="), copy=False)
+        return Output(values, lengths=np.array([len(row) for row in rows], np.int64))
 
     def _latent(self, name: str, returned: object) -> Output:
         parts = _moments(returned)

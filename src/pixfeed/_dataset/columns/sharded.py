@@ -1,0 +1,108 @@
+"""A field whose rows lie in shards: an encoder's output, or a field of a saved dataset."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._dataset.columns.column import Column
+from pixfeed._io.shards import Places
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import interleave
+from pixfeed._transforms.lazy.sources import REMOTE_THREADS, ArrayRows, Sizes, grouped
+from pixfeed._transforms.spec import FieldSpec, Rows
+from pixfeed._util.errors import DataError
+from pixfeed._util.threads import ordered_map
+
+
+class Identity(NamedTuple):
+    """What a stored column keeps of the one that it was made from."""
+
+    fingerprint: str
+    source_version: str
+    name: Callable[[int], str]
+    buckets: BucketIndex | None = None
+
+
+class StoredChoices(NamedTuple):
+    """The captions of row i are the rows `bounds[i]` to `bounds[i + 1]` of `column`.
+
+    A row with one caption has none there.
+    """
+
+    bounds: Rows
+    column: Column | None  # None if no row has several
+
+
+class ShardedColumn(Column):
+    """Ragged rows are padded with zeros to the length in `spec`."""
+
+    worth_caching = False
+    choices: StoredChoices | None = None  # for a text encoder's output, if they are all stored
+
+    def __init__(self, spec: FieldSpec, places: Places, output: str, identity: Identity) -> None:
+        self.spec = spec
+        self._places, self._output, self._identity = places, output, identity
+
+    def __len__(self) -> int:
+        return len(self._places.slots)
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        numbers = self._places.numbers[rows]
+        if (numbers == numbers[0]).all():
+            return self._fetch_from(int(numbers[0]), rows)
+
+        def fetch(group: tuple[int, Rows]) -> tuple[Rows, LazyBatch]:
+            return group[1], self._fetch_from(group[0], rows[group[1]])
+
+        groups = list(grouped(numbers.astype(np.int64)))
+        parts = list(ordered_map(fetch, groups, REMOTE_THREADS * self.is_remote))
+        return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
+
+    def sizes(self, rows: Rows) -> Sizes:
+        if self.spec.is_one_size:
+            return super().sizes(rows)
+        sizes = [shard.specs[self._output].shape[-3:-1] for shard in self._places.shards]
+        return np.asarray(np.array([(0, 0), *sizes], np.int64)[self._places.numbers[rows]])
+
+    def fingerprint(self) -> str:
+        return self._identity.fingerprint
+
+    def source_version(self) -> str:
+        return self._identity.source_version
+
+    def name(self, row: int) -> str:
+        return self._identity.name(row)
+
+    @property
+    def buckets(self) -> BucketIndex | None:
+        return self._identity.buckets
+
+    @property
+    def is_remote(self) -> bool:
+        return any(shard.is_remote for shard in self._places.shards[:1])
+
+    def _fetch_from(self, number: int, rows: Rows) -> LazyBatch:
+        if not number:
+            raise self._absent(int(rows[0]))
+        shard, slots = self._places.shards[number - 1], self._places.slots[rows]
+        items, damaged = shard.read(self._output, slots)
+        if len(damaged):
+            raise shard.damage(self._output, self.name(int(rows[slots == damaged[0]][0])))
+        if not shard.specs[self._output].is_ragged:
+
+            def name(start: int) -> str:
+                return self.name(int(rows[(items.starts == start).argmax()]))
+
+            return LazyBatch(ArrayRows([items.array], name), items.starts)
+        return LazyBatch.of(self._padded(list(items.each())))._replace(owned=False)
+
+    def _padded(self, rows: list[np.ndarray]) -> np.ndarray:
+        padded = np.zeros((len(rows), *self.spec.shape), self.spec.dtype)
+        for out, row in zip(padded, rows, strict=True):
+            out[: len(row)] = row
+        return padded
+
+    def _absent(self, row: int) -> DataError:
+        return DataError(f"Nothing is stored of {self.name(row)}.")

@@ -1,0 +1,165 @@
+"""A change to the data encodes exactly the rows that are new."""
+
+import json
+import os
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+from encoders import Counted, embed, moments
+from support import assert_same, random_pixels, save_image
+from typer.testing import CliRunner
+
+import pixfeed as pf
+from pixfeed._cli.main import app
+from pixfeed._dataset.columns.column import WrapperColumn
+from pixfeed._dataset.dataset import table_of
+from pixfeed._io.byte_rows import WholeFiles
+from pixfeed._io.keyed_store import positions
+from pixfeed._transforms.lazy.batch import LazyBatch
+
+SIZES = [(16, 16), (8, 24)]
+
+
+def add(folder, row, seed=None):
+    pixels = random_pixels(*[(20, 23), (10, 37)][row % 2], 3, seed=row if seed is None else seed)
+    save_image(folder / f"{row:02}.bmp", pixels).with_suffix(".txt").write_text(f"image {row % 9}")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for row in range(12):
+        add(tmp_path / "data", row)
+    assert new_rows(pf.open(tmp_path / "data")) == (12, 10)  # nine captions, and the empty one
+    return tmp_path / "data"
+
+
+def new_rows(data, prepare=lambda data: data.resize(SIZES)):
+    """How many images and captions are encoded. All rows are held against the encoders."""
+    data, vae, text = prepare(data), Counted(), Counted(embed)
+    latents = data.encode(vae, key="vae", axes="NHWC").encode(text, key="text", field="caption")
+    for row in range(len(data)):
+        given = data[[row]]
+        expected = {"image": moments(given["image"])[0], "caption": embed(given["caption"])}
+        assert_same(latents[[row]], expected)
+    return sum(vae.sizes), sum(text.sizes)
+
+
+def test_additions_edits_and_removals(folder):
+    for row in range(12, 17):
+        add(folder, row)
+    assert new_rows(pf.open(folder)) == (5, 0)
+    (folder / "00.bmp").unlink()
+    (folder / "00.txt").unlink()
+    assert new_rows(pf.open(folder)) == (0, 0)
+    os.utime(folder / "01.bmp", ns=(5, 5))
+    assert new_rows(pf.open(folder)) == (0, 0)
+    add(folder, 1, seed=99)
+    assert new_rows(pf.open(folder)) == (1, 0)
+    (folder / "02.txt").write_text("mended")
+    assert new_rows(pf.open(folder)) == (0, 1)
+
+
+def test_renames_copies_moves_and_archives(folder, tmp_path):
+    for suffix in ".bmp", ".txt":
+        (folder / f"03{suffix}").rename(folder / f"last{suffix}")
+        shutil.copy(folder / f"04{suffix}", folder / f"twin{suffix}")
+    assert new_rows(pf.open(folder)) == (0, 0)
+    moved = folder.rename(tmp_path / "moved")
+    with tarfile.open(tmp_path / "all.tar", "w") as archive:
+        archive.add(moved, ".")
+    for source in moved, tmp_path / "all.tar", shutil.make_archive(tmp_path / "all", "zip", moved):
+        assert new_rows(pf.open(source)) == (0, 0)
+
+
+def test_other_views(folder):
+    data = pf.open(folder)
+    for view in data.split(3)[0], pf.concat([data.select([7, 1]), data]), data.select([2, 2]):
+        assert new_rows(view) == (0, 0)
+    assert new_rows(data, lambda data: data.resize(SIZES).cache()) == (0, 0)
+    assert new_rows(data, lambda data: data.resize(16, crop="cover")) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda path: pf.open(path).resize(SIZES, filter="box"),
+        lambda path: pf.open(path).resize(SIZES, crop="stretch"),
+        lambda path: pf.open(path).resize([(12, 12), (6, 20)]),
+        lambda path: pf.open(path).resize(4).resize(SIZES[0], crop="cover"),
+        lambda path: pf.open(path, plain_convert=True).resize(SIZES),
+    ],
+)
+def test_another_preparation_is_encoded(folder, prepare):
+    assert new_rows(folder, prepare) == (12, 0)
+
+
+def test_arrays_count_by_their_values():
+    pixels = random_pixels(8, 8, 8, 3)
+    assert new_rows(pf.open({"image": pixels[:6], "caption": ["a"] * 6}), lambda x: x) == (6, 2)
+    edited = pixels[::-1].copy()
+    edited[5, 3, 3, 2] ^= 1
+    assert new_rows(pf.open({"image": edited, "caption": ["a"] * 8}), lambda x: x) == (3, 0)
+
+
+def test_a_new_kind_of_column_is_not_taken_for_the_one_that_it_wraps(folder):
+    class Mirrored(WrapperColumn):
+        def fetch(self, rows):
+            return LazyBatch.of(self.inner.read(rows)[:, :, ::-1].copy())
+
+        def fingerprint(self):
+            return f"mirrored {self.inner.fingerprint()}"
+
+    def mirrored(data):
+        table = table_of(data.resize(16, crop="cover"))
+        columns = table.columns | {"image": Mirrored(table.columns["image"])}
+        return pf.Dataset(table.replace(columns=columns))
+
+    assert new_rows(pf.open(folder), mirrored) == (12, 0)
+    add(folder, 12)
+    assert new_rows(pf.open(folder), mirrored) == (1, 0)
+
+
+def test_an_unchanged_file_is_not_hashed_again(folder, monkeypatch):
+    os.utime(folder / "05.bmp", ns=(5, 5))
+    data, read, names = pf.open(folder).resize(SIZES), WholeFiles.read, []
+    assert data.sizes.all()
+    monkeypatch.setattr(
+        WholeFiles, "read", lambda it, rows: names.extend(map(it.name, rows)) or read(it, rows)
+    )
+    data.encode(None, key="vae", axes="NHWC")
+    assert names == [str(folder / "05.bmp")]
+
+
+def test_keys_that_share_their_first_half_are_told_apart():
+    among = np.array([[7, 1], [3, 3], [7, 2], [7, 1], [9, 0]], np.uint64)
+    keys = np.array([[7, 2], [7, 3], [9, 0], [7, 1], [10, 0]], np.uint64)
+    assert positions(keys, among).tolist() == [2, -1, 4, 0, -1]
+
+
+def prune(*arguments):
+    result = CliRunner().invoke(app, ["cache", "prune", "--json", "--unused-by", *arguments])
+    return json.loads(result.stdout)["rows"]
+
+
+def test_prune_drops_only_what_no_source_uses(folder, tmp_path, cache_folder):
+    def size():
+        return sum(path.stat().st_size for path in cache_folder.glob("latents/*/*.rows"))
+
+    add(tmp_path / "other", 0)
+    assert new_rows(pf.open(tmp_path / "other")) == (0, 0)
+    running, before = pf.open(folder).resize(SIZES).encode(None, key="vae", axes="NHWC"), size()
+    expected = moments(pf.open(folder).resize(SIZES)[[3]]["image"])[0]
+    assert prune(str(folder)) == 0
+    for path in folder.glob("0[03].*"):
+        path.unlink()
+    assert prune(str(folder), "--dry-run") == 2  # the image 03, and its caption
+    assert size() == before
+    assert prune(str(folder)) == 2
+    assert size() == before - 2 * expected.nbytes - embed([""]).nbytes
+    assert prune(str(folder)) == 0
+    assert new_rows(pf.open(folder)) == new_rows(pf.open(tmp_path / "other")) == (0, 0)
+    np.testing.assert_array_equal(running[[3]]["image"], expected)
+    add(folder, 3)
+    assert new_rows(pf.open(folder)) == (1, 1)

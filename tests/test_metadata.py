@@ -7,6 +7,8 @@ import pytest
 from support import forbid_decoding, random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._dataset.dataset import table_of
+from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 
 SIZES = [(8, 12), (20, 9), (16, 16), (5, 30), (11, 11), (7, 6)]
 NAMES = [f"{'ab'[row // 3]}/{row}.png" for row in range(6)]
@@ -54,3 +56,40 @@ def test_a_plain_field_is_read_whole_without_pixels(data, monkeypatch):
         data["lable"]
     with pytest.raises(TypeError, match=r"data\[rows\]\['image'\]"):
         data["image"]
+
+
+def with_metadata(count, **columns):
+    table = table_of(pf.open(random_pixels(count, 5, 5, 3)))
+    packed = {name: column_of(packed_values(values)) for name, values in columns.items()}
+    return pf.Dataset(table.replace(metadata=Metadata.of(packed)))
+
+
+def test_metadata_follows_views_and_a_part_may_lack_a_column():
+    first = with_metadata(3, score=[1, 2, 3], url=["a", None, "c"], tag=[7, None, 9])
+    second = with_metadata(2, score=[0.5, None], tag=["x", "y"], size=[4, 5])
+    both = pf.concat([first.select([2, 1]), second]).resize(4).cache()
+    for view in both, both.map(lambda row: row), both.join(more=np.zeros(4)), both.clips(1, by=None):
+        view = view.select([3, 0, 1, 2])
+        assert view.metadata == ["score", "url", "tag", "size"]
+        np.testing.assert_array_equal(view["score"], [np.nan, 3, 2, 0.5])
+        np.testing.assert_array_equal(view["size"], [5, np.nan, np.nan, 4])
+        assert view["url"].tolist() == ["", "c", "", ""]
+        assert view["tag"].tolist() == ["y", "9.0", "", "x"]
+    assert pf.concat([first, first])["score"].dtype == np.int64
+
+
+@pytest.mark.parametrize("odd", ["", "a\0b", ["one", "two"]])
+def test_a_long_column_of_text(odd):
+    texts = [odd, *(f"{row} é猫" * (row % 3) for row in range(9000))]
+    data = pf.open({"image": np.zeros((9001, 5, 5), np.uint8), "caption": texts})
+    expected = ["\n".join(text) if isinstance(text, list) else text for text in texts]
+    assert data.select(slice(None, None, -1))["caption"].tolist() == expected[::-1]
+
+
+def test_frames_keep_their_order_beside_rows_that_are_no_files(tmp_path):
+    for frame in range(11):
+        save_image(tmp_path / f"run/frame{frame}.png", np.full((5, 5, 3), frame, np.uint8))
+        save_image(tmp_path / f"walk/frame{frame}.png", np.full((5, 5, 3), frame, np.uint8))
+    arrays = pf.open({"image": np.zeros((11, 5, 5, 3), np.uint8), "label": ["jump"] * 11})
+    clips = pf.concat([pf.open(tmp_path), arrays]).clips(11, by="label")
+    assert clips[:2]["image"][:, :, 0, 0, 0].tolist() == [list(range(11))] * 2

@@ -62,6 +62,19 @@ def is_image_object(value: object) -> bool:
 
 
 def read_rows(rows: Any, request: Request) -> Table:
+    request = request_for(rows, request)
+    columns = UserItems(rows, request).columns()
+    classes = None
+    if "label" in columns and columns["label"].spec[:2] == ((), np.dtype(object)):
+        texts = columns["label"].read(np.arange(len(rows), dtype=np.int64))
+        columns["label"], classes = numbered_labels(texts.tolist(), request)
+    elif "label" in columns and getattr(rows, "target_transform", None) is None:
+        classes = _torchvision_classes(rows, columns)
+    return Table(columns, Origin(request.source), classes)
+
+
+def request_for(rows: Any, request: Request) -> Request:
+    """The request with a name for these rows."""
     source = "a list" if isinstance(rows, list | tuple) else type(rows).__name__
     request = dataclasses.replace(request, source=str(request.key or source))
     if request.split is not None:
@@ -69,21 +82,10 @@ def read_rows(rows: Any, request: Request) -> Table:
         raise DataError(Message(f"{request.source} has no split {request.split!r}.", remedy))
     if not len(rows):
         raise DataError(f"{request.source} has no rows. Give at least one.")
-    datasets = sys.modules.get("datasets")
-    # With a format or a transform, its items are not what it stores.
-    if isinstance(rows, getattr(datasets, "Dataset", ())) and rows.format["type"] is None:
-        return _read_hugging_face(rows, datasets, request)
-    columns = _UserItems(rows, request).columns()
-    classes = None
-    if "label" in columns and columns["label"].spec[:2] == ((), np.dtype(object)):
-        texts = columns["label"].read(np.arange(len(rows), dtype=np.int64))
-        columns["label"], classes = _numbered(texts.tolist(), request)
-    elif "label" in columns and getattr(rows, "target_transform", None) is None:
-        classes = _torchvision_classes(rows, columns)
-    return Table(columns, Origin(request.source), classes)
+    return request
 
 
-class _UserItems(Items):
+class UserItems(Items):
     call = "pf.open"
 
     def __init__(self, rows: Any, request: Request, identity: str = "") -> None:
@@ -153,7 +155,7 @@ class _UserItems(Items):
         images = images or [key for key in names if len(getattr(item[key], "shape", ())) > 1]
         if names == ["image"] and not (images or isinstance(item["image"], bytes | list)):
             raise item_fields.no_image("image", item["image"], self.name(row))
-        texts = [key for key in names if _is_text(item[key])]
+        texts = [key for key in names if is_text(item[key])]
         return record_fields(names, self._request, images=images * (len(images) == 1), texts=texts)
 
     def _decoding(self, name: str) -> Decoding:
@@ -270,11 +272,11 @@ def _as_dict(item: Any, place: str) -> Mapping[str, Any]:
             f"The item of {place} has {len(item)} values. Give (image, label), or a dict that "
             "names them."
         )
-    has_captions = _is_text(item[-1]) and not isinstance(item[-1], str)
+    has_captions = is_text(item[-1]) and not isinstance(item[-1], str)
     return dict(zip(("image", "caption" if has_captions else "label"), item, strict=False))
 
 
-def _is_text(value: object) -> bool:
+def is_text(value: object) -> bool:
     texts = value if isinstance(value, list | tuple) and value else [value]
     return all(isinstance(text, str) for text in texts)
 
@@ -291,7 +293,7 @@ def _unwrapped(value: Any) -> Any:
     return Path(value["path"]).read_bytes() if is_linked else value["bytes"]
 
 
-def _numbered(texts: list[str], request: Request) -> tuple[Column, list[str] | None]:
+def numbered_labels(texts: list[str], request: Request) -> tuple[Column, list[str] | None]:
     check_named(texts, f"the labels of {request.source}")
     numbers, classes = number_names(texts)
     return ArrayColumn(numbers), classes
@@ -305,72 +307,6 @@ def _torchvision_classes(rows: Any, columns: dict[str, Column]) -> list[str] | N
     is_torchvision = type(rows).__getitem__.__module__.startswith("torchvision.datasets.")
     if is_torchvision and targets is not None and np.shape(targets) == (len(rows),):
         columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
-    return list(classes) if isinstance(classes, list | tuple) and _is_text(classes) else None
+    return list(classes) if isinstance(classes, list | tuple) and is_text(classes) else None
 
 
-def _read_hugging_face(rows: Any, datasets: Any, request: Request) -> Table:
-    """Images are read undecoded, and the other columns whole, which touches no image."""
-    features = rows.features
-    arrays = datasets.Array2D, datasets.Array3D, datasets.Array4D
-    pixels = [key for key, each in features.items() if isinstance(each, (datasets.Image, *arrays))]
-    texts = [key for key in features if key not in pixels and _is_text(_values(rows, key, 1)[0])]
-    texts += [key for key, each in features.items() if "string" in str(getattr(each, "dtype", ""))]
-    everything = dataclasses.replace(request, fields=None)
-    keys = record_fields(features, everything, images=pixels * (len(pixels) == 1), texts=texts)
-    lazy = {name: key for name, key in keys.items() if name == "image" or key in pixels}
-    items = rows.select_columns(list(lazy.values()))
-    for key in (key for key in pixels if isinstance(features[key], datasets.Image)):
-        items = items.cast_column(key, datasets.Image(decode=False))
-    dtypes = {key: features[key].dtype for key in pixels if isinstance(features[key], arrays)}
-    as_named = dataclasses.replace(everything, image=None, label=None, caption=None)
-    columns = _UserItems(_Renamed(items, lazy, dtypes), as_named, str(lazy)).columns()
-
-    classes = None
-    if "label" in keys.keys() - lazy:
-        labels, classes = (
-            _values(rows, keys["label"]),
-            getattr(features[keys["label"]], "names", None),
-        )
-        if keys["label"] in texts:
-            columns["label"], classes = _numbered([label or "" for label in labels], request)
-        else:
-            columns["label"] = _label_column([-1 if each is None else each for each in labels])
-    if "caption" in keys:
-        cells = (cell or "" for cell in _values(rows, keys["caption"]))
-        captions = (cell if isinstance(cell, str) else several(cell) for cell in cells)
-        columns["caption"] = TextColumn(Strings.of(captions))
-    others = {name: key for name, key in keys.items() if name not in columns}
-    metadata = Metadata(partial(_whole_columns, partial(_values, rows), others))
-    return Table(columns, Origin(request.source), classes, metadata=metadata)
-
-
-class _Renamed:
-    """The pixels of a Hugging Face dataset, by field. It gives its arrays as lists."""
-
-    def __init__(self, rows: Any, keys: dict[str, str], dtypes: dict[str, str]) -> None:
-        self._rows, self._keys, self._dtypes = rows, keys, dtypes
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, row: int) -> Item:
-        item = self._rows[row]
-        item |= {key: np.array(item[key], dtype) for key, dtype in self._dtypes.items()}
-        return {name: item[key] for name, key in self._keys.items()}
-
-
-def _label_column(labels: list[Any]) -> Column:
-    values = packed_values(labels)
-    if isinstance(values, Strings):
-        raise DataError(
-            Message("The labels are not numbers of one shape.", "Choose others with {label}.")
-        )
-    return label_column([values], "The dataset")
-
-
-def _values(rows: Any, key: str, count: int | None = None) -> list[Any]:
-    return list(rows.select_columns([key]).with_format("arrow")[:count][key].to_pylist())
-
-
-def _whole_columns(read: Callable[[str], list[Any]], keys: dict[str, str]) -> dict[str, Column]:
-    return {name: column_of(packed_values(read(key))) for name, key in keys.items()}

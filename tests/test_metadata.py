@@ -68,7 +68,12 @@ def test_metadata_follows_views_and_a_part_may_lack_a_column():
     first = with_metadata(3, score=[1, 2, 3], url=["a", None, "c"], tag=[7, None, 9])
     second = with_metadata(2, score=[0.5, None], tag=["x", "y"], size=[4, 5])
     both = pf.concat([first.select([2, 1]), second]).resize(4).cache()
-    for view in both, both.map(lambda row: row), both.join(more=np.zeros(4)), both.clips(1, by=None):
+    for view in (
+        both,
+        both.map(lambda row: row),
+        both.join(more=np.zeros(4)),
+        both.clips(1, by=None),
+    ):
         view = view.select([3, 0, 1, 2])
         assert view.metadata == ["score", "url", "tag", "size"]
         np.testing.assert_array_equal(view["score"], [np.nan, 3, 2, 0.5])

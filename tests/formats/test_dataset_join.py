@@ -30,10 +30,16 @@ def numbers(data, field="image"):
 def test_files_and_tables_are_matched_by_name_in_any_view(data, tmp_path):
     for number in range(13):
         save_image(tmp_path / f"masks/{number}.png", flat(number, 1))
-    (tmp_path / "t.csv").write_text("file_name,score\n" + "".join(f"{n}.jpg,{n}.0\n" for n in range(12)))
+    (tmp_path / "t.csv").write_text(
+        "file_name,score\n" + "".join(f"{n}.jpg,{n}.0\n" for n in range(12))
+    )
     lines = (json.dumps({"file_name": f"{n}.png", "point": [n, 0]}) + "\n" for n in range(12))
     (tmp_path / "t.jsonl").write_text("".join(lines))
-    sources = {"mask": tmp_path / "masks", "score": tmp_path / "t.csv", "point": tmp_path / "t.jsonl"}
+    sources = {
+        "mask": tmp_path / "masks",
+        "score": tmp_path / "t.csv",
+        "point": tmp_path / "t.jsonl",
+    }
     sources["rank"] = {f"{number}.png": number for number in range(12)}
     for view in data, data.select([11, 2, 2, 5]).resize(8).cache():
         wide = view.join(**sources)

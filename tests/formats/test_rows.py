@@ -44,7 +44,9 @@ def record(row):
     return {"img": PIXELS[row], "label": row % 3, "text": f"nº {row}", "score": row / 2}
 
 
-@pytest.mark.parametrize("give", [np.asarray, Image.fromarray, encoded, lambda x: x.transpose(2, 0, 1)])
+@pytest.mark.parametrize(
+    "give", [np.asarray, Image.fromarray, encoded, lambda x: x.transpose(2, 0, 1)]
+)
 def test_a_list_of_images_of_mixed_sizes(give):
     data = pf.open([give(pixels) for pixels in MIXED])
     assert data.sizes.tolist() == [list(pixels.shape[:2]) for pixels in MIXED]
@@ -64,7 +66,9 @@ def test_jpegs_take_the_decoder_of_files():
 
 
 def test_pairs_of_a_pil_image_and_a_label():
-    rows = Rows(lambda row: (Image.fromarray(PIXELS[row]).convert("LP"[row % 2]), np.uint8(row % 2)))
+    rows = Rows(
+        lambda row: (Image.fromarray(PIXELS[row]).convert("LP"[row % 2]), np.uint8(row % 2))
+    )
     rows.classes = ["even", "odd"]
     data = pf.open(rows)
     assert len(rows.calls) <= 8

@@ -2,35 +2,24 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from pixfeed._dataset import item_fields
-from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.item import ItemBytes, ItemColumn, ItemFileColumn
 from pixfeed._dataset.columns.text import TextColumn, several
-from pixfeed._dataset.item_fields import ItemField
-from pixfeed._dataset.items import Item, Items
+from pixfeed._dataset.items import Item
 from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.keys import record_fields
-from pixfeed._formats.labels import check_named, label_column, number_names
-from pixfeed._image.axes import are_valid_axes
-from pixfeed._image.decoding import Decoding
-from pixfeed._io.packed import Strings
-from pixfeed._transforms.spec import FLOAT32, FieldSpec, Kind, Rows
-from pixfeed._util.digest import digest
-from pixfeed._util.errors import BadRowError, DataError, Message, warn
-
+from pixfeed._formats.labels import label_column
 from pixfeed._formats.rows import UserItems, is_text, numbered_labels, read_rows, request_for
 from pixfeed._formats.splits import standard_split
+from pixfeed._io.packed import Strings
+from pixfeed._util.errors import DataError, Message
 
 
 def is_hugging_face(source: object) -> bool:

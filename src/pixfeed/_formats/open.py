@@ -15,6 +15,7 @@ from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.named import read_array
 from pixfeed._formats.detect import read_files
 from pixfeed._formats.format import USUAL_MASKS, Request
+from pixfeed._formats.hugging_face import is_hugging_face, read_hugging_face
 from pixfeed._formats.join import (
     column_for,
     join,
@@ -136,7 +137,7 @@ def open(
     offset = whole_number("label_offset", label_offset, -(10**6), 10**6)
     if isinstance(source, Dataset):
         raise TypeError("source is a Dataset already. Add fields with data.join or data.map.")
-    if not isinstance(source, Mapping):
+    if not isinstance(source, Mapping) or is_hugging_face(source):
         return Dataset(_finish(_read(source, request), request, offset))
     if not source or not all(isinstance(field, str) for field in source):
         raise ValueError('A dict of sources needs field names as keys, as in {"image": path}.')
@@ -173,6 +174,8 @@ def joined(table: Table, sources: Mapping[str, object]) -> Table:
 
 
 def _read(source: object, request: Request) -> Table:
+    if is_hugging_face(source):
+        return read_hugging_face(source, request)
     if hasattr(source, "__array__"):
         return read_array(np.asarray(source), dataclasses.replace(request, source="an array"))
     paths = _as_paths(source)

@@ -1,9 +1,7 @@
 """`pf.open(rows)`: any object that has a length and items."""
 
 import dataclasses
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +12,14 @@ from pixfeed._dataset import item_fields
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.item import ItemBytes, ItemColumn, ItemFileColumn
-from pixfeed._dataset.columns.text import TextColumn, several
 from pixfeed._dataset.item_fields import ItemField
 from pixfeed._dataset.items import Item, Items
-from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.keys import record_fields
-from pixfeed._formats.labels import check_named, label_column, number_names
+from pixfeed._formats.labels import check_named, number_names
 from pixfeed._image.axes import are_valid_axes
 from pixfeed._image.decoding import Decoding
-from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import FLOAT32, FieldSpec, Kind, Rows
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import BadRowError, DataError, Message, warn
@@ -308,5 +303,3 @@ def _torchvision_classes(rows: Any, columns: dict[str, Column]) -> list[str] | N
     if is_torchvision and targets is not None and np.shape(targets) == (len(rows),):
         columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
     return list(classes) if isinstance(classes, list | tuple) and is_text(classes) else None
-
-

@@ -27,7 +27,8 @@ _SHOWN_TEXT = 60  # characters
 def info(source: Source, as_json: AsJson = False) -> None:
     """Describe splits, fields, classes and sizes.
 
-    It reads only headers and labels, and ends with the line of Python that opens the data.
+    It reads only headers and labels, says what was inferred and which option overrides that, and
+    ends with the line of Python that opens the data.
 
     \b
     Examples:
@@ -73,6 +74,8 @@ def _report(split: str | None, opened: Opened) -> Report:
     return {
         "source": table.origin.source,
         "format": table.origin.format,
+        "layout": table.origin.layout,
+        "decisions": list(map(with_flags, table.origin.decisions)),
         "split": split,
         "rows": len(table),
         "fields": fields,
@@ -91,6 +94,7 @@ def _lines(report: Report) -> list[str]:
     entries: dict[str, Any] = {
         "source": [report["source"]],
         "format": [report["format"]],
+        "layout": [report["layout"], *report["decisions"]],
         "split": [report["split"]],
         "rows": [f"{report['rows']:,}"],
         "fields": aligned(_field_cells(*each) for each in report["fields"].items()),

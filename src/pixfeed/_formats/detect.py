@@ -34,7 +34,7 @@ from pixfeed._util.arguments import one_of
 from pixfeed._util.errors import DataError, Message, warn
 
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *images.FORMATS)
-_TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md", "metadata.parquet")
+_TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md")
 _LFS_POINTER = b"version https://git-lfs."
 _ILLUSTRATION = re.compile(
     r"(?i)(^|/)((assets|docs?|figures?)/.*|(preview|teaser|banner|logo|overview|mosaic)\w*\.\w+)$"
@@ -45,6 +45,8 @@ _COMPANION = re.compile(r"(?i)label|meta|features\.json|state\.json|dataset_dict
 # Where nothing else tells: the share of the bytes from which images are the data, and below which
 # they are not. In between, the user must choose.
 _IMAGES_ARE_DATA, _IMAGES_ARE_NOT = 0.25, 0.01
+_PROBED_CACHES = 16
+_EMPTY_TAR = 10240  # bytes
 
 
 class Choice(NamedTuple):
@@ -80,7 +82,7 @@ def _read(files: FileSet, choice: Choice, request: Request) -> Table:
             table = archive.read(files.take(list(chosen)), request, files.take(tables))
         else:
             table = format.read(files.take(list(chosen)), request)
-    notes = _notes([files.names[number] for number in left if files.sizes[number]], format)
+    notes = [] if request.layout == 'plain' else _notes([files.names[number] for number in left if files.sizes[number]], format)
     said = [note.message for note in notes if not (note.is_about_fields and request.fields)]
     origin = table.origin._replace(
         ignored=table.origin.ignored + len(left) + len(logs),
@@ -109,7 +111,9 @@ def choose_format(files: FileSet, request: Request) -> Choice:
     if is_image.all() or (request.layout == "plain" and is_image.any()):
         return loose
     names = list(files.names)
-    is_text = np.array([name.lower().endswith(_TEXT) for name in names]) & (len(files) > 1)
+    has_files = is_image.any() or any(name.lower().endswith(ARCHIVE_SUFFIXES) for name in names)
+    text = (*_TEXT, "metadata.parquet") if has_files else _TEXT
+    is_text = np.array([name.lower().endswith(text) for name in names]) & (len(files) > 1)
     image_bytes = files.sizes[is_image].sum()
     if is_image.any() and (
         image_bytes >= _IMAGES_ARE_DATA * files.sizes[~is_text].sum()
@@ -134,7 +138,9 @@ def choose_format(files: FileSet, request: Request) -> Choice:
         return loose
     if folder in found and sizes[folder] < _IMAGES_ARE_NOT * sum(sizes.values()):
         del found[folder]
-    logs = _drop_companions(found, names)
+    failed = _failed_shards(files, names, unknown)
+    unknown = [number for number in unknown if number not in failed]
+    logs = failed + _drop_companions(found, names, failed)
 
     if not found:
         if any(head(files[number]).startswith(_LFS_POINTER) for number in unknown[:100]):
@@ -176,7 +182,9 @@ def _images_have_companions(files: FileSet, names: list[str], is_image: NDArray[
     kinds = {posixpath.basename(names[number]).lower() for number in others}
     if kinds & {"metadata.csv", "metadata.jsonl", "metadata.parquet"} and len(stems) > 1:
         return not any(name.endswith(ARCHIVE_SUFFIXES) for name in kinds)
-    return bool(stems) and any(is_trainer_cache(names[number]) for number in others)
+    starts = tuple(f"{posixpath.basename(each)}_" for each in stems)
+    caches = [posixpath.basename(names[n]) for n in others if is_trainer_cache(names[n])]
+    return any(name.startswith(starts) for name in caches[:_PROBED_CACHES])
 
 
 def _check_unpacked(files: FileSet, is_image: NDArray[np.bool_], request: Request) -> None:
@@ -194,12 +202,20 @@ def _check_unpacked(files: FileSet, is_image: NDArray[np.bool_], request: Reques
             )
 
 
-def _drop_companions(found: dict[Format, list[int]], names: list[str]) -> list[int]:
+def _failed_shards(files: FileSet, names: list[str], unknown: list[int]) -> list[int]:
+    """The tars without members that img2dataset leaves where every download failed."""
+    logged = {name.removesuffix("_stats.json") for name in names if name.endswith("_stats.json")}
+    small = [n for n in unknown if stem(names[n]) in logged and files.sizes[n] == _EMPTY_TAR]
+    return [number for number in small if not any(files[number].read(0, _EMPTY_TAR))]
+
+
+def _drop_companions(found: dict[Format, list[int]], names: list[str], failed: list[int]) -> list[int]:
     """Takes out the files that only accompany those of another format, and returns them."""
     dropped: list[int] = []
     if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):
         dropped += found.pop(npy, [])  # the other format finds its labels by itself
     shards = {stem(names[n]) for each in found if each is not parquet for n in found[each]}
+    shards |= {stem(names[number]) for number in failed}
     if all(stem(names[number]) in shards for number in found.get(parquet, ())):
         dropped += found.pop(parquet, [])  # img2dataset's log of each shard
     return dropped

@@ -87,7 +87,7 @@ def _note(names: list[str]) -> Note:
     if name.endswith(ARRAY_SUFFIXES):
         remedy = "Add them with data.join(name=path), or name the {fields} that you want."
     elif name.endswith(_TEXT_SUFFIXES):
-        remedy = "They match no image by name. Rename them, or name the {fields} that you want."
+        remedy = "Add them with data.join(caption=path), or name the {fields} that you want."
     else:
         remedy = "No option reads them here. Move them, or name the {fields} that you want."
     return Note(Message(f"Files that are not read: {listed}.", remedy), is_about_fields=True)

@@ -148,9 +148,10 @@ def _merged(
     return values
 
 
-def _sidecar_source(name: str, key: str, kind: str, is_new: bool) -> Annotation:
+def _sidecar_source(name: str, key: str, kind: str, is_new: bool, is_asked: bool) -> Annotation:
     missing = f"has no {name} in a .{kind} file beside it. Add one"
-    return Annotation(key, f"the .{kind} files", missing, is_new or kind not in USUAL_KINDS)
+    is_new = is_new or kind not in USUAL_KINDS
+    return Annotation(key, f"the .{kind} files", missing, is_new, is_new and not is_asked)
 
 
 def _read_text_sidecars(
@@ -168,7 +169,7 @@ def _read_text_sidecars(
     own |= {"label"} if kind == "cls" else set()
     for name, keys in names.items():
         if not own.isdisjoint(map(fold_key, keys)):
-            source = _sidecar_source(name, key, kind, is_new=False)
+            source = _sidecar_source(name, key, kind, is_new=False, is_asked=len(keys) == 1)
             wrap = captions.Lines if name == "caption" else str
             source.values = {row: wrap(text) for row, text in read_sidecars(samples, kind, files)}
             found.sources[name].append(source)
@@ -193,14 +194,13 @@ def _read_json_sidecars(
             for name, keys in names.items():
                 if alike := next(filter(None, map(spellings.get, map(fold_key, keys))), None):
                     is_new = _is_new(name, alike[0])
-                    empty = _sidecar_source(name, alike[0], kind, is_new)
-                    empty.is_optional = empty.is_new and len(keys) > 1
+                    empty = _sidecar_source(name, alike[0], kind, is_new, is_asked=len(keys) == 1)
                     chosen[present].append((sources.setdefault((name, is_new), empty), alike))
         for source, alike in chosen[present]:
             if len(alike) == 1:
                 source.values[row] = content[alike[0]]
             else:
-                where = f"{samples.paths[files[row]]} in {samples.root or 'the source'}"
+                where = samples.members.name(files[row])
                 source.values[row] = value_of(content, alike, where)
     for (name, _), source in sources.items():
         found.sources[name].append(source)

@@ -16,6 +16,7 @@ from pixfeed._formats.images.samples import Samples, has_image_suffix
 from pixfeed._formats.images.split import Split
 from pixfeed._formats.images.split_captions import find_captions
 from pixfeed._formats.images.split_labels import number_split_labels
+from pixfeed._formats.splits import split_mentioned
 from pixfeed._formats.unused import (
     ARCHIVE_SUFFIXES,
     PLAIN,
@@ -94,6 +95,8 @@ def find_splits(samples: Samples) -> tuple[dict[str | None, Split], dict[int, st
         splits.setdefault(places[group][0], Split([])).rows += rows
         if places[group] in named:
             classes |= dict.fromkeys(rows, named[places[group]])
+    if len(groups) == 1 and None in splits and not samples.no_splits:  # as train2017/ by itself
+        splits = {split_mentioned(next(iter(groups))[1]): splits[None]}
     for name, each in splits.items():
         each.rows.sort()
         if name is not None:

@@ -90,6 +90,7 @@ class Samples:
     At first each image is a row. The layouts then change that in place.
     """
 
+    source: str  # for messages
     members: FileRows
     paths: list[str]  # of all files, each unique
     folders: list[str]  # for each file, the folder that names its split and class
@@ -152,7 +153,7 @@ def find_samples(members: FileRows, paths: list[str], request: Request) -> Sampl
     folders = [name.rpartition("/")[0] for name in names]
     keys = [stem(paths[file]) for file in images]
     text = TextDecoder(request.encoding, texts)
-    return Samples(members, paths, folders, text, {"image": images}, keys, others)
+    return Samples(request.source, members, paths, folders, text, {"image": images}, keys, others)
 
 
 def _find_images(

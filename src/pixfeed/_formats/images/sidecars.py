@@ -38,11 +38,11 @@ def read_sidecars(samples: Samples, kind: str, files: dict[int, int]) -> Iterato
     """Each row with its text, or with a dict if the kind is JSON."""
     contents = samples.members.each(list(files.values()))
     for (row, file), data in zip(files.items(), contents, strict=True):
-        name = f"{samples.paths[file]} in {samples.root or 'the source'}"
+        name = f"{samples.paths[file]} in {samples.source}"
         text = samples.text.decode(data, name)
         if kind.endswith("json"):
             content = parse_json(text, name)
-            yield row, content if isinstance(content, dict) else {}
+            yield row, content if isinstance(content, dict) else {kind: content}
         else:
             yield row, text
 

@@ -22,6 +22,8 @@ def find_captions(
     cells: dict[int, Any] = {}
     sources: list[Annotation] = []
     for source in annotations.sources["caption"]:
+        if sources and source.is_new != sources[0].is_new:  # a description is no caption's stand-in
+            break
         if found := {
             r: source.values[r] for r in split.rows if r in source.values and r not in cells
         }:

@@ -8,21 +8,20 @@ from pixfeed._formats.images.samples import Samples
 NAME = "img2dataset"
 
 _SHARD = re.compile(r"(?:.*/)?([0-9]{5,})")
+_LOG = re.compile(rf"{_SHARD.pattern}(\.parquet|_stats\.json)")
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
     """The evidence is a shard's log, or keys that start with the number of their shard."""
     files, paths = samples.images["image"], samples.paths
-    if request.layout == NAME and not any(samples.folders[file] for file in files):
-        return "The images are img2dataset's."
     if not _SHARD.fullmatch(samples.folders[files[0]]):
         return None
     shards = {samples.folders[file] for file in files}
     if not all(map(_SHARD.fullmatch, shards)):
         return None
-    log_names = {shard + suffix for shard in shards for suffix in (".parquet", "_stats.json")}
-    logs = {file for file in samples.others if paths[file] in log_names}
-    if not (logs or request.layout == NAME or all(map(_is_key, samples.keys))):
+    logs = {file for file in samples.others if _LOG.fullmatch(paths[file])}
+    has_keys = bool(samples.others) and all(map(_is_key, samples.keys))
+    if not (logs or has_keys or request.layout == NAME):
         return None
     samples.account_for(logs)
     samples.folders = [

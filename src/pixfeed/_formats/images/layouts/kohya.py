@@ -1,4 +1,4 @@
-"""kohya's fine-tuning folders, `10_name class`: the repeats, then the text of uncaptioned images."""
+"""kohya's fine-tuning folders, `10_name class`: the repeats, then the default caption."""
 
 import re
 
@@ -13,59 +13,44 @@ NAME = "kohya"
 _FOLDER = re.compile(r"(0|[1-9][0-9]{0,2})_(.*[^\W\d_].*)")
 _REGULARISATION = re.compile(r"(?i)(^|/)(reg|reg_\w+|regulari[sz]ation\w*)/")
 _TRAINING = re.compile(r"(?i)(^|/)(img|train_data)/")
+_MANY = 5  # so many different numbers count classes, and not repeats
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
-    named = {folder: _named(f"{samples.root}/{folder}") for folder in set(samples.folders)}
-    if not any(named.values()):
+    files, folders = samples.images["image"], samples.folders
+    names = {each: (each or samples.root).rpartition("/")[2] for each in {folders[f] for f in files}}
+    found = {folder: match for folder, name in names.items() if (match := _FOLDER.fullmatch(name))}
+    if not found or not (request.layout == NAME or _is_evident(samples, found)):
         return None
-    files, captioned = samples.images["image"], captioned_stems(samples)
-    found = [named[samples.folders[file]] for file in files]
-    inside = [row for row, each in enumerate(found) if each]
-    strays = [row for row, each in enumerate(found) if not each]
-    if not inside:
-        return None
-    if request.layout != NAME:
-        if any(samples.keys[row] in captioned for row in strays):
-            return None
-        has_captions = any(samples.keys[row] in captioned for row in inside)
-        if not _is_evident(samples, {found[row] for row in inside}, has_captions, bool(strays)):
-            return None
-    samples.leave_out({files[row] for row in strays})  # such as the samples of a training run
-    matches = [each for each in found if each]
-    samples.no_splits |= {each[0] for each in matches}
-    samples.default_captions = [each[2] for each in matches]
-    samples.metadata["repeats"] = [each[1] for each in matches]
-    folders = [samples.folders[file] for file in samples.images["image"]]
-    is_regularisation = {each: bool(_REGULARISATION.search(each)) for each in set(folders)}
-    if any(is_regularisation.values()):
-        samples.metadata["is_reg"] = [is_regularisation[each] for each in folders]
+    # kohya skips them too. They may be the samples of a training run.
+    samples.leave_out({file for file in files if folders[file] not in found})
+    rows = [folders[file] for file in samples.images["image"]]
+    samples.no_splits |= {match[0] for match in found.values()}
+    samples.default_captions = [found[folder][2].strip() for folder in rows]
+    samples.metadata["repeats"] = [int(found[folder][1]) for folder in rows]
+    if regularisation := set(filter(_REGULARISATION.search, found)):
+        samples.metadata["is_reg"] = [folder in regularisation for folder in rows]
     return (
-        f"Folders such as {matches[0][0]!r} are kohya's: the number is the column repeats, and the "
-        "text is the caption of images that have none."
+        f"Folders such as {found[rows[0]][0]!r} are kohya's: the number is the column repeats, and "
+        "the text is the caption of images that have none."
     )
 
 
-def _named(folder: str) -> tuple[str, int, str] | None:
-    """The name, repeats and text of the innermost of these folders that has kohya's form."""
-    found = next(filter(None, map(_FOLDER.fullmatch, reversed(folder.split("/")))), None)
-    return (found[0], int(found[1]), found[2].strip()) if found else None
-
-
-def _is_evident(
-    samples: Samples, found: set[tuple[str, int, str] | None], has_captions: bool, has_strays: bool
-) -> bool:
-    """Classes may be numbered in the same way, as 1_cat, 2_dog, but not beside a trainer's files."""
-    names = {each[0] for each in found if each}
-    numbers = sorted(int(name.partition("_")[0]) for name in names)
-    is_numbering = len(numbers) > 1 and numbers == list(range(numbers[0], numbers[-1] + 1))
-    if any(is_trainer_cache(samples.paths[file]) for file in samples.others):
+def _is_evident(samples: Samples, found: dict[str, re.Match[str]]) -> bool:
+    """Classes may be numbered in the same way, as 1_cat and 2_dog."""
+    captioned, folders = captioned_stems(samples), [samples.folders[f] for f in samples.images["image"]]
+    with_captions = {each for each, key in zip(folders, samples.keys, strict=True) if key in captioned}
+    if not with_captions <= found.keys():
+        return False
+    has_caches = any(is_trainer_cache(samples.paths[file]) for file in samples.others)
+    if has_caches or any(map(_REGULARISATION.search, found)):
         return True
-    if any(_REGULARISATION.search(each) for each in set(samples.folders)):
-        return True
-    if has_captions:
-        return not (is_numbering and numbers[0] == 0)
-    if has_strays:
-        return any(_TRAINING.search(each) for each in set(samples.folders))
-    has_splits = any(split_named(part) for each in set(samples.folders) for part in each.split("/"))
-    return not (is_numbering or has_splits or 0 in numbers or names == {samples.root})
+    numbers = sorted(int(name.partition("_")[0]) for name in {each[0] for each in found.values()})
+    is_run = len(numbers) > 1 and numbers == list(range(numbers[0], numbers[-1] + 1))
+    if with_captions:
+        return not (is_run and numbers[0] == 0)
+    if not found.keys() >= set(folders):
+        return all(map(_TRAINING.search, found))
+    are_classes = is_run or 0 in numbers or len(set(numbers)) == len(numbers) >= _MANY
+    has_splits = any(split_named(part) for folder in found for part in folder.split("/"))
+    return not (are_classes or has_splits or "" in found)

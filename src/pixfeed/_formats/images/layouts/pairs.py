@@ -3,40 +3,68 @@
 from collections import defaultdict
 
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.layouts.partners import MAIN_NAMES, join_partners, main_name
-from pixfeed._formats.images.samples import Samples
+from pixfeed._formats.images.layouts.partners import (
+    INPUT_NAMES,
+    MAIN_NAMES,
+    ROLES,
+    doubt,
+    join_partners,
+    main_name,
+)
+from pixfeed._formats.images.samples import Samples, stem
+from pixfeed._formats.images.stems import spelled_like
+from pixfeed._formats.splits import split_named
 
 NAME = "pairs"
 
-# What a model is given, beside a folder of what it should produce.
-_INPUTS = {"source", "sources", "input", "inputs", "lr", "lq", "control", "conditioning"}
-_INPUTS |= {"conditioning_images", "condition", "conditions", "hint", "before"}
 _RENAMED = {"masks": "mask", "conditioning_images": "conditioning_image"}
+_MAX_FOLDERS = 8
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
     """The evidence is a folder named for inputs, one named for outputs, and the same names."""
-    names = {folder.rpartition("/")[2].lower() for folder in set(samples.folders)}
     is_forced = request.layout == NAME
-    if not is_forced and (names.isdisjoint(_INPUTS) or names.isdisjoint(MAIN_NAMES[1:])):
+    levels = {name.lower() for folder in set(samples.folders) for name in folder.split("/")}
+    if not is_forced and (len(levels) < 2 or levels.isdisjoint(ROLES)):
         return None
-    if not (files := paired_folders(samples)):
+    if not (found := paired_folders(samples)):
+        return None
+    depth, files = found
+    names = {name.lower() for name in files}
+    if not is_forced and (names.isdisjoint(INPUT_NAMES) or names.isdisjoint(MAIN_NAMES)):
+        if names & ROLES:
+            samples.notes.append(doubt(f"The images in {', '.join(files)}", NAME))
         return None
     files = {_RENAMED.get(name, name): each for name, each in files.items()}
-    main = main_name(files, MAIN_NAMES, request)
-    fields = join_partners(samples, files, main)
-    samples.keys = [samples.paths[file].rpartition(".")[0] for file in samples.images["image"]]
+    fields = join_partners(samples, files, main_name(files, MAIN_NAMES, request))
+    samples.keys = [stem(samples.paths[file]) for file in samples.images["image"]]
     for file in samples.images["image"]:
-        samples.folders[file] = samples.folders[file].rpartition("/")[0]
+        samples.folders[file] = _without_level(samples.folders[file], depth)
     return f"Images of one name in folders side by side are one row: {fields}."
 
 
-def paired_folders(samples: Samples) -> dict[str, dict[str, int]] | None:
-    """Each innermost folder's files by key, if all folders have the same keys."""
-    files: dict[str, dict[str, int]] = defaultdict(dict)
-    for key, file in zip(samples.keys, samples.images["image"], strict=True):
-        parent, _, name = samples.folders[file].rpartition("/")
-        files[name][f"{parent}/{key.rpartition('/')[2]}"] = file
-    first = next(iter(files.values())).keys()
-    is_complete = len(files) > 1 and len(files) * len(first) == len(samples.keys)
-    return files if is_complete and all(each.keys() == first for each in files.values()) else None
+def paired_folders(samples: Samples) -> tuple[int, dict[str, dict[str, int]]] | None:
+    """The depth at which folders mostly hold the same names, and each one's files by name."""
+    images = samples.images["image"]
+    parts = {folder: folder.split("/") for folder in {samples.folders[file] for file in images}}
+    for depth in range(min(map(len, parts.values()))):
+        names = {each[depth] for each in parts.values()}
+        if not 1 < len(names) <= _MAX_FOLDERS or "" in names or any(map(split_named, names)):
+            continue
+        rest = {folder: _without_level(folder, depth) for folder in parts}
+        files: dict[str, dict[str, int]] = defaultdict(dict)
+        for key, file in zip(samples.keys, images, strict=True):
+            folder = samples.folders[file]
+            files[parts[folder][depth]][f"{rest[folder]}/{key.rpartition('/')[2]}"] = file
+        most = max(files.values(), key=len)
+        for name, each in files.items():
+            files[name] = dict(zip(spelled_like([*each], [*most]), each.values(), strict=True))
+        are_unique = sum(map(len, files.values())) == len(images)
+        if are_unique and all(2 * len(most.keys() & each) > len(most) for each in files.values()):
+            return depth, dict(files)
+    return None
+
+
+def _without_level(folder: str, depth: int) -> str:
+    parts = folder.split("/")
+    return "/".join(parts[:depth] + parts[depth + 1 :])

@@ -10,7 +10,12 @@ from pixfeed._util.errors import DataError, Message, Option
 # What the image that a model should produce is called, the surest first.
 MAIN_NAMES: tuple[str, ...]
 MAIN_NAMES = "", "image", "images", "img", "rgb", "target", "targets", "target_image", "output"
-MAIN_NAMES += ("output_image", "edited_image", "edited", "hr", "hq", "gt", "after")
+MAIN_NAMES += ("output_image", "edited_image", "edited", "hr", "hq", "gt", "after", "clean", "sharp")
+# What it is given.
+INPUT_NAMES = {"source", "sources", "input", "inputs", "lr", "lq", "before", "hint", "control"}
+INPUT_NAMES |= {"cond", "condition", "conditions", "conditioning", "conditioning_images"}
+ROLES = {*MAIN_NAMES[1:], *INPUT_NAMES, "mask", "masks", "seg", "segmentation", "label", "alpha"}
+ROLES |= {"matte", "depth", "normals", "edge", "edges", "canny", "pose", "noisy", "blur"}
 
 
 def main_name(names: Collection[str], usual: Sequence[str], request: Request) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.layouts.partners import (
     MAIN_NAMES,
+    ROLES,
     captioned_stems,
     doubt,
     join_partners,
@@ -18,9 +19,6 @@ NAME = "suffixes"
 _WORD = re.compile(r"[-_]([A-Za-z]+)$", re.MULTILINE)
 _ONETRAINER = {"masklabel": "mask", "condlabel": "conditioning"}
 _RENAMED = _ONETRAINER | {"mask": "mask", "seg": "segmentation"}
-_ROLES = {*MAIN_NAMES, *_RENAMED, *_RENAMED.values(), "depth", "normal", "normals"}
-_ROLES |= {"edge", "edges", "canny", "pose", "sketch", "alpha", "matte", "label", "control"}
-_ROLES |= {"cond", "condition", "source", "input", "lr", "lq", "before"}
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
@@ -57,7 +55,7 @@ def _partner_words(
     first = next(iter(by_word.values())).keys()
     is_complete = len(first) * len(by_word) == len(keys) and len(by_word) > 1
     if is_complete and all(files.keys() == first for files in by_word.values()):
-        are_roles = all(word.lower() in _ROLES for word in by_word)
+        are_roles = all(word.lower() in ROLES for word in by_word)
         is_evident = are_roles and not all(map(has_captions, by_word))
         return sorted(by_word) if is_forced or is_evident else []
 
@@ -66,7 +64,7 @@ def _partner_words(
     bare = len(keys) - sum(len(by_word[word]) for word in matched)
     chosen = []
     for word in sorted(matched):
-        files, is_role = by_word[word], word.lower() in _ROLES
+        files, is_role = by_word[word], word.lower() in ROLES
         if is_forced or word in _ONETRAINER:
             chosen.append(word)
         elif has_captions(word):

@@ -40,3 +40,19 @@ def test_buckets_are_counted(cli, tmp_path):
     for i, size in enumerate([(20, 20), (10, 40), (30, 30)]):
         save_image(tmp_path / "d" / f"{i}.png", random_pixels(*size, 3))
     assert "16x16 (2), 32x8 (1)" in cli("info", "d", "--buckets", "16,8").out
+
+
+def test_it_says_what_was_inferred_and_how_to_override_that(cli, tmp_path):
+    for name in "a", "a-masklabel":
+        save_image(tmp_path / "d" / "8_red fox" / f"{name}.png", random_pixels(8, 8, 3))
+    text = " ".join(cli("info", "d").out.split())
+    assert "layout kohya" in text
+    assert "differ by 'masklabel'" in text
+    assert "'8_red fox' are kohya's" in text
+    assert "--set layout=imagefolder turns that off" in text
+    [report] = cli.json("info", "d", "--set", "layout=imagefolder")["splits"]
+    assert (report["layout"], report["rows"], list(report["fields"])) == (
+        "imagefolder",
+        2,
+        ["image"],
+    )

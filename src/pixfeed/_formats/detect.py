@@ -82,7 +82,11 @@ def _read(files: FileSet, choice: Choice, request: Request) -> Table:
             table = archive.read(files.take(list(chosen)), request, files.take(tables))
         else:
             table = format.read(files.take(list(chosen)), request)
-    notes = [] if request.layout == 'plain' else _notes([files.names[number] for number in left if files.sizes[number]], format)
+    notes = (
+        []
+        if request.layout == "plain"
+        else _notes([files.names[number] for number in left if files.sizes[number]], format)
+    )
     said = [note.message for note in notes if not (note.is_about_fields and request.fields)]
     origin = table.origin._replace(
         ignored=table.origin.ignored + len(left) + len(logs),
@@ -209,7 +213,9 @@ def _failed_shards(files: FileSet, names: list[str], unknown: list[int]) -> list
     return [number for number in small if not any(files[number].read(0, _EMPTY_TAR))]
 
 
-def _drop_companions(found: dict[Format, list[int]], names: list[str], failed: list[int]) -> list[int]:
+def _drop_companions(
+    found: dict[Format, list[int]], names: list[str], failed: list[int]
+) -> list[int]:
     """Takes out the files that only accompany those of another format, and returns them."""
     dropped: list[int] = []
     if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):

@@ -14,7 +14,9 @@ from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
+from pixfeed._formats.images.stems import spelled_like
 from pixfeed._formats.images.text import fold_path
+from pixfeed._formats.images.turns import disagreeing_turn
 from pixfeed._io.listing import natural_key
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import Rows
@@ -45,6 +47,7 @@ def join(parts: Mapping[str, Table]) -> Table:
             )
     if paths and (bare := [field for field in parts if field not in paths]):
         _warn_of_order(paths[first], parts[first], bare[0])
+    _warn_of_turn({f: (column_for(f, parts[f]), selections[f]) for f in parts})
     ends = (_part_ends(part.origin.parts, selections[field]) for field, part in parts.items())
     some_names = (
         p.origin.names and p.origin.names.take(p.selection.all_rows()) for p in parts.values()
@@ -80,6 +83,8 @@ def join_to(table: Table, parts: Mapping[str, Table]) -> Table:
 
     columns = {name: selected(column, table.selection) for name, column in table.columns.items()}
     columns |= {f: selected(column_for(f, part), selections[f]) for f, part in parts.items()}
+    images = {name: (c, table.selection) for name, c in table.columns.items() if name == "image"}
+    _warn_of_turn(images | {f: (column_for(f, parts[f]), selections[f]) for f in parts})
     names = table.origin.names
     origin = Origin.merged([table.origin, *(part.origin for part in parts.values())], " and ")
     origin = origin._replace(
@@ -189,6 +194,12 @@ def _warn_of_order(paths: list[str], files: Table, bare: str) -> None:
             return
 
 
+def _warn_of_turn(fields: dict[str, tuple[Column, Selection]]) -> None:
+    columns = [fields[name] for name in sorted(fields, key=lambda name: name != "image")]
+    if columns and (message := disagreeing_turn(columns, columns[0][1].length)):
+        warn(message)
+
+
 def _partners(own: list[str], paths: list[str], table: Table, part: Table) -> list[int]:
     """For each of the table's files, the row of the part that has its stem."""
     distinct = list(dict.fromkeys(own))
@@ -224,7 +235,8 @@ def _stems(paths: dict[str, list[str]]) -> dict[str, list[str]]:
         simpler = {field: list(map(simplify, names)) for field, names in stems.items()}
         if all(len(set(names)) == len(names) for names in simpler.values()):
             stems = simpler
-    return stems
+    first = next(iter(stems.values()))
+    return {field: spelled_like(names, first) for field, names in stems.items()}
 
 
 def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dict[str, list[int]]:

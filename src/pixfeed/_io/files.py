@@ -19,12 +19,17 @@ from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
 from pixfeed._util.lazy import lazy
 
-_CLUTTER = "__macosx", "thumbs.db", "desktop.ini", "lost+found"
+_CLUTTER = {"__macosx", "icon\r", "lost+found", "__pycache__"}
+_CLUTTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
+_CLUTTER |= {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"}  # of a NAS
+_CLUTTER_STARTS = ".", "~$"
+_CLUTTER_ENDS = ":zone.identifier", "\uf03azone.identifier"  # Windows' marks, as WSL shows them
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder of this name is left behind by a tool, and is never data."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    name = name.lower()
+    return name.startswith(_CLUTTER_STARTS) or name in _CLUTTER or name.endswith(_CLUTTER_ENDS)
 
 
 def mmap_disabled() -> bool:

@@ -50,6 +50,14 @@ class ImageFileColumn(Column):
     def __len__(self) -> int:
         return len(self._members)
 
+    @property
+    def files(self) -> ByteRows:
+        return self._members
+
+    @property
+    def decoding(self) -> Decoding:
+        return self._decoding
+
     def fetch(self, rows: Rows) -> LazyBatch:
         return LazyBatch(self._source, rows)
 

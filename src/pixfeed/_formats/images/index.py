@@ -75,7 +75,9 @@ def read_container(container: Container, request: Request) -> Table:
         columns["label"] = ArrayColumn(labels)
     if captions := _under_prefix("captions/", index):
         columns["caption"] = TextColumn(unpack_strings(captions))
-    if turn := disagreeing_turn([(each, np.asarray) for each in columns.values()], len(members["image"])):
+    if turn := disagreeing_turn(
+        [(each, np.asarray) for each in columns.values()], len(members["image"])
+    ):
         notes.append(turn)
     origin = Origin(
         request.source,

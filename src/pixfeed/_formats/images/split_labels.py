@@ -132,7 +132,8 @@ def _folder_labels(
         return None
     if None not in names:
         distinct = sorted(filter(None, set(names)))
-        if role := next(filter(_ROLES.fullmatch, distinct), None):
+        role = next(filter(_ROLES.fullmatch, distinct), None)
+        if role and samples.layout != "kohya":  # its img/ and reg/ are two groups of rows
             split.problems["label"] = _no_classes(distinct, split.rows[names.index(role)], samples)
             return None
         example = samples.folders[samples.images["image"][split.rows[0]]]

@@ -18,7 +18,9 @@ _MANY = 5  # so many different numbers count classes, and not repeats
 
 def arrange(samples: Samples, request: Request) -> str | None:
     files, folders = samples.images["image"], samples.folders
-    names = {each: (each or samples.root).rpartition("/")[2] for each in {folders[f] for f in files}}
+    names = {
+        each: (each or samples.root).rpartition("/")[2] for each in {folders[f] for f in files}
+    }
     found = {folder: match for folder, name in names.items() if (match := _FOLDER.fullmatch(name))}
     if not found or not (request.layout == NAME or _is_evident(samples, found)):
         return None
@@ -38,8 +40,13 @@ def arrange(samples: Samples, request: Request) -> str | None:
 
 def _is_evident(samples: Samples, found: dict[str, re.Match[str]]) -> bool:
     """Classes may be numbered in the same way, as 1_cat and 2_dog."""
-    captioned, folders = captioned_stems(samples), [samples.folders[f] for f in samples.images["image"]]
-    with_captions = {each for each, key in zip(folders, samples.keys, strict=True) if key in captioned}
+    captioned, folders = (
+        captioned_stems(samples),
+        [samples.folders[f] for f in samples.images["image"]],
+    )
+    with_captions = {
+        each for each, key in zip(folders, samples.keys, strict=True) if key in captioned
+    }
     if not with_captions <= found.keys():
         return False
     has_caches = any(is_trainer_cache(samples.paths[file]) for file in samples.others)

@@ -10,7 +10,17 @@ from pixfeed._util.errors import DataError, Message, Option
 # What the image that a model should produce is called, the surest first.
 MAIN_NAMES: tuple[str, ...]
 MAIN_NAMES = "", "image", "images", "img", "rgb", "target", "targets", "target_image", "output"
-MAIN_NAMES += ("output_image", "edited_image", "edited", "hr", "hq", "gt", "after", "clean", "sharp")
+MAIN_NAMES += (
+    "output_image",
+    "edited_image",
+    "edited",
+    "hr",
+    "hq",
+    "gt",
+    "after",
+    "clean",
+    "sharp",
+)
 # What it is given.
 INPUT_NAMES = {"source", "sources", "input", "inputs", "lr", "lq", "before", "hint", "control"}
 INPUT_NAMES |= {"cond", "condition", "conditions", "conditioning", "conditioning_images"}

@@ -63,6 +63,10 @@ def noted(folder, name, ranks):
     return [[s for part in step for s in json.loads(part)] for step in zip(*logs, strict=True)]
 
 
+def result(folder, name, rank=0):
+    return json.loads((folder / f"{name}.{rank}.json").read_text())
+
+
 def unbroken(common, epochs, **options):
     loader = common.make_loader(6, **options)
     return [common.samples(batch) for _ in range(epochs) for batch in loader]
@@ -112,17 +116,43 @@ def test_lightning_fits_and_resumes_on_2_ranks(tmp_path, common):
     for name, start, validations in ("whole", 0, 3), ("within", 6, 2), ("end", 4, 2):
         assert noted(tmp_path, f"{name}-train", 2) == train[start:]
         assert noted(tmp_path, f"{name}-valid", 2) == valid * validations
+        assert result(tmp_path, name)["rates"] == result(tmp_path, "torch")["rates"][start:]
+    early = result(tmp_path, "early", 1)
+    assert early["length"] != result(tmp_path, "early", 0)["length"]
+    assert "estimated_stepping_batches" in early["warnings"][0]
 
 
-def test_accelerate_shards_once_and_resumes_on_2_ranks(tmp_path, common):
-    import torch
+def test_accelerate_and_trainer_on_2_ranks(tmp_path, common):
+    torchrun(2, "with_hugging_face.py", tmp_path)
+    expected = unbroken(common, 3)
+    for epoch in range(3):
+        rows = [row for step in expected[4 * epoch : 4 * epoch + 4] for row, _, _ in step]
+        assert sorted(rows) == list(range(common.ROWS))
 
-    torchrun(2, "with_accelerate.py", tmp_path)
-    expected = unbroken(common, 2)
-    assert noted(tmp_path, "whole", 2) == expected
-    assert noted(tmp_path, "resumed", 2) == expected[2:]
-    whole, resumed = (torch.load(tmp_path / f"{name}.pt") for name in ("whole", "resumed"))
-    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    weight, rates = result(tmp_path, "whole")["weight"], result(tmp_path, "torch")["rates"]
+    for name, start in {"whole": 0, "between": 4, "within": 7, "skipped": 7}.items():
+        assert noted(tmp_path, name, 2) == expected[start:]
+        assert result(tmp_path, name) == {"rates": rates[start:], "weight": weight, "warnings": []}
+
+    whole = result(tmp_path, "trainer-whole")
+    assert len(whole["rates"]) == 6
+    assert whole["rates"] == result(tmp_path, "trainer-torch")["rates"]
+    for name, start in {"whole": 0, "between": 4, "within": 7}.items():
+        assert noted(tmp_path, f"trainer-{name}", 2) == expected[start:]
+        assert result(tmp_path, f"trainer-{name}") == whole
+
+    for name, rank, remedy in [
+        ("twice", 0, "Remove the script's own skipping"),
+        ("short", 0, "len(loader) * accelerator.num_processes"),
+        ("dispatched", 0, "world_size=1"),
+        ("sharded", 1, "world_size=1"),
+        ("seeds", 1, "the same seed"),
+    ]:
+        [warning] = result(tmp_path, name, rank)["warnings"]
+        assert remedy in warning
+    for name in "dispatched", "sharded":
+        rows = [row for rank in (0, 1) for row in result(tmp_path, name, rank)["rows"]]
+        assert sorted(rows) == list(range(common.ROWS))
 
 
 def test_a_sharding_gives_each_jax_process_its_rows():

@@ -205,10 +205,8 @@ def test_strict_false_resumes_a_fitting_state_exactly_and_refuses_a_damaged_one(
 
 
 def test_strict_false_starts_a_new_epoch_when_buckets_are_batched_otherwise():
-    images = [np.zeros((10, *size, 3), np.uint8) for size in ((4, 8), (8, 4))]
-    data = pf.open([pf.open(each, axes="NHWC") for each in images]).resize(
-        pf.Buckets([(4, 8), (8, 4)])
-    )
+    images = [np.zeros((*size, 3), np.uint8) for size in [(8, 16), (16, 8)] * 10]
+    data = pf.open(images, key="two shapes").resize(pf.Buckets([(8, 16), (16, 8)]))
     loader, resumed = pf.Loader(data, 4), pf.Loader(data, 5)
     loader.next_batch()
     with pytest.warns(pf.DataWarning, match="global batch 4"):

@@ -1,27 +1,42 @@
-"""What a training loop holds of a Loader: its iterator and its `sampler`."""
+"""What a training loop holds of a Loader: its iterator, `sampler` and `batch_sampler`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Self
 
-from pixfeed._loader.plans.steps import Batcher
+from pixfeed._loader.accelerate import AccelerateLink
+from pixfeed._loader.plans.steps import Batcher, Step
 from pixfeed._loader.position import MAX_POSITION, Position
 from pixfeed._loader.prefetch import BatchFetcher
 from pixfeed._transforms.base import Batch
 from pixfeed._util.arguments import whole_number
+from pixfeed._util.errors import WarnOnce
 from pixfeed._util.threads import StoppedError
+
+_PEEKED = (
+    "A new loop over a Loader ends the running one, and skips the rest of its epoch. "
+    "next(iter(loader)) is such a loop. To look at a batch, call loader.peek()."
+)
 
 
 class EpochIterator:
     """One `for` loop. It starts at its first `next`, so creating it changes nothing."""
 
     def __init__(
-        self, position: Position, fetcher: BatchFetcher, find_batcher: Callable[[], Batcher]
+        self,
+        position: Position,
+        fetcher: BatchFetcher,
+        find_batcher: Callable[[], Batcher],
+        accelerate: AccelerateLink,
+        warn: WarnOnce,
     ) -> None:
         self._position = position
         self._fetcher = fetcher
         self._find_batcher = find_batcher  # a bound method, which keeps the Loader alive
+        self._accelerate = accelerate
+        self._warn = warn
         self._batcher: Batcher | None = None
         self._loop = -1
+        self._is_done = False  # it has given its last batch
 
     def __iter__(self) -> Self:
         return self
@@ -31,22 +46,42 @@ class EpochIterator:
         with position.lock:
             if self._batcher is None:
                 self._batcher = self._find_batcher()
-                self._loop = position.start_loop(self._batcher)
+                self._start(self._batcher)
             step = position.next_step(self._loop, self._batcher)
             if step is None:
+                self._end()
                 raise StopIteration  # prefetching continues into the next epoch
             try:
                 batch = self._fetcher.fetch(self._batcher, step)
             except StoppedError:  # another thread, or a signal handler, closed the loader
                 raise StopIteration from None
             position.advance(step)
+            self._is_done = _ends_epoch(self._batcher, step)
+            self._accelerate.on_batch(self._is_done)
             return batch
+
+    def _start(self, batcher: Batcher) -> None:
+        position = self._position
+        before, only_looked = position.value, position.delivered == 1
+        self._loop = position.start_loop(batcher)
+        self._accelerate.start_loop(batcher.world_size)
+        if only_looked and position.value > before and batcher.order.shuffled:
+            self._warn(_PEEKED)
+
+    def _end(self) -> None:
+        was_done, self._is_done = self._is_done, True
+        if self._loop == self._position.latest_loop:
+            self._accelerate.end_loop()
+        elif not was_done:
+            self._warn(_PEEKED)
 
     def __del__(self) -> None:
         # Lightning and Keras drop the iterator after an epoch's last batch, without exhausting it.
         # That is not a `break`, so the next epoch's prefetched batches are kept.
         if self._position.is_unfinished(self._loop):
             self._fetcher.stop_prefetch()
+        if self._loop == self._position.latest_loop:
+            self._accelerate.end_loop()
 
 
 class Sampler:
@@ -60,6 +95,54 @@ class Sampler:
         """Makes the next loop run that epoch. A loader that is within it already stays put."""
         length = _trainer_epoch_length(self._find_batcher())
         self._position.set_epoch(whole_number("epoch", epoch, 0, MAX_POSITION // length), length)
+
+
+class BatchSampler:
+    """`loader.batch_sampler`, for trainers that read its size or skip its first batches.
+
+    Accelerate's `skip_first_batches` builds a DataLoader from this, the dataset and `collate_fn`.
+    Each item moves the loader to a batch of the current epoch, and names no rows for the DataLoader
+    to read. `collate_fn` then gives that batch. So a batch that is skipped is never made.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None,
+        position: Position,
+        find_batcher: Callable[[], Batcher],
+        accelerate: AccelerateLink,
+    ) -> None:
+        self.batch_size = batch_size
+        self.sampler = Sampler(position, find_batcher)
+        self.set_epoch = self.sampler.set_epoch
+        self._position = position
+        self._find_batcher = find_batcher
+        self._accelerate = accelerate
+
+    def __len__(self) -> int:
+        batcher = self._find_batcher()
+        return batcher.steps_in(self._position.value // batcher.order.length)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        batcher, position = self._find_batcher(), self._position
+        length = _trainer_epoch_length(batcher)
+        start = position.value - position.value % length  # also if a state has skipped ahead
+        end = start + length
+        self._accelerate.on_load(within_epoch=False)
+        self._accelerate.start_loop(batcher.world_size)
+        try:
+            while start < end and (step := batcher.step(start)):
+                position.seek(start)
+                self._accelerate.on_batch(_ends_epoch(batcher, step))
+                yield []
+                start = step.next_start
+            position.seek(start)
+        finally:
+            self._accelerate.end_loop()
+
+
+def _ends_epoch(batcher: Batcher, step: Step) -> bool:
+    return not batcher.endless and step.next_start >= batcher.end_of_epoch(step.start)
 
 
 def _trainer_epoch_length(batcher: Batcher) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -10,13 +11,15 @@ import numpy as np
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader import state
+from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.assembly import Assembler
-from pixfeed._loader.iteration import EpochIterator, Sampler
+from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
+from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler
 from pixfeed._loader.memory import DEFAULT_MEMORY
 from pixfeed._loader.partition import Partition
 from pixfeed._loader.plans.plan import Plan, make_batcher
 from pixfeed._loader.plans.progressive import Progressive
-from pixfeed._loader.plans.steps import Batcher
+from pixfeed._loader.plans.steps import Batcher, Step
 from pixfeed._loader.position import MAX_POSITION, Position
 from pixfeed._loader.prefetch import BatchFetcher
 from pixfeed._loader.read_ahead import WindowReader
@@ -28,7 +31,7 @@ from pixfeed._transforms.spec import Kind
 from pixfeed._util import ranks
 from pixfeed._util.arguments import flag, one_of, seed_number, whole_number
 from pixfeed._util.cores import MAX_DEFAULT_THREADS
-from pixfeed._util.errors import Message
+from pixfeed._util.errors import Message, WarnOnce
 from pixfeed._util.extras import needs
 
 Names = str | Sequence[str] | Mapping[str, str]
@@ -74,8 +77,9 @@ class Loader:
             100 or 1% of the rows, whichever is more, but at most half of them.
     """
 
-    batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+    _is_accelerate_prepared = True  # so that `prepare_data_loader` returns it as it is
 
+    @explaining_torch_options
     def __init__(
         self,
         data: Dataset,
@@ -108,7 +112,9 @@ class Loader:
         self._table = table = table_of(data)
         self._seed = seed_number(seed)
         self._to, self._handoff = to, handoff_to(to, device)
-        self._partition = partition = Partition(rank, world_size, self._handoff.shards)
+        self._warn = WarnOnce()
+        self._accelerate = AccelerateLink(self._warn)
+        self._partition = partition = Partition(rank, world_size, self._handoff.shards, self._warn)
         if isinstance(plan, Progressive) and plan.batch_sizes:
             sizes = plan.batch_sizes.items()
             per_shard = {
@@ -133,6 +139,8 @@ class Loader:
             one_of("last", last, ("keep", "drop", "pad")),
             flag("endless", endless),
         )
+
+        self._batch_size = None if callable(batch_size) else int(batch_size)
 
         self._substitutes = None
         if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
@@ -190,6 +198,23 @@ class Loader:
         True
         """
         return self._dataset
+
+    @property
+    def batch_size(self) -> int | None:
+        """The batch size that was given, or None if that was a function. It cannot be changed.
+
+        >>> pf.Loader(data, 8).batch_size
+        8
+        """
+        return self._batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int | None) -> None:
+        if size != self._batch_size:
+            self._warn(
+                "Assigning loader.batch_size changes nothing. Call loader.next_batch(size), or "
+                "build a new Loader and give it this one's state_dict()."
+            )
 
     @property
     def position(self) -> int:
@@ -251,14 +276,58 @@ class Loader:
         """
         return Sampler(self._position, self._global_batcher)
 
+    @property
+    def batch_sampler(self) -> BatchSampler:
+        """For DeepSpeed, which reads its size, and for Accelerate's `skip_first_batches`.
+
+        >>> pf.Loader(data, 8).batch_sampler.batch_size
+        8
+        """
+        return BatchSampler(self.batch_size, self._position, self._global_batcher, self._accelerate)
+
+    def collate_fn(self, rows: Sequence[Any]) -> Batch:
+        """For the DataLoader of `skip_first_batches`: the batch that `batch_sampler` has reached.
+
+        >>> pf.Loader(data, 4, shuffle=False).collate_fn([])["index"]
+        array([0, 1, 2, 3])
+        """
+        if len(rows):
+            raise ValueError("A Loader makes its own batches. Loop over it, with no DataLoader.")
+        return self.next_batch()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop run that epoch; from the saved place, if a loaded state lies in it.
+
+        >>> loader = pf.Loader(data, 8)
+        >>> loader.set_epoch(3)
+        >>> loader.position
+        300
+        """
+        self.sampler.set_epoch(epoch)
+
     def __len__(self) -> int:
         """The batches of a whole epoch; of the current one, if the batch size changes."""
+        self._partition.check_length()
+        if not self._partition.world_size_is_given:
+            self._accelerate.on_len()
         return self._global_batcher().steps_in(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._partition.rank_is_given:
             ranks.refuse_repeating_workers()
-        return EpochIterator(self._position, self._fetcher, self._local_batcher)
+        refuse_unpacking(sys._getframe(1))
+        return EpochIterator(
+            self._position, self._fetcher, self._loop_batcher, self._accelerate, self._warn
+        )
+
+    def peek(self) -> Batch:
+        """The batch at `position`. The loader does not move, and a running loop goes on.
+
+        >>> loader = pf.Loader(data, 4, shuffle=False)
+        >>> loader.peek()["index"], loader.position
+        (array([0, 1, 2, 3]), 0)
+        """
+        return self.at(self._next_step(self._local_batcher()).start)
 
     def at(self, position: int) -> Batch:
         """The batch that starts at `position`, made on this thread. The loader does not move.
@@ -292,10 +361,9 @@ class Loader:
             if self._base_batcher.levels is None:
                 raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
             lod = self._base_batcher.levels.check_lod(lod)
-        batcher = self._local_batcher(fixed_size=batch_size, fixed_lod=lod)
+        batcher = self._loop_batcher(fixed_size=batch_size, fixed_lod=lod)
         with self._position.lock:
-            step = batcher.step(self.position) or batcher.step(batcher.end_of_epoch(self.position))
-            assert step is not None  # a whole epoch always has a step
+            step = self._next_step(batcher)
             repeated, self._last_asked = self._last_asked == (batch_size, lod), (batch_size, lod)
             batch = self._fetcher.fetch(batcher, step, prefetch=repeated)
             self._position.advance(step)
@@ -384,6 +452,7 @@ class Loader:
         position, label_calls = state.load(run, state_dict, earlier)
         state.check_batching(state_dict, batcher)
         self._position.restore(position, label_calls, state_dict)
+        self._accelerate.on_load(within_epoch=position % batcher.order.length > 0)
 
     def close(self) -> None:
         """Ends the current iterator and stops the threads. A new loop would start them again.
@@ -411,6 +480,18 @@ class Loader:
     def _run(self) -> state.Run:
         table, order = self._table, self._base_batcher.order
         return state.Run(table.fingerprint, len(table), self._seed, order.name)
+
+    def _next_step(self, batcher: Batcher) -> Step:
+        step = batcher.step(self.position) or batcher.step(batcher.end_of_epoch(self.position))
+        assert step is not None  # a whole epoch always has a step
+        return step
+
+    def _loop_batcher(self, **fixed: Any) -> Batcher:
+        """As `_local_batcher`, for batches that are trained on."""
+        self._partition.avoid_sharding_twice()
+        batcher = self._local_batcher(**fixed)
+        self._partition.check_seed(batcher)
+        return batcher
 
     def _local_batcher(self, **fixed: Any) -> Batcher:
         """This process's batcher. Call it on the thread that will consume the batches."""

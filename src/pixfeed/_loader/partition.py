@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Any
 
+from pixfeed._loader.accelerate import is_sharding_the_caller
 from pixfeed._loader.plans.steps import Batcher
 from pixfeed._transforms.frameworks.handoff import Shards
 from pixfeed._util import ranks
 from pixfeed._util.arguments import whole_number
+from pixfeed._util.errors import WarnOnce
 
 _MAX_BATCH_SIZE = 2**31
 
@@ -14,7 +16,11 @@ _MAX_BATCH_SIZE = 2**31
 class Partition:
     """A Batcher knows only ranks, so each shard of a JAX sharding counts as one."""
 
-    def __init__(self, rank: int | None, world_size: int | None, shards: Shards) -> None:
+    def __init__(
+        self, rank: int | None, world_size: int | None, shards: Shards, warn: WarnOnce
+    ) -> None:
+        self._warn = warn
+        self._seed_is_checked = False
         self._rank = None if rank is None else whole_number("rank", rank)
         self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
         self._shards = shards
@@ -32,6 +38,10 @@ class Partition:
     def rank_is_given(self) -> bool:
         return self._rank is not None
 
+    @property
+    def world_size_is_given(self) -> bool:
+        return self._world_size is not None
+
     def per_shard(self, name: str, size: object) -> int:
         """One shard's part of a delivered batch of this size."""
         each, rest = divmod(whole_number(name, size, 1, _MAX_BATCH_SIZE), self._shards.total)
@@ -44,8 +54,43 @@ class Partition:
 
     def local_ranks(self) -> list[int]:
         """The Batcher's ranks that this process reads. Looked up anew: a job may start late."""
+        if self._world_size is None and (warning := ranks.ignored_launcher()):
+            self._warn(warning)
         rank = ranks.find_rank(self._rank, ranks.find_world_size(self._world_size))
         return [rank * self._shards.total + shard for shard in self._shards.own]
+
+    def check_length(self) -> None:
+        if self._world_size is None and ranks.lightning_is_launching():
+            self._warn(
+                "Before `fit`, Lightning's first process does not know the world size, so "
+                "len(loader) differs between the ranks. Use trainer.estimated_stepping_batches in "
+                "configure_optimizers, or give the Loader world_size=."
+            )
+
+    def avoid_sharding_twice(self) -> None:
+        if not (is_sharding_the_caller() and ranks.find_world_size(self._world_size) > 1):
+            return
+        if self._rank is None and self._world_size is None:
+            self._rank, self._world_size = 0, 1
+        self._warn(
+            "Accelerate shards the IterableDataset around this Loader, so rows are lost wherever "
+            "the Loader or its len() counts on sharding too. Use the Loader itself in place of the "
+            "DataLoader, or give it world_size=1."
+        )
+
+    def check_seed(self, batcher: Batcher) -> None:
+        """Warns if another rank has another seed. It looks once, at the first batch of a job."""
+        is_shared = len(batcher.ranks) < batcher.world_size
+        if self._seed_is_checked or not is_shared:
+            return
+        self._seed_is_checked, order = True, batcher.order
+        other = ranks.first_seed(f"{order.length}/{batcher.batch_size}", order.seed)
+        if other != order.seed and order.shuffled:
+            self._warn(
+                f"This rank's Loader has seed={order.seed} and another's seed={other}, so their "
+                "rows overlap and others are left out. Give every rank the same seed: each gets "
+                "rows and draws of its own."
+            )
 
     def global_batcher(self, base: Batcher, **fixed: Any) -> Batcher:
         """`base` for the current world size. It can count steps before the rank is known."""

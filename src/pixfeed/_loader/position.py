@@ -39,6 +39,8 @@ class Position:
         self._requested_epoch: int | None = None
         self._loop = 0  # the number of the only loop that may go on
         self._loop_end = 0
+        self.latest_loop = 0  # the last to start, even if it has ended
+        self.delivered = 0  # batches since then
         self._label_calls = 0, 0  # the position of the last `random_labels`, and the calls there
         self._loaded_state: Mapping[str, Any] | None = None
         _positions.add(self)
@@ -82,6 +84,7 @@ class Position:
 
     def advance(self, step: Step) -> None:
         self._value = step.next_start
+        self.delivered += 1
 
     def count_label_call(self) -> int:
         """Counts a call of `random_labels`, and returns how many came before it."""
@@ -97,6 +100,7 @@ class Position:
             self._value = (epoch + skips) * batcher.order.length
         self._seek_pending, self._requested_epoch = True, None
         self._loop += 1
+        self.latest_loop, self.delivered = self._loop, 0
         return self._loop
 
     def next_step(self, loop: int, batcher: Batcher) -> Step | None:

@@ -136,3 +136,15 @@ def warn(message: str) -> None:
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("pixfeed."):
         frame, level = frame.f_back, level + 1
     warnings.warn(DataWarning(Message(message)), stacklevel=level)
+
+
+class WarnOnce:
+    """`warn`, but once for each text."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)

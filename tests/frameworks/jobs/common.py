@@ -14,8 +14,8 @@ def make_loader(batch_size, data=None, **options):
     if data is None:
         data = pf.open(np.random.default_rng(0).integers(0, 256, (ROWS, 8, 8, 3), np.uint8))
     transforms = [pf.Flip(), pf.Normalize(), pf.Diffuse()]
-    options = {"channels_first": False, "threads": 1} | options
-    return pf.Loader(data, batch_size, transforms=transforms, seed=5, **options)
+    options = {"channels_first": False, "threads": 1, "seed": 5} | options
+    return pf.Loader(data, batch_size, transforms=transforms, **options)
 
 
 def samples(batch):
@@ -31,3 +31,8 @@ def samples(batch):
 def note(folder, name, rank, batch):
     with open(f"{folder}/{name}.{rank}.jsonl", "a") as log:
         print(json.dumps(samples(batch)), file=log)
+
+
+def save(folder, name, rank, result):
+    with open(f"{folder}/{name}.{rank}.json", "w") as file:
+        json.dump(result, file)

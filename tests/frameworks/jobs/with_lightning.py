@@ -3,19 +3,21 @@
 import functools
 import os
 import sys
+import warnings
 
 import lightning
 import torch
-from common import make_loader, note
+from common import ROWS, make_loader, note, save
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 
 class Model(lightning.LightningModule):
     def __init__(self, see):
         super().__init__()
-        self.layer, self.see = torch.nn.Linear(3, 3), see
+        self.layer, self.see, self.rates = torch.nn.Linear(3, 3), see, []
 
     def training_step(self, batch):
+        self.rates.append(self.lr_schedulers().get_last_lr()[0])
         self.see("train", self.global_rank, batch)
         return torch.nn.functional.mse_loss(self.layer(batch["noisy"]), batch["target"])
 
@@ -23,14 +25,18 @@ class Model(lightning.LightningModule):
         self.see("sanity" if self.trainer.sanity_checking else "valid", self.global_rank, batch)
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
+        optimizer = torch.optim.SGD(self.parameters(), 0.1)
+        steps = self.trainer.estimated_stepping_batches if self.trainer.world_size > 1 else 12
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
 
 def fit(see, train, valid=None, checkpoint=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     options = {"max_epochs": 3, "enable_checkpointing": "callbacks" in options} | quiet | options
     trainer = lightning.Trainer(accelerator="cpu", **options)
-    trainer.fit(Model(see), train, valid, ckpt_path=checkpoint)
+    trainer.fit(model := Model(see), train, valid, ckpt_path=checkpoint)
+    return model
 
 
 def checkpoints(folder, **when):
@@ -43,6 +49,11 @@ def main(folder):
         torch.distributed.init_process_group, init_method=f"file://{folder}/s"
     )
     torch.distributed.init_process_group = start
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        length = len(make_loader(3))
+    said = [str(each.message) for each in seen]
+    save(folder, "early", os.environ.get("LOCAL_RANK", 0), {"length": length, "warnings": said})
     saving = [
         checkpoints(f"{folder}/within", every_n_train_steps=6),
         checkpoints(f"{folder}/end", save_on_train_epoch_end=True),
@@ -58,7 +69,11 @@ def main(folder):
         def see(stage, rank, batch, name=name):
             note(folder, f"{name}-{stage}", rank, batch)
 
-        fit(see, train, valid, strategy="ddp", devices=2, **options)
+        model = fit(see, train, valid, strategy="ddp", devices=2, **options)
+        save(folder, name, model.global_rank, {"rates": model.rates})
+    rows = [{"noisy": torch.ones(3), "target": torch.ones(3)}] * ROWS
+    model = fit(lambda *_: None, torch.utils.data.DataLoader(rows, 3), strategy="ddp", devices=2)
+    save(folder, "torch", model.global_rank, {"rates": model.rates})
 
 
 if __name__ == "__main__":

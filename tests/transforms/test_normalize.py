@@ -99,3 +99,21 @@ def test_refuses_what_would_be_scaled_wrongly(run, pixels, transforms, message):
 def test_refuses_senseless_arguments(options):
     with pytest.raises((ValueError, TypeError), match="must be|Give Normalize"):
         pf.Normalize(**options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_dividing_first_gives_the_floats_of_adm_and_diffusers(run, odd_pixels, dtype):
+    normalize = pf.Normalize(divide_first=True)
+    for pixels in odd_pixels, np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1):
+        made = run(pixels, normalize, pf.Cast(dtype.__name__))["image"]
+        floats = pixels.astype(np.float32)
+        for expected in floats / 127.5 - 1, (floats / 255 - 0.5) / 0.5:
+            assert made.tobytes() == expected.astype(dtype).tobytes()
+
+
+def test_dividing_first_by_channel(run):
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 9, 9, 3), np.uint8)
+    mean, std = np.array([125.3, 123.0, 113.9]), np.array([63.0, 62.1, 66.7])
+    made = run(pixels, pf.Normalize(mean=mean, std=std, divide_first=True))["image"]
+    expected = pixels / std.astype(np.float32) - (mean / std).astype(np.float32)
+    np.testing.assert_array_equal(made, expected, strict=True)

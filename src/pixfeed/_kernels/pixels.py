@@ -18,7 +18,8 @@ from pixfeed._kernels.jit import kernel, reads, writes
 
 MAX_CHANNELS = 64  # in one vector
 
-Scale = tuple[tuple[float, ...], tuple[float, ...]]  # mean and std: one number, or one a channel
+# Mean, std and perhaps a shift that is subtracted last. Each is one number, or one a channel.
+Scale = tuple[tuple[float, ...], ...]
 
 # An ordinary store first reads the line that it replaces. From this size on, an output would leave
 # the CPU's caches anyway, so it is written past them. That is done for one run of stores only: on
@@ -68,7 +69,7 @@ def copy_pixels(
         in_order and is_aligned and out.nbytes >= STREAMED_OUTPUT and not out.ctypes.data % _LINE
     )
     layout = channels, pixels, from_planes, to_planes
-    copy = _copier(source.dtype, bool(scale), half, bool(fade), streamed, *layout)
+    copy = _copier(source.dtype, len(scale or ()), half, bool(fade), streamed, *layout)
     copy(source, offsets, mirror, _lane_constants(scale, channels, pixels, to_planes), fade, out)
 
 
@@ -102,6 +103,8 @@ def _copy_unusual(
         values = values.astype(np.float32, copy=False)
         values -= np.array(scale[0], np.float32)
         values /= np.array(scale[1], np.float32)
+        for shift in scale[2:]:
+            values -= np.array(shift, np.float32)
     with np.errstate(over="ignore"):  # to infinity, in half precision
         out[...] = np.rint(values) if fade and out.dtype.kind in "iub" else values
 
@@ -119,16 +122,17 @@ def _lane_constants(
     pixels: int,
     in_planes: bool,
 ) -> NDArray[np.float32]:
-    """The mean and the deviation for each lane of an output vector."""
-    lanes = np.empty((2, pixels, channels), np.float32)
-    lanes[0], lanes[1] = scale or (0, 1)
-    return (lanes.swapaxes(1, 2) if in_planes else lanes).reshape(2, -1).copy()
+    """The terms of the scale, for each lane of an output vector."""
+    lanes = np.zeros((3, pixels, channels), np.float32)
+    for i, values in enumerate(scale or ()):
+        lanes[i] = values
+    return (lanes.swapaxes(1, 2) if in_planes else lanes).reshape(3, -1).copy()
 
 
 @functools.cache
 def _copier(
     dtype: np.dtype[Any],
-    scaled: bool,
+    terms: int,
     half: str,
     faded: bool,
     streamed: bool,
@@ -137,7 +141,7 @@ def _copier(
     from_planes: bool,
     to_planes: bool,
 ) -> Callable[..., None]:
-    lanes = pixels * channels
+    lanes, scaled, shifted = pixels * channels, terms > 0, terms > 2
     source_runs, source_run = (channels, pixels) if from_planes else (1, lanes)
     out_runs, out_run = (channels, pixels) if to_planes else (1, 1)
     # From one pixel to the next: by the stride if that may be anything, else by so many elements.
@@ -194,6 +198,8 @@ def _copier(
                 if scaled:
                     mean = simd.load(constants, (0, 0), lanes, 1)
                     values = (values - mean) / simd.load(constants, (0, 0, lanes), lanes, 1)
+                if shifted:
+                    values = values - simd.load(constants, (0, 0, 2 * lanes), lanes, 1)
                 if rounded:
                     values = values + _ROUNDER - _ROUNDER
                 if halved:

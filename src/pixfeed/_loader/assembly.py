@@ -14,6 +14,7 @@ from pixfeed._loader.substitution import BadRows, Substitutes
 from pixfeed._transforms.base import Batch
 from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.frameworks.handoff import Handoff
+from pixfeed._transforms.lazy.deferred import finished
 from pixfeed._transforms.lazy.executor import load
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._transforms.working_batch import WorkingBatch
@@ -36,7 +37,9 @@ class Assembler:
         self._specs = {name: column.spec for name, column in table.columns.items()}
         self._specs["index"] = FieldSpec((), np.dtype(np.int64))
         self._specs["padding"] = FieldSpec((), np.dtype(bool))
-        self.can_bundle = chain.keeps_samples_apart and substitutes is None
+        self.can_bundle = (
+            chain.keeps_samples_apart and substitutes is None and not chain.finishes_on_device
+        )
 
     def make(self, batcher: Batcher, allocate: Allocate, steps: list[Step]) -> list[Assembled]:
         """A batch for each step. Several need `can_bundle`, and the same level and bucket."""
@@ -61,7 +64,8 @@ class Assembler:
             self._substitutes.report(bad_rows)
         if self._handoff.receive:
             self._handoff.receive(batch)
-        return batch
+        # Not on the loader's threads: all JAX processes must start their operations in one order.
+        return finished(batch) if self._chain.finishes_on_device else batch
 
     def _bundle(self, batcher: Batcher, allocate: Allocate, steps: list[Step]) -> list[Assembled]:
         whole, _ = self._make(batcher, allocate, steps[0].lod, batcher.samples(*steps))

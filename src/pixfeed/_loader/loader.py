@@ -62,6 +62,8 @@ class Loader:
             `pf.Weighted`, to mix datasets, repeat rows or balance classes.
         to: "numpy", "torch", "jax" or "tensorflow". Captions stay lists of str.
         device: A torch or JAX device, or a JAX sharding. Batches are copied there ahead of time.
+        finish: With "device", uint8 crosses to the device, and the `Normalize`, `BitDepth`, `Cast`
+            and normal noise that end `transforms` run there. It needs torch or JAX.
         channels_first: Lay out images and masks as (..., C, H, W). The default is for torch only.
         rank: By default that of the torch or JAX job, or else `RANK`, looked up at each use.
         world_size: Likewise, or else `WORLD_SIZE`.
@@ -93,6 +95,7 @@ class Loader:
         plan: Plan | None = None,
         to: Literal["numpy", "torch", "jax", "tensorflow"] = "numpy",
         device: Any = None,
+        finish: Literal["host", "device"] = "host",
         channels_first: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -159,7 +162,10 @@ class Loader:
         latents = [
             name for name, column in table.columns.items() if column.spec.kind == Kind.LATENT
         ]
-        self._chain = chain = Chain(transforms, self._seed, planar, latents)
+        on_device = one_of("finish", finish, ("host", "device")) == "device"
+        if on_device and to not in ("torch", "jax"):
+            raise ValueError(f'finish="device" needs to="torch" or to="jax", not to="{to}".')
+        self._chain = chain = Chain(transforms, self._seed, planar, latents, on_device)
         if chain.is_time_major and self._handoff.shards.total > 1:
             raise ValueError(
                 "The sharding cuts the first axis, which with time_major counts the frames. Leave "

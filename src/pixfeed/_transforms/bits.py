@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._kernels.uniform_noise import dequantize
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.layout import by_plane, empty_pixels
+from pixfeed._transforms.lazy.deferred import Deferred
 from pixfeed._transforms.spec import FLOAT32
 from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import check_names, whole_number
@@ -38,11 +38,15 @@ class BitDepth(BuiltIn):
         check_names(field=self.field, into=self.into)
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        kept = 256 - _step(self.bits)
         for name in batch.images_to_change(self.field, self.into, "BitDepth"):
-            pixels = _bytes(batch, name, "BitDepth")
-            out = empty_pixels(batch.allocate, pixels.shape, pixels.dtype, batch.planar)
-            np.bitwise_and(pixels, 256 - _step(self.bits), out=out)
-            batch.set_pixels(name, out)
+            _check_bytes(batch, name, "BitDepth")
+            pixels = batch.operand(name, "BitDepth")
+            if isinstance(pixels, Deferred):
+                batch.set_pixels(name, pixels.then(pixels.dtype, lambda x: x & kept))
+            else:
+                out = empty_pixels(batch.allocate, pixels.shape, pixels.dtype, batch.planar)
+                batch.set_pixels(name, np.bitwise_and(pixels, kept, out=out))
             batch.mark(name, quantized=self.bits < 8)
 
 
@@ -79,7 +83,8 @@ class Dequantize(BuiltIn):
                     f"BitDepth has cut {name!r}, so noise for 8 bits would not fill its steps. "
                     "Give Dequantize the same bits=; it then cuts by itself."
                 )
-            pixels, planar = _bytes(batch, name, "Dequantize"), batch.planar
+            _check_bytes(batch, name, "Dequantize")
+            pixels, planar = batch.array(name, "Dequantize"), batch.planar
             out = empty_pixels(batch.allocate, pixels.shape, FLOAT32, planar)
             source, step = by_plane(pixels, planar), _step(self.bits)
             dequantize(rng._next_stream(), source, step, by_plane(out, planar))
@@ -91,10 +96,9 @@ def _step(bits: int) -> int:
     return 256 >> int(bits)
 
 
-def _bytes(batch: WorkingBatch, name: str, asker: str) -> NDArray[np.uint8]:
+def _check_bytes(batch: WorkingBatch, name: str, asker: str) -> None:
     if (dtype := batch.fields[name].dtype) != np.uint8:
         raise ValueError(
             f"{asker} needs uint8, but {name!r} is {dtype}. Put it before pf.Normalize(), or "
             "choose another image with field=."
         )
-    return batch.array(name, asker)

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.float16 import round_to_half
 from pixfeed._kernels.rng import Rng
+from pixfeed._transforms import on_device
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.layout import empty_pixels
 from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.deferred import Deferred
 from pixfeed._transforms.lazy.latents import LazyLatent
 from pixfeed._transforms.spec import FLOAT32, Kind
-from pixfeed._transforms.working_batch import WorkingBatch
+from pixfeed._transforms.working_batch import WorkingBatch, as_batch
 from pixfeed._util.arguments import check_names, one_of
 from pixfeed._util.buffers import Allocate
 from pixfeed._util.dtypes import dtype_named, is_float
@@ -51,8 +53,10 @@ class Cast(BuiltIn):
             if isinstance(value, LazyBatch) and value.scale and value.scaled_dtype == FLOAT32:
                 batch.fields[name] = value._replace(scaled_dtype=dtype)  # in the same pass
             else:
-                given[name] = batch.array(name, "Cast")
-        made: dict[int, NDArray[Any]] = {}  # by id: `target` may be the very array of `noise`
+                given[name] = batch.operand(name, "Cast")
+        made: dict[
+            int, NDArray[Any] | Deferred
+        ] = {}  # by id: `target` may be the very array of `noise`
         for name, values in given.items():
             if not is_float(values.dtype):
                 raise ValueError(
@@ -62,7 +66,7 @@ class Cast(BuiltIn):
             is_pixels = isinstance(batch.fields[name], LazyBatch)
             if id(values) not in made:
                 made[id(values)] = _cast(values, dtype, batch.allocate, is_pixels and batch.planar)
-            batch.fields[name] = LazyBatch.of(made[id(values)]) if is_pixels else made[id(values)]
+            batch.fields[name] = as_batch(made[id(values)]) if is_pixels else made[id(values)]
         for name in names if dtype != FLOAT32 else ():
             batch.mark(name, rounded=True)
 
@@ -88,8 +92,10 @@ class Cast(BuiltIn):
 
 
 def _cast(
-    values: NDArray[Any], dtype: np.dtype[Any], allocate: Allocate, planar: bool
-) -> NDArray[Any]:
+    values: NDArray[Any] | Deferred, dtype: np.dtype[Any], allocate: Allocate, planar: bool
+) -> NDArray[Any] | Deferred:
+    if isinstance(values, Deferred):
+        return on_device.cast(values, dtype)
     if values.dtype == dtype:
         return values
     singles = values.astype(FLOAT32, order="K" if planar else "C", copy=False)

@@ -11,9 +11,23 @@ from numpy.typing import NDArray
 
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._transforms.base import Batch, BuiltIn, Transform
-from pixfeed._transforms.captions import warn_of_separate_drops
+from pixfeed._transforms.bits import BitDepth
+from pixfeed._transforms.captions import ChooseCaption, DropCaption, warn_of_separate_drops
+from pixfeed._transforms.cast import Cast
+from pixfeed._transforms.continuous import EDMNoise, FlowMatch
+from pixfeed._transforms.diffuse import Diffuse
+from pixfeed._transforms.labels import DropLabel, OneHot
 from pixfeed._transforms.latents import SampleLatent
+from pixfeed._transforms.lazy.deferred import with_inputs
+from pixfeed._transforms.normalize import Normalize
+from pixfeed._transforms.tags import ShuffleTags
 from pixfeed._transforms.working_batch import WorkingBatch
+
+# Those that can leave their arithmetic to the device, and those that touch no pixel.
+_TRAILING = (
+    *(Normalize, BitDepth, Cast, Diffuse, FlowMatch, EDMNoise),
+    *(OneHot, DropLabel, ChooseCaption, DropCaption, ShuffleTags),
+)
 
 
 class Chain:
@@ -25,6 +39,7 @@ class Chain:
         seed: int,
         channels_first: bool,
         latents: Iterable[str] = (),
+        finishes_on_device: bool = False,
     ) -> None:
         self.channels_first = channels_first
         self._steps: list[tuple[Transform, int, BuiltIn | None]] = []
@@ -48,6 +63,9 @@ class Chain:
         leading = itertools.takewhile(bool, (own for _, _, own in self._steps))
         self._first_crop = next((own for own in leading if own and own._takes_mixed_sizes), None)
         self.takes_mixed_sizes = self._first_crop is not None
+        self.finishes_on_device = finishes_on_device
+        on_host = (n for n, (_, _, own) in enumerate(self._steps) if not isinstance(own, _TRAILING))
+        self._trailing = max(on_host, default=-1) + 1  # the number of the first of them
 
     def check_sizes(self, batch: WorkingBatch) -> None:
         """Finds rows that are too small for the crop early, while they can be substituted."""
@@ -55,11 +73,22 @@ class Chain:
             self._first_crop._check_sizes(batch)
 
     def __call__(self, batch: WorkingBatch, positions: NDArray[np.int64]) -> Batch:
-        after_custom = False
-        for number, (transform, key, built_in) in enumerate(self._steps):
+        """If it `finishes_on_device`, the result is for a Handoff, and then for `finished`."""
+        if not self.finishes_on_device:
+            self._run(batch, positions, range(len(self._steps)))
+            return batch.to_dict(planar=self.channels_first)
+        self._run(batch, positions, range(self._trailing))
+        batch.planar = self.channels_first
+        batch.start_deferring()
+        self._run(batch, positions, range(self._trailing, len(self._steps)))
+        return with_inputs(batch.to_dict(planar=self.channels_first))
+
+    def _run(self, batch: WorkingBatch, positions: NDArray[np.int64], numbers: range) -> None:
+        for number in numbers:
+            transform, key, built_in = self._steps[number]
             rng = Rng(key, positions, batch.specs)
             if built_in is not None:
-                if after_custom:
+                if number and self._steps[number - 1][2] is None:
                     batch.check_rows(_name_of(transform))
                 batch.planar = self.channels_first and number > self._last_custom
                 built_in._apply(batch, rng)
@@ -71,8 +100,6 @@ class Chain:
                         "It must return the batch, a dict."
                     )
                 batch.from_user(result)
-            after_custom = built_in is None
-        return batch.to_dict(planar=self.channels_first)
 
 
 def _as_built_in(transform: Transform) -> BuiltIn | None:

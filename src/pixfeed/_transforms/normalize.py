@@ -10,7 +10,7 @@ from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.working_batch import WorkingBatch
-from pixfeed._util.arguments import check_names, real_number
+from pixfeed._util.arguments import check_names, flag, real_number
 from pixfeed._util.lazy import lazy
 
 _FULL_RANGES = {np.dtype(np.uint8): (0.0, 255.0), np.dtype(bool): (0.0, 1.0)}
@@ -35,6 +35,8 @@ class Normalize(BuiltIn):
             to 1 or to 255.
         field: The one image to scale, in place of all.
         into: A new field for the result. `field`, by default `image`, then stays as it is.
+        divide_first: Computes `x / std - mean / std`, which may round to the next float32. For
+            bytes that is `x / 127.5 - 1`: the very floats of ADM, DiT, EDM and diffusers.
     """
 
     range: tuple[float, float] | None = None
@@ -44,9 +46,11 @@ class Normalize(BuiltIn):
     source_range: tuple[float, float] | None = None
     field: str | None = None
     into: str | None = None
+    divide_first: bool = False
 
     def __post_init__(self) -> None:
         check_names(field=self.field, into=self.into)
+        flag("divide_first", self.divide_first)
         for name, ends in ("range", self.range), ("source_range", self.source_range):
             if ends is not None and not (len(e := _numbers(name, ends)) == 2 and e[0] < e[1]):
                 raise ValueError(f"{name} must be (low, high), such as (0, 1), not {ends!r}.")
@@ -70,8 +74,10 @@ class Normalize(BuiltIn):
             batch.refuse_rounded(name, "Normalize")
             shown = (self.field or "image") if self.into else name
             scale = self._scale(shown, batch.fields[name], batch.specs[name].dequantized)
+            if self.divide_first:
+                scale = (0.0,), scale[1], tuple(np.divide(*scale).tolist())
             if batch.fields[name].scale is not None:
-                batch.array(name, "Normalize")
+                batch.operand(name, "Normalize")
             batch.fields[name] = batch.fields[name]._replace(scale=scale)
             if batch.specs[name].dequantized:
                 batch.mark(name, dequantized=False)

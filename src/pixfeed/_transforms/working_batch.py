@@ -6,8 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._transforms import on_device
 from pixfeed._transforms.layout import channels_first
 from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.deferred import Deferred, DeferredRows
 from pixfeed._transforms.lazy.executor import compute, load
 from pixfeed._transforms.lazy.latents import LazyLatent
 from pixfeed._transforms.maps import Guess, guess_for_known, guess_for_new, has_channels_first
@@ -35,6 +37,7 @@ class WorkingBatch:
         "allocate",
         "choices",
         "count",
+        "deferring",
         "fields",
         "guesses",
         "planar",
@@ -50,6 +53,7 @@ class WorkingBatch:
         self.choices: dict[str, Choices] = {}  # of the encoded captions that are still as read
         self.guesses: dict[str, Guess] = {}  # about the arrays that users' transforms have made
         self.planar = False  # the layout for pixels computed now; it never changes their values
+        self.deferring = False  # whether the arithmetic on pixels is left to the device
         self.transposed: list[str] = []  # the pixels that a user's transform left channels first
 
     def kind(self, name: str) -> Kind:
@@ -96,18 +100,40 @@ class WorkingBatch:
             )
         return values
 
-    def set_pixels(self, name: str, values: NDArray[Any]) -> None:
+    def start_deferring(self) -> None:
+        """Computes the images but for their scaling. From now on, `operand` gives Deferreds."""
+        self.deferring = True
+        for name in self.pixel_fields():
+            lazy = self.fields[name]
+            if self.kind(name) == Kind.IMAGE and not lazy.fade:  # a fade is scaled before rounding
+                self.fields[name] = lazy._replace(scale=None)
+                pixels = on_device.sent(self._computed(name, self.planar)[0], self.planar)
+                scaling = {"scale": lazy.scale, "scaled_dtype": lazy.scaled_dtype}
+                self.fields[name] = pixels.as_batch()._replace(**scaling)
+
+    def operand(self, name: str, asker: str) -> NDArray[Any] | Deferred:
+        """As `array`, for a transform that can also leave its work to the device."""
+        values: NDArray[Any] | Deferred | None = self._deferred(name)
+        if values is None:
+            values = self.array(name, asker)
+            if not (self.deferring and isinstance(self.fields[name], LazyBatch)):
+                return values
+            values = on_device.sent(values, self.planar)
+        self.set_pixels(name, values)
+        return values
+
+    def set_pixels(self, name: str, values: NDArray[Any] | Deferred) -> None:
         """Gives a field new values, of which nothing is known."""
-        self.fields[name] = LazyBatch.of(values)
+        self.fields[name] = as_batch(values)
         if self.specs[name].quantized or self.specs[name].dequantized:
             self.mark(name, quantized=False, dequantized=False)
 
     def add(self, name: str, values: Any, asker: str, kind: Kind = Kind.PLAIN) -> None:
         self._check_is_new(name, asker)
         self.specs[name] = FieldSpec(values.shape[1:], values.dtype, kind)
-        self.fields[name] = values if kind == Kind.PLAIN else LazyBatch.of(values)
+        self.fields[name] = values if kind == Kind.PLAIN else as_batch(values)
 
-    def add_like(self, field: str, name: str, values: NDArray[Any], asker: str, kind: Kind) -> None:
+    def add_like(self, field: str, name: str, values: Any, asker: str, kind: Kind) -> None:
         """Adds values of the shape of `field`, which from now on move as it does."""
         self.add(name, values, asker, kind)
         if field in self.guesses:
@@ -137,9 +163,9 @@ class WorkingBatch:
         if into is None:
             return [field]
         self._check_is_new(into, asker)
-        self.fields[field] = self.fields[into] = load(
-            self.fields[field], self.allocate
-        )  # only once
+        if not isinstance(self.fields[field].source, DeferredRows):
+            self.fields[field] = load(self.fields[field], self.allocate)  # only once
+        self.fields[into] = self.fields[field]
         self.specs[into] = self.specs[field]._replace(kind=Kind.IMAGE)
         return [into]
 
@@ -180,8 +206,11 @@ class WorkingBatch:
         """All fields, computed and contiguous; channels first if `planar`."""
         if planar:
             self.refuse_transposed("the Loader", ", or give the Loader channels_first=False")
-        batch = {}
+        batch: dict[str, Any] = {}
         for name in self.fields:
+            if self.deferring and (deferred := self._deferred(name)):
+                batch[name] = deferred
+                continue
             values, is_pixels = self._computed(name, planar)
             batch[name] = channels_first(values) if planar and is_pixels else values
         return batch
@@ -227,6 +256,15 @@ class WorkingBatch:
             raise ValueError(Message(problem, remedy, crop="cover"))
         return compute(value, self.allocate, planar), True
 
+    def _deferred(self, name: str) -> Deferred | None:
+        lazy = self.fields.get(name)
+        if not (isinstance(lazy, LazyBatch) and isinstance(lazy.source, DeferredRows)):
+            return None
+        if lazy.scale is None:
+            return lazy.source.values
+        scaled = on_device.scaled(lazy.source.values, lazy.scale, self.planar)
+        return on_device.cast(scaled, lazy.scaled_dtype)
+
     def _check_is_new(self, name: str, asker: str) -> None:
         if name in self.fields:
             raise ValueError(
@@ -255,6 +293,10 @@ class WorkingBatch:
             if guess and shape[0] == self.count:
                 guesses[name] = guess
         return guesses
+
+
+def as_batch(pixels: NDArray[Any] | Deferred) -> LazyBatch:
+    return pixels.as_batch() if isinstance(pixels, Deferred) else LazyBatch.of(pixels)
 
 
 def kind_of_new(name: str, dtype: np.dtype[Any]) -> Kind:

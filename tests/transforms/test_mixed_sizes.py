@@ -207,6 +207,18 @@ def test_torchvisions_crop_rounds_to_even(photos, side, filter):
         assert corner.tolist() == [top, left]
 
 
+def test_against_torchvision_itself(photos):
+    v2 = pytest.importorskip("torchvision.transforms.v2", reason="torchvision is not installed")
+    data, images = photos[0], list(map(Image.fromarray, photos[1]))
+    for side in range(5, 30):
+        expected = [v2.CenterCrop(side)(v2.Resize(side)(image)) for image in images]
+        np.testing.assert_array_equal(data.resize(side, "torchvision")[:]["image"], expected)
+    batch = first(data, pf.RandomResizedCrop(16))
+    for made, image, box in zip(batch["image"], images, batch["crop_box"].tolist(), strict=True):
+        window = box[1], box[0], box[3] - box[1], box[2] - box[0]
+        np.testing.assert_array_equal(made, v2.functional.resized_crop(image, *window, [16, 16]))
+
+
 def test_samples_are_the_same_at_any_batch_size_and_threads(photos):
     transforms = [pf.RandomResizedCrop(8), pf.Flip(axis="vertical"), pf.Rotate90(), pf.Normalize()]
     one, other = (

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -93,3 +96,21 @@ def test_channels_first_is_noticed(data):
 
     with pytest.raises(ValueError, match="channels first"):
         first(data, pf.PerSample(to_planes), pf.Flip())
+
+
+@pytest.mark.parametrize("library", ["albumentations", "torchvision"])
+def test_the_manuals_examples_are_reproducible_on_threads(data, library):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip(library, reason=f"{library} is not installed")
+    page = (Path(__file__).parents[2] / "docs/transforms.md").read_text()
+    [code] = [block for block in re.findall(r"(?s)```python\n(.*?)```", page) if library in block]
+    exec(code, names := {"pf": pf, "photos": data})
+
+    def epoch(size, **options):
+        transforms = [pf.PerSample(names["augment"])]
+        return joined(pf.Loader(data.select([0] * 48), size, transforms=transforms, **options))
+
+    state, alone = torch.get_rng_state(), epoch(48, threads=0)
+    assert_same(alone, epoch(2, threads=4))
+    assert len({image.tobytes() for image in alone["image"]}) > 24
+    assert torch.equal(torch.get_rng_state(), state)

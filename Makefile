@@ -30,11 +30,11 @@ test-install:
 test-oldest test-newest:
 	PYTHON="$(PYTHON)" VENV= tests/core.sh $(@:test-%=%) $(ARGS)
 
-# See docs/long-runs.md.
+# See docs/reference/long-runs.md.
 soak: $(VENV)/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
 
-# Mutated files for every parser: see docs/limits.md.
+# Mutated files for every parser: see docs/reference/limits.md.
 fuzz: $(VENV)/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 

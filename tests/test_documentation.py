@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/README.md"), *MANUAL]
-SLOW = ROOT / "docs/frameworks.md", ROOT / "docs/distributed.md"  # they train
+SLOW = ROOT / "docs/reference/frameworks.md", ROOT / "docs/reference/distributed.md"  # they train
 
 BLOCK = re.compile(
     r"^(?:<!-- not run: (?P<excuse>\S.+) -->\n+)?(?P<indent> *)```(?P<language>\w*)\n"

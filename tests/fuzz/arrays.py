@@ -96,7 +96,7 @@ def same(first, second):
 
 
 def _readings(array, field, classes):
-    """The ways in which docs/formats/arrays.md lets an array become this field."""
+    """The ways in which docs/reference/formats/arrays.md lets an array become this field."""
     if array.dtype.kind in "SUO" and array.ndim == 1:
         texts = [t.decode(errors="replace") if isinstance(t, bytes) else t for t in array.tolist()]
         if field != "label":

@@ -1,4 +1,4 @@
-"""The long runs of docs/long-runs.md: python -m soak [PART ...]"""
+"""The long runs of docs/reference/long-runs.md: python -m soak [PART ...]"""
 
 import os
 import sys

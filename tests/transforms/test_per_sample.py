@@ -102,7 +102,7 @@ def test_channels_first_is_noticed(data):
 def test_the_manuals_examples_are_reproducible_on_threads(data, library):
     torch = pytest.importorskip("torch")
     pytest.importorskip(library, reason=f"{library} is not installed")
-    page = (Path(__file__).parents[2] / "docs/transforms.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/transforms.md").read_text()
     [code] = [block for block in re.findall(r"(?s)```python\n(.*?)```", page) if library in block]
     exec(code, names := {"pf": pf, "photos": data})
 

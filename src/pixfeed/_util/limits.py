@@ -1,4 +1,4 @@
-"""Limits against damaged or hostile files, well above real use. docs/limits.md lists them."""
+"""Limits against damaged or hostile files, well above real use: see docs/reference/limits.md."""
 
 MAX_PIXELS = 1 << 27  # of one image
 MAX_SIDE = 1 << 20  # decoders and filters take memory for each row and column

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import filelock
 
 from pixfeed._io.cache_folder import NOTES, cache_folder, checksum_path, read_note, unwritable
+from pixfeed._io.locks import lock_path, stem_of
 
 COSTLY = "latents", "datasets"  # kinds that pixfeed cannot make again by itself
 
@@ -70,15 +71,12 @@ def remove(entry: Entry) -> bool:
     folder = cache_folder()
     try:
         with contextlib.ExitStack() as stack:
-            locks = [lock for file in entry.files if (lock := _lock(folder / file)).exists()]
+            locks = [lock for file in entry.files if (lock := lock_path(folder / file)).exists()]
             for lock in locks:
                 stack.enter_context(filelock.FileLock(lock, timeout=0))
             for file in entry.files:
-                for path in (
-                    *_on_disk(folder / file),
-                    checksum_path(folder / file),
-                    folder / NOTES / file,
-                ):
+                copies = _on_disk(folder / file, _partial_files((folder / file).parent))
+                for path in *copies, checksum_path(folder / file), folder / NOTES / file:
                     path.unlink(missing_ok=True)
     except filelock.Timeout:
         return False
@@ -98,25 +96,26 @@ def remove(entry: Entry) -> bool:
 def _noted_files() -> Iterator[Entry]:
     folder = cache_folder()
     for place, _, names in os.walk(folder / NOTES):
+        partials = _partial_files(folder / Path(place).relative_to(folder / NOTES))
         for note in (Path(place, name) for name in sorted(names)):
             file = note.relative_to(folder / NOTES)
             with contextlib.suppress(OSError):  # another process has removed it
-                about, found = read_note(note), _on_disk(folder / file)
+                about, found = read_note(note), _on_disk(folder / file, partials)
                 if about is not None and found and len(file.parts) > 1:
                     name, last_use = "/".join(file.parts[:2]), note.stat().st_mtime
                     yield Entry(name, *about, sum(found.values()), last_use, (file,))
 
 
-def _on_disk(path: Path) -> dict[Path, int]:
-    """The sizes of the file and of a partial copy left by a killed process. Links are skipped."""
+def _partial_files(folder: Path) -> list[Path]:
+    return list(folder.glob("*.partial"))
+
+
+def _on_disk(path: Path, partials: list[Path]) -> dict[Path, int]:
+    """The sizes of the file and of partial copies left by killed processes. Links are skipped."""
     sizes = {}
-    for each in path, path.with_name(f"{path.name}.partial"):
+    for each in path, *(partial for partial in partials if stem_of(partial) == path):
         with contextlib.suppress(OSError):
             if stat.S_ISREG((status := each.lstat()).st_mode):
                 blocks = getattr(status, "st_blocks", status.st_size)
                 sizes[each] = min(status.st_size, blocks * 512)
     return sizes
-
-
-def _lock(path: Path) -> Path:
-    return path.with_name(f"{path.name}.lock")

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import deflate
-import filelock
 import platformdirs
 
+from pixfeed._io.locks import partial_file
 from pixfeed._util.errors import DataError, in_units
 
 NOTES = "notes"  # this subfolder mirrors the cache folder, with a note for each of pixfeed's files
@@ -61,20 +61,17 @@ def stored(
     note_use(path, source)
     if is_valid(path):
         return path
-    partial = path.with_name(f"{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_name(f"{path.name}.lock")):
+        with partial_file(path) as partial:
             if is_valid(path):
                 return path
-            try:
-                with partial.open("wb") as stream:
-                    write(stream)
-                    stream.flush()
-                    os.fsync(stream.fileno())
+            with partial.open("wb") as stream:
+                write(stream)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if not is_valid(path):  # another machine may have been quicker, and have mapped it
                 partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(error) from error
     return path

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import filelock
-
 from pixfeed._io.cache_folder import note_use
+from pixfeed._io.locks import lock_path, partial_file
 from pixfeed._util.errors import DataError
 from pixfeed._util.progress import progress
 
@@ -33,23 +32,19 @@ def mirror() -> str:
 
 def download(remote: Remote, folder: Path) -> Path:
     """Downloads into the dataset's folder, unless the file is there. Other processes wait."""
-    path, lock = folder / remote.name, folder / f".{remote.name}.lock"
-    partial = folder / f".{remote.name}.partial"
+    path, hidden = folder / remote.name, folder / f".{remote.name}"
     bases = (f"{mirror().rstrip('/')}/{folder.name}/",) if mirror() else remote.bases
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(lock):  # not in the cache folder, which other machines may not share
-            try:
-                if not path.exists():
-                    _fetch_from_any(bases, remote, partial)
-                    partial.replace(path)
-                    note_use(path, str(folder), "downloaded")
-            finally:
-                partial.unlink(missing_ok=True)
+        with partial_file(hidden) as partial:  # other machines may not share the cache folder
+            if not path.exists():
+                _fetch_from_any(bases, remote, partial)
+                partial.replace(path)
+                note_use(path, str(folder), "downloaded")
     except OSError as error:
         raise _unwritable(folder, error) from error
     with contextlib.suppress(OSError):  # the lock is not needed once the file exists
-        lock.unlink()
+        lock_path(hidden).unlink()
     return path
 
 

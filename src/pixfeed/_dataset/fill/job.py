@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import filelock
 
+from pixfeed._io import locks
 from pixfeed._io.cache_folder import cache_folder
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.digest import digest
@@ -38,16 +39,16 @@ def run_piece(job: Job, wait: bool, piece: Piece) -> Faults | None:
 def _claim(name: str, wait: bool) -> Iterator[bool]:
     """Gives False if another process holds the claim, which the system drops if that one dies.
 
-    Where no lock can be had, everyone holds it.
+    Where no lock can be had, everyone holds it. So does a process that has waited too long.
     """
     path = cache_folder() / "claims" / name
     lock = filelock.FileLock(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=wait)
+        lock.acquire(timeout=locks.PATIENCE if wait else 0)
         ours = True
     except filelock.Timeout:
-        ours = False
+        ours = wait
     except (OSError, NotImplementedError):
         ours = True
     try:

@@ -124,6 +124,22 @@ def test_buckets_survive(photos, step):
             assert np.array_equal(batch["small"], small[:, :, ::-1])
 
 
+def test_new_fields_are_images_at_any_scale_of_the_new_image(data):
+    def fn(row):
+        image = row["image"][:10]
+        return {
+            "image": image,
+            "red": image[..., 0],
+            "half": image[::2, ::2, 0] / 2,
+            "box": np.eye(4),
+        }
+
+    batch = pf.Loader(data.map(fn), 40, shuffle=False, transforms=[pf.Flip(1)]).at(0)
+    assert np.array_equal(batch["red"], PIXELS[:, :10, ::-1, :1])
+    assert np.array_equal(batch["half"], PIXELS[:, :10:2, 8::-2, :1] / 2)
+    assert np.array_equal(batch["box"][0], np.eye(4))
+
+
 def test_clips_and_pil_images(data):
     clips = data.clips(4, by=None).map(with_red, key="red").cache()
     assert np.array_equal(clips[1]["red"], PIXELS[4:8, ..., :1])

@@ -38,7 +38,7 @@ def test_batches_are_written_in_order_with_their_labels(tmp_path, name):
 
     with pytest.raises(FileExistsError, match="overwrite=True"), pf.Writer(path):
         pass
-    with pf.Writer(path, (0, 1), overwrite=True) as writer:
+    with pf.Writer(path, (0, 1), axes="NHW", overwrite=True) as writer:
         writer.write(np.full((3, 5, 5), [[[-1]], [[0.25]], [[2]]]))
     assert read(path)[:, 0, 0].tolist() == [[0], [64], [255]]
 

@@ -97,13 +97,40 @@ def hdf5_chunks(folder, rows):
     return hdf5(folder, rows, chunks=(2, 4, 4, 1), compression="gzip")
 
 
+def _own_rows(folder, rows, give, **options):
+    items = [model.changed(model.fields(row), give) for row in rows]
+    return pf.open(items, key=str(folder), **options)
+
+
+@source(ARRAYS)
+def own_arrays(folder, rows):
+    return _own_rows(folder, rows, np.copy)
+
+
+@source(ARRAYS)
+def own_images(folder, rows):
+    return _own_rows(folder, rows, model.to_pillow, mode=_mode(rows))
+
+
+@source(ARRAYS)
+def own_bytes(folder, rows):
+    def png(pixels):
+        model.to_pillow(pixels).save(content := io.BytesIO(), "PNG")
+        return content.getvalue()
+
+    return _own_rows(folder, rows, png, mode=_mode(rows))
+
+
+def _mode(rows):
+    return {1: "L", 3: "RGB", 4: "RGBA"}[rows[0]["image"].shape[-1]]
+
+
 def _files(rows):
     return [item for row in rows for item in row["_files"].items()]
 
 
 def _open_files(path, rows):
-    mode = {1: "L", 3: "RGB", 4: "RGBA"}[rows[0]["image"].shape[-1]]
-    return pf.open(path, mode=mode, fields=list(model.fields(rows[0])))
+    return pf.open(path, mode=_mode(rows), fields=list(model.fields(rows[0])))
 
 
 @source(FILES)

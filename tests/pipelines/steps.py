@@ -286,6 +286,34 @@ def encode(rng, data):
     return prepare
 
 
+def invert(row):
+    """For `data.map`. It writes in place, which must reach no source and no cache."""
+    row["pair"] = row["image"] // 2
+    row["image"] ^= 255
+    return row
+
+
+@preparation(2)
+def map_rows(rng, data):
+    def prepare(data):
+        require(not (data.has("_window") or data.has("_mirror")))
+        rows = [invert(model.changed(row, np.copy)) for row in data.rows]
+        return data.then("map(steps.invert, key='invert')", rows)
+
+    return prepare
+
+
+@preparation(1)
+def join(rng, data):
+    def prepare(data):
+        require(not data.has("score"))
+        scores = list(range(len(data.rows)))
+        rows = [row | {"score": np.int64(n)} for row, n in zip(data.rows, scores, strict=True)]
+        return data.then(call("join", score=scores), rows, parts=0)
+
+    return prepare
+
+
 def draw_data(rng):
     data = draw_source(rng, draw_form(rng))
     for _ in range(rng.randint(0, 6)):

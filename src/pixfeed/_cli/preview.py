@@ -101,7 +101,8 @@ def preview(
         complain("Warning", with_flags(fault))
     if as_json:
         report = {"file": str(out), "view": show, "frames": len(drawing.frames)}
-        say_json(report | {"rows": drawing.rows, "notes": drawing.notes})
+        names = table.names.read(table.selection(np.array(drawing.rows, np.int64))).tolist()
+        say_json(report | {"rows": drawing.rows, "names": names, "notes": drawing.notes})
     else:
         say(f"Drew {counted(len(drawing.rows), 'row')} into {out}", *drawing.notes)
 

@@ -1,7 +1,8 @@
 """Infers fields from a few of the user's items, and holds every item to them."""
 
+import itertools
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,27 +100,38 @@ def layouts_with_few_channels(shape: tuple[int, ...]) -> list[str]:
 
 
 def matching_axes(
-    values: Sequence[Any], sizes: Sequence[tuple[int, int]], is_clip: bool
+    values: Sequence[Any], sizes: Sequence[tuple[int, int]], is_clip: bool, is_pixels: bool = False
 ) -> str | None:
-    """The axes of values that are pixels beside images of these sizes. None if they are plain."""
+    """The axes of values that are pixels beside images of these sizes. None if they are plain.
+
+    `is_pixels` says that they cannot be plain.
+    """
     if not is_grid(first := values[0]):
         return None
-    layouts = [axes for axes in _LAYOUTS[first.ndim] if is_clip or "T" not in axes]
-    pairs = [
-        (v, s) for v, s in zip(values, sizes, strict=True) if is_grid(v) and v.ndim == first.ndim
-    ]
+    layouts = sorted(_LAYOUTS[first.ndim], key=lambda axes: ("T" in axes) != is_clip)
+    layouts = [axes for axes in layouts if is_clip or "T" not in axes]
+    few = [axes for axes in layouts if sides_of(first.shape, axes).get("C", 1) <= MAX_CHANNELS]
+    alike = [i for i, value in enumerate(values) if is_grid(value) and value.ndim == first.ndim]
 
-    def all_fit(axes: str, fits: Callable[[int, int, int, int], bool]) -> bool:
-        return all(fits(*(sides_of(v.shape, axes)[a] for a in "HW"), *size) for v, size in pairs)
+    def fitting(choices: list[str], fits: Callable[[int, int, int, int], bool]) -> Iterator[str]:
+        for axes in choices:
+            sides = [sides_of(values[i].shape, axes) for i in alike]
+            if all(fits(s["H"], s["W"], *sizes[i]) for s, i in zip(sides, alike, strict=True)):
+                yield axes
 
     def is_scaled(h: int, w: int, height: int, width: int) -> bool:  # either side may be rounded
         return min(h, w) > MAX_CHANNELS and abs(h * width - w * height) < max(height, width)
 
-    fitting = [axes for axes in layouts if all_fit(axes, lambda h, w, *size: (h, w) == size)]
-    few = [axes for axes in layouts_with_few_channels(first.shape) if "C" in axes]
-    fitting += [axes for axes in layouts if axes in few and all_fit(axes, is_scaled)]
-    fitting += [axes for axes in few if all_fit(axes, lambda h, w, *_: min(h, w) > MAX_CHANNELS)]
-    return next(iter(fitting), None)
+    could_be_image = is_pixels or (first.dtype == np.uint8 and first.ndim > 2)
+    return next(
+        itertools.chain(
+            fitting(layouts, lambda h, w, *size: (h, w) == size),
+            fitting(few, is_scaled),
+            fitting(few * could_be_image, lambda h, w, *_: min(h, w) > MAX_CHANNELS),
+            [{2: "HW", 3: "HWC", 4: "THWC"}[first.ndim]] * is_pixels,
+        ),
+        None,
+    )
 
 
 def pixel_field(value: Array, axes: str, kind: Kind) -> ItemField:

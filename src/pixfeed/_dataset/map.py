@@ -64,15 +64,22 @@ class _MappedItems(Items):
         super().__init__(len(next(iter(self._inputs.values()))), key, thread_safe)
         has_image = any(column.spec.is_pixels for column in self._inputs.values())
         self._main = main_image(self._inputs) if has_image else None
-        self._names = table.names
+        self._names, self._is_view = table.names, bool(table.selection.steps)
         probed = self.probe()
         first = next(iter(probed))
         probed = {row: item for row, item in probed.items() if item.keys() == probed[first].keys()}
         rows = np.array(list(probed), np.int64)
         sizes = [(0, 0)] * len(rows) if self._main is None else self._input_sizes(rows)
+        values = {name: [item[name] for item in probed.values()] for name in probed[first]}
+        new_sizes = sizes
+        if self._main in values:  # the other fields may have its new size
+            main_field = self._field(self._main, values[self._main], [sizes], first)
+            new_sizes = [size or (0, 0) for size in _sizes(main_field, values[self._main])]
         self.fields = {
-            name: self._field(name, [item[name] for item in probed.values()], sizes, first)
-            for name in probed[first]
+            name: self._field(
+                name, own, [sizes] if name == self._main else [new_sizes, sizes], first
+            )
+            for name, own in values.items()
         }
         main = None if self._main is None else self._inputs[self._main]
         self.bucketed = main if main is not None and main.buckets else None
@@ -80,7 +87,7 @@ class _MappedItems(Items):
             name
             for name, field in self.fields.items()
             if self.bucketed is not None and field.axes
-            if _sizes(field, [item[name] for item in probed.values()]) == sizes
+            if _sizes(field, values[name]) == sizes
         }
         self.keeps_labels = "label" in self.fields.keys() & self._inputs.keys() and all(
             np.array_equal(item["label"], label)
@@ -89,7 +96,8 @@ class _MappedItems(Items):
         self.keep(probed)
 
     def name(self, row: int) -> str:
-        return f"row {row} ({self._names.read(np.array([row], np.int64))[0]})"
+        name = str(self._names.read(np.array([row], np.int64))[0])
+        return name if self._is_view else f"row {row} ({name})"
 
     def make(self, rows: Rows) -> Iterator[Item]:
         inputs = zip(*(self._read(name, rows) for name in self._inputs), strict=True)
@@ -146,19 +154,20 @@ class _MappedItems(Items):
         return Decoding("ids" if self._kind(name) == Kind.MASK else "native")
 
     def _field(
-        self, name: str, values: list[Any], sizes: list[tuple[int, int]], row: int
+        self, name: str, values: list[Any], sizes: list[list[tuple[int, int]]], row: int
     ) -> ItemField:
         if name in _ADDED_BY_LOADER and name not in self._inputs:
             raise ValueError(f"map returned {name!r}, a field that the Loader adds. Rename it.")
         first, given = values[0], self._inputs.get(name)
         must_be_pixels = name == "image" if given is None else given.spec.is_pixels
         is_clip = self._main is not None and len(self._inputs[self._main].spec.shape) == 4
-        axes = item_fields.matching_axes(values, sizes, is_clip)
+        is_mask = self._kind(name) == Kind.MASK and name != "label"
+        found = (item_fields.matching_axes(values, each, is_clip) for each in sizes)
+        axes = next(filter(None, found), None)
         if given is not None and not must_be_pixels and np.shape(first) == given.spec.shape:
             axes = None
-        elif axes is None and item_fields.is_grid(first):
-            is_mask = self._kind(name) == Kind.MASK and name != "label"
-            axes = {2: "HW", 3: "HWC", 4: "THWC"}[first.ndim] if must_be_pixels or is_mask else None
+        elif axes is None and (must_be_pixels or is_mask):
+            axes = item_fields.matching_axes(values, sizes[0], is_clip, is_pixels=True)
         if axes:
             kind = Kind.MASK if first.dtype == bool else self._kind(name)
             return item_fields.pixel_field(first, axes, kind)

@@ -232,11 +232,10 @@ class UserItems(Items):
         first, kind = values[0], self._request.kind_of(name)
         if any(map(item_fields.is_encoded_image, values)):
             return _encoded_field(kind)
-        axes = item_fields.matching_axes(values, sizes, is_clip)
+        is_mask = kind == Kind.MASK and name != "label"
+        axes = item_fields.matching_axes(values, sizes, is_clip, is_mask)
         if item_fields.is_grid(first) and name in self._images:
             axes = "HWC"
-        elif item_fields.is_grid(first) and kind == Kind.MASK and name != "label":
-            axes = axes or {2: "HW", 3: "HWC", 4: "THWC"}[first.ndim]
         if axes:
             return item_fields.pixel_field(first, axes, Kind.MASK if first.dtype == bool else kind)
         if (field := item_fields.plain_field(values)) is None:
@@ -299,7 +298,11 @@ def _torchvision_classes(rows: Any, columns: dict[str, Column]) -> list[str] | N
     classes, targets = getattr(rows, "classes", None), getattr(rows, "targets", None)
     if columns["label"].spec[:2] != ((), np.dtype(np.int64)):
         return None
-    is_torchvision = type(rows).__getitem__.__module__.startswith("torchvision.datasets.")
-    if is_torchvision and targets is not None and np.shape(targets) == (len(rows),):
+    module = getattr(rows.__getitem__, "__module__", "") or ""
+    if (
+        module.startswith("torchvision.datasets.")
+        and targets is not None
+        and np.shape(targets) == (len(rows),)
+    ):
         columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
     return list(classes) if isinstance(classes, list | tuple) and is_text(classes) else None

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import threading
 
 import ml_dtypes
 import numpy as np
@@ -165,3 +166,18 @@ def test_a_framework_is_imported_only_when_asked_for_and_its_absence_is_explaine
         'to="tensorflow" needs tensorflow. Run: pip install tensorflow',
         "tf_dataset needs tensorflow. Run: pip install tensorflow",
     ]
+
+
+def test_only_the_consumers_thread_copies_to_a_device_other_than_cuda(monkeypatch):
+    import torch
+
+    threads, copy = set(), torch.Tensor.to
+
+    def noted(tensor, device):
+        threads.add(threading.current_thread())
+        return copy(tensor, device)
+
+    monkeypatch.setattr(torch.Tensor, "to", noted)
+    batches = list(pf.Loader(DATA, 2, to="torch", device="meta", threads=2))
+    assert all(batch["image"].is_meta for batch in batches)
+    assert threads == {threading.current_thread()}

@@ -111,6 +111,18 @@ def test_several_devices():
     batch = pf.Loader(clips, 4, to="jax", device=NamedSharding(mesh, P(None, "a")), **turned).at(0)
     assert batch["image"].addressable_shards[3].data.shape == (2, 2, 1, 8, 8, 3)
     assert_same(batch, pf.Loader(clips, 4, **turned).at(0))
+
+    schedule = pf.Schedule()
+    noising = [pf.Normalize(), pf.Diffuse(schedule, min_snr=5)]
+    made = jax.make_mesh((2, 2), ("a", "b"))
+    for spec in P("a"), P(("a", "b")), P("a", "b"), P():
+        device = NamedSharding(made, spec)
+        batch = pf.Loader(data, 8, transforms=noising, to="jax", device=device).at(0)
+        for run in (lambda function: function), jax.jit:
+            noisy = run(schedule.add_noise)(batch["image"], batch["noise"], batch["t"])
+            np.testing.assert_allclose(noisy, batch["noisy"], atol=1e-6)
+            assert noisy.sharding.is_equivalent_to(device, 4)
+            np.testing.assert_allclose(run(schedule.weight)(batch["t"]), batch["weight"], 1e-6)
     print("checked")
     """
     assert run_python(code) == "checked\n"

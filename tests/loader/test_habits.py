@@ -33,9 +33,7 @@ def test_peek_gives_the_next_batch_and_disturbs_no_loop(last):
 def test_a_loop_that_another_ends_warns_once(options):
     loader = pf.Loader(DATA, 2, **options)
     with pytest.warns(pf.DataWarning, match=r"loader\.peek\(\)") as seen:
-        for _ in range(2):
-            for _batch in loader:
-                next(iter(loader))
+        [next(iter(loader)) for _ in range(2) for _batch in loader]
     assert len(seen) == 1
 
 

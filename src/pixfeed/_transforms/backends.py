@@ -74,7 +74,14 @@ class _Jax(Backend):
 
     def take(self, table: Any, rows: Any, count: int) -> Any:
         rows = rows.astype(int)
-        return table[self._module.numpy.where((rows >= 0) & (rows < count), rows, count)]
+        jax = self._module
+        rows = jax.numpy.where((rows >= 0) & (rows < count), rows, count)
+        sharding = jax.typeof(rows).sharding
+        if not any(sharding.spec):
+            return table[rows]
+        # On the explicit axes of `jax.make_mesh`, a lookup must say how its result is sharded.
+        spec = jax.sharding.PartitionSpec(*sharding.spec, None)
+        return table.at[rows].get(out_sharding=jax.sharding.NamedSharding(sharding.mesh, spec))
 
 
 class _TensorFlow(Backend):

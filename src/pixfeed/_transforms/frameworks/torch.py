@@ -12,11 +12,13 @@ from pixfeed._util.dtypes import is_bfloat16
 
 def to_torch(device: Any) -> Handoff:
     if device is None:
-        return ToTorch(None)
+        return ToTorch()
     try:
         device = torch.device(device)
+        if device.type == "cpu":
+            return ToTorch()
         if device.type != "cuda":
-            return ToTorch(torch.empty(0, device=device).device)
+            return ToDevice(torch.empty(0, device=device).device)
     except (RuntimeError, TypeError, AssertionError, ImportError) as error:
         raise ValueError(f"PyTorch cannot use device={device!r}: {error}") from error
     if (device.index or 0) >= (found := torch.cuda.device_count()):
@@ -28,16 +30,22 @@ def to_torch(device: Any) -> Handoff:
 
 
 class ToTorch(Handoff):
-    """Tensors that share the arrays' memory, or plain copies of them on a device."""
-
-    def __init__(self, device: torch.device | None) -> None:
-        self._device = device
+    """Tensors that share the arrays' memory."""
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        tensors = _tensors(batch)
-        if self._device is not None:
-            tensors = {name: tensor.to(self._device) for name, tensor in tensors.items()}
-        return batch | tensors
+        return batch | _tensors(batch)
+
+
+class ToDevice(ToTorch):
+    """The consumer's thread makes the copies, since MPS can crash when several threads use it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def receive(self, batch: dict[str, Any]) -> None:
+        for name, value in batch.items():
+            if isinstance(value, torch.Tensor):
+                batch[name] = value.to(self._device)
 
 
 class ToCuda(Handoff):

@@ -1,0 +1,1 @@
+"""Video files, animations and stills, each as numbered frames."""

@@ -40,6 +40,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
     from pixfeed._transforms.flip import Flip as Flip
     from pixfeed._transforms.flip import Rotate90 as Rotate90
+    from pixfeed._transforms.frames import ChannelsBeforeTime as ChannelsBeforeTime
     from pixfeed._transforms.frames import Frames as Frames
     from pixfeed._transforms.labels import DropLabel as DropLabel
     from pixfeed._transforms.labels import OneHot as OneHot
@@ -70,6 +71,7 @@ else:
         "Field": "_transforms.spec",
         "Flip": "_transforms.flip",
         "FlowMatch": "_transforms.continuous",
+        "ChannelsBeforeTime": "_transforms.frames",
         "Frames": "_transforms.frames",
         "Loader": "_loader.loader",
         "Normalize": "_transforms.normalize",

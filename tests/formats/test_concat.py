@@ -106,7 +106,7 @@ def test_a_missing_field_is_refused_until_it_is_left_out():
         (np.zeros((2, 5, 6, 3), np.float32), r"uint8 \(5, 6, 3\) in part 0 .* float32"),
         (np.zeros((2, 5, 6, 3), np.uint16), "uint16"),
         (np.zeros((2, 5, 6, 1), np.uint8), r"\(5, 6, 1\) in part 1"),
-        (np.zeros((2, 7, 5, 6, 3), np.uint8), r"\(7, 5, 6, 3\)"),
+        (np.zeros((2, 7, 5, 6, 1), np.uint8), r"\(7, 5, 6, 1\)"),
     ],
 )
 def test_images_of_another_scale_or_form_are_refused(other, message):

@@ -1,4 +1,4 @@
-"""Rows grouped by their size."""
+"""Rows grouped by their size, and clips also by their length."""
 
 from collections.abc import Iterator
 
@@ -13,8 +13,11 @@ from pixfeed._util.lazy import lazy
 class BucketIndex:
     """Each row's bucket, and its slot there. A bad row has them too."""
 
-    def __init__(self, sizes: Sizes, of_row: NDArray[np.integer]) -> None:
-        self.sizes = sizes  # of the buckets, all different
+    def __init__(
+        self, sizes: Sizes, of_row: NDArray[np.integer], lengths: Rows | None = None
+    ) -> None:
+        self.sizes = sizes  # of the buckets; two of one size differ in length
+        self.lengths = lengths  # in frames, if the buckets are by length too
         self.of_row = of_row
 
     @classmethod
@@ -24,9 +27,15 @@ class BucketIndex:
         sides = np.stack(np.divmod(distinct, 1 << 32), axis=1)
         return cls(sides, of_row.astype(np.min_scalar_type(-len(distinct) - 1)))
 
+    def by_length(self, lengths: Rows) -> "BucketIndex":
+        """These buckets, divided by each row's number of frames."""
+        by_size = BucketIndex.by_size(self.sizes).take(self.of_row)
+        pairs = BucketIndex.by_size(np.stack([lengths, by_size.of_row], axis=1))
+        return BucketIndex(by_size.sizes[pairs.sizes[:, 1]], pairs.of_row, pairs.sizes[:, 0])
+
     def take(self, rows: NDArray[np.integer]) -> "BucketIndex":
         """For a column of these rows. Some buckets may then be empty."""
-        return BucketIndex(self.sizes, self.of_row[rows])
+        return BucketIndex(self.sizes, self.of_row[rows], self.lengths)
 
     def size_of(self, row: int) -> list[int]:
         return list(self.sizes[self.of_row[row]].tolist())

@@ -99,12 +99,16 @@ class BucketCache:
     def __init__(self, column: Column, key: str) -> None:
         self.column = column
         self._key = key
-        spec, self._sizes = column.spec, None
+        spec, rows = column.spec, np.arange(len(column), dtype=np.int64)
+        if column.has_length_buckets:
+            spec = spec.with_length(int(column.lengths(rows[:1])[0]))
+        sides = [column.lengths(rows)] if spec.length_varies else []
         if spec.uncropped:  # the rows are stored whole, each at its own size
-            self._sizes = column.sizes(np.arange(len(column), dtype=np.int64))
+            sides.append(column.sizes(rows))
             spec = spec.with_size(None, None)
         elif spec.varies:
-            spec = spec.with_size(*column.sizes(np.zeros(1, np.int64))[0].tolist())
+            spec = spec.with_size(*column.sizes(rows[:1])[0].tolist())
+        self._sizes = np.column_stack(sides) if sides else None  # each row's sides that are None
         self.shape = spec.shape
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,10 +133,11 @@ class BucketCache:
         if self._sizes is None:
             array = store.data.view(dtype).reshape(len(self.column), *self.shape)
             return LazyBatch(ArrayRows([array], name), slots)
-        *frames, _, _, channels = self.shape
+        shapes = np.tile([side or 0 for side in self.shape], (len(slots), 1))
+        shapes[:, [side is None for side in self.shape]] = self._sizes[slots]
         arrays = [
-            row.view(dtype).reshape(*frames, *size, channels)
-            for row, size in zip(store.rows(slots), self._sizes[slots].tolist(), strict=True)
+            row.view(dtype).reshape(shape)
+            for row, shape in zip(store.rows(slots), shapes.tolist(), strict=True)
         ]
         source = RaggedArrays(arrays, lambda place: name(int(slots[place])))
         return LazyBatch(source, np.arange(len(slots), dtype=np.int64))

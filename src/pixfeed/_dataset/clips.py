@@ -1,29 +1,55 @@
 """`data.clips`: finds which rows are the frames of one sequence, and cuts those into clips."""
 
+import functools
 import itertools
 import posixpath
+from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
+from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import ClipColumn, ClipWindows, SelectedColumn
+from pixfeed._dataset.columns.text import TextColumn, several
+from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.selection import Selection
-from pixfeed._dataset.table import Table
+from pixfeed._dataset.table import Table, main_image
+from pixfeed._dataset.video_clips import video_clips
 from pixfeed._io.listing import natural_key
 from pixfeed._io.packed import Strings
+from pixfeed._transforms.lazy.sources import locate
 from pixfeed._transforms.spec import Rows
-from pixfeed._util.errors import DataError, Message, Option
+from pixfeed._util.errors import DataError, Message, Option, warn
+
+FOLDER_CAPTION = "folder_caption"  # the metadata that holds the text of walk.txt beside walk/
 
 
 def clips(
-    table: Table, length: int | None, step: int | None, by: str | None, drop_short: bool
+    table: Table,
+    lengths: Sequence[int],
+    step: int | None,
+    fps: Fraction | None,
+    by: str | None,
+    drop_short: bool,
 ) -> Table:
-    _check(table, by)
+    """With no `lengths`, each sequence or video is one clip."""
+    table.refuse_latents("clips", "Call it before encode")
+    if not len(table):
+        raise ValueError("The dataset has no rows. Select at least one.")
+    if any(column.spec.is_clip for column in table.columns.values()):
+        return video_clips(table, lengths, step, fps, drop_short)
+    _check(table, lengths, fps, by)
     sequences = _Sequences(table, by)
-    windows = sequences.cut(length, step, drop_short)
+    windows = sequences.cut(max(lengths, default=None), step, drop_short)
     origin = table.origin._replace(names=sequences.names(windows), parts=None)
-    metadata = table.metadata.selected(windows.nth_frames(0))
-    return Table(sequences.columns(windows), origin, table.classes, metadata=metadata)
+    own = Metadata(functools.partial(sequences.metadata, windows))
+    metadata = Metadata.merged([table.metadata.selected(windows.nth_frames(0)), own])
+    columns = sequences.columns(windows)
+    if by == "folder" and "caption" not in columns and (caption := _folder_caption(table, windows)):
+        columns["caption"] = caption
+        origin = origin._replace(new_fields=(*origin.new_fields, "caption"))
+    return Table(columns, origin, table.classes, metadata=metadata)
 
 
 class _Sequences:
@@ -105,6 +131,11 @@ class _Sequences:
             for first, last in zip(*ends, strict=True)
         )
 
+    def metadata(self, windows: ClipWindows) -> dict[str, Column]:
+        """The number of each clip's sequence, and the frame of it at which the clip starts."""
+        videos, starts = locate(self._bounds, windows.starts.all_rows())
+        return {"video": ArrayColumn(videos), "start": ArrayColumn(starts)}
+
     def _is_per_sequence(self, name: str) -> bool:
         column = self._columns[name]
         if self._by is None or name not in ("label", "caption", self._by) or column.spec.is_pixels:
@@ -124,16 +155,18 @@ class _Sequences:
         return f"the sequence from {first} in {self._source} has {stop - start:,}"
 
 
-def _check(table: Table, by: str | None) -> None:
-    table.refuse_latents("clips", "Call it before encode")
+def _check(table: Table, lengths: Sequence[int], fps: Fraction | None, by: str | None) -> None:
     source, specs = table.origin.source, {n: column.spec for n, column in table.columns.items()}
     if table.origin.is_split:
         raise ValueError("split has left gaps between the frames. Call clips before split.")
-    if not len(table):
-        raise ValueError("The dataset has no rows. Select at least one.")
-    if any(spec.is_pixels and len(spec.shape) > 3 for spec in specs.values()):
-        problem = f"The rows of {source} are clips already."
-        raise ValueError(Message(problem, "Shorten them with pf.Frames."))
+    if fps is not None:
+        problem = f"The rows of {source} are single frames, which have no times."
+        raise ValueError(
+            Message(problem, "Leave {fps} out, or open videos with {videos}.", videos=True)
+        )
+    if len(lengths) > 1:
+        problem = f"The rows of {source} are single frames, so they take one length."
+        raise ValueError(Message(problem, "Join clips of several lengths with pf.concat."))
     if not isinstance(by, str | None):
         raise TypeError(
             f"by must be a field's name, not a {type(by).__name__}. Join the values first, as in "
@@ -145,6 +178,18 @@ def _check(table: Table, by: str | None) -> None:
         raise ValueError(Message(problem, remedy, Option("by"), by=None))
     if by not in (None, "folder", *(name for name, spec in specs.items() if not spec.is_pixels)):
         raise ValueError(f'by must be "folder", None or a field that is no image, not {by!r}.')
+
+
+def _folder_caption(table: Table, windows: ClipWindows) -> Column | None:
+    if FOLDER_CAPTION not in table.metadata.columns:
+        return None
+    firsts = windows.nth_frames(0).all_rows()
+    texts = list(map(str, table.metadata.columns[FOLDER_CAPTION].read(firsts).tolist()))
+    if "" in texts:
+        name = table.columns[main_image(table.columns)].name(int(firsts[texts.index("")]))
+        warn(f"No captions are read, since the folder of {name} has no .txt beside it. Add one.")
+        return None
+    return TextColumn(Strings.of(several(text.split("\n")) for text in texts))
 
 
 def _playing_order(path: str) -> tuple[object, ...]:

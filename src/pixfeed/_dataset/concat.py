@@ -8,9 +8,10 @@ import numpy as np
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import PartsColumn
-from pixfeed._dataset.columns.selected import selected
+from pixfeed._dataset.columns.selected import ClipColumn, ClipWindows, selected
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.metadata import Metadata
+from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.sources import common_shape
@@ -24,7 +25,8 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
     """Several datasets end to end, as a view. `pf.Weighted` can then mix these parts.
 
     Classes are matched by name: the first part keeps its labels, and new names follow. Images
-    may differ in size until `resize`. Parts in buckets share those that are of one size.
+    may differ in size until `resize`. Parts in buckets share those that are of one size. Clips
+    of different lengths are in buckets by length, where a still counts as one frame.
 
     >>> len(pf.concat([data, data.select(slice(10))]))
     110
@@ -92,6 +94,8 @@ def _field_names(parts: dict[int, Table], fields: Sequence[str] | None) -> list[
 
 def _column(name: str, parts: dict[int, Table]) -> Column:
     columns = {number: part.columns[name] for number, part in parts.items()}
+    if any(column.spec.is_clip for column in columns.values()):
+        columns = {number: _as_clips(column) for number, column in columns.items()}
     first, model = next(iter(columns.items()))
     for number, column in columns.items():
         if _layout(column) != _layout(model):
@@ -120,8 +124,9 @@ def _column(name: str, parts: dict[int, Table]) -> Column:
                         f"{name!r} is in buckets in one part, but of any size in "
                         f"{_describe(number, part)}. Resize that too, or resize after concat."
                     )
-                columns[number] = part.uniform_columns[name]
-    elif model.spec.uncropped and len({each.spec.shape for each in columns.values()}) > 1:
+                uniform = part.uniform_columns[name]
+                columns[number] = _as_clips(uniform) if model.spec.is_clip else uniform
+    elif model.spec.uncropped and len({c.spec.shape[-3:] for c in columns.values()}) > 1:
         raise DataError(
             f'The parts have crop="random" and differ in the size of {name!r}, which no later '
             "resize can mend. Give them one size, or buckets."
@@ -132,12 +137,22 @@ def _column(name: str, parts: dict[int, Table]) -> Column:
     return PartsColumn(views, model.spec._replace(shape=shape, dtype=dtype), list(parts))
 
 
+def _as_clips(column: Column) -> Column:
+    """Stills as clips of one frame."""
+    if column.spec.kind not in (Kind.IMAGE, Kind.MASK) or column.spec.is_clip:
+        return column
+    every = Selection(len(column))
+    return ClipColumn(column, ClipWindows(every, every, 1))
+
+
 def _layout(column: Column) -> tuple[object, ...]:
     """What parts must agree in. Whole numbers are widened, but an image's dtype is its scale."""
     shape, dtype, kind = column.spec[:3]
     is_grid = column.spec.is_pixels and (kind != Kind.LATENT or len(shape) >= 5)
     if is_grid or None in shape:
         shape = column.spec.with_size(None, None).shape
+    if column.spec.is_clip:
+        shape = (*shape[:-4], None, *shape[-3:])
     widens = kind != Kind.IMAGE and dtype.kind in "iu" and np.can_cast(dtype, np.int64)
     return kind, shape, "whole" if widens else dtype.str
 

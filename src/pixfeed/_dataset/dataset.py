@@ -1,7 +1,7 @@
 """`pf.Dataset`, the public face of a Table."""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -16,9 +16,10 @@ from pixfeed._dataset.map import mapped
 from pixfeed._dataset.names import Names
 from pixfeed._dataset.resize import DEFAULT_FILTER, resized
 from pixfeed._dataset.selection import Index
+from pixfeed._dataset.split import split
 from pixfeed._dataset.table import Table
 from pixfeed._image.buckets import Buckets
-from pixfeed._kernels.rng import derive_key
+from pixfeed._image.resizing import is_sequence
 from pixfeed._transforms.spec import USUAL_MASKS, Field
 from pixfeed._util.arguments import (
     check_column,
@@ -162,27 +163,21 @@ class Dataset:
         """
         return Dataset(self._table.select(rows))
 
-    def split(self, held_out: int | float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(
+        self, held_out: int | float, seed: int = 0, *, by: str | None = None
+    ) -> tuple["Dataset", "Dataset"]:
         """Two views in random order: the rest, and `held_out` rows (a count or a fraction).
 
         >>> train, valid = data.split(0.1)
         >>> len(train), len(valid)
         (90, 10)
+
+        Args:
+            by: A plain field or a column of `metadata`, such as "video" after `clips`. Rows with
+                one value stay on one side, and `held_out` then counts those values.
         """
-        if isinstance(held_out, numbers.Integral):
-            count = whole_number("held_out", held_out)
-        else:
-            count = round(real_number("held_out, as a fraction,", held_out, 0, 1) * len(self))
-        if not 0 < count < len(self):
-            raise ValueError(
-                f"held_out={held_out} would hold out {count:,} of {len(self):,} rows. Give a count "
-                "or a fraction that leaves rows on both sides."
-            )
-        shuffled = self._table.selection.shuffled(derive_key(seed_number(seed), "split"))
-        rest, held = shuffled.select(slice(count, None)), shuffled.select(slice(count))
-        origin = self._table.origin._replace(is_split=True)
-        table = self._table.replace(origin=origin)
-        return Dataset(table.replace(selection=rest)), Dataset(table.replace(selection=held))
+        rest, held = split(self._table, held_out, seed_number(seed), by)
+        return Dataset(rest), Dataset(held)
 
     def join(self, /, **sources: Any) -> "Dataset":
         """All fields of this dataset, and one more for each source. A taken name is replaced.
@@ -259,29 +254,39 @@ class Dataset:
 
     def clips(
         self,
-        length: int | None = None,
+        length: int | Sequence[int] | None = None,
         step: int | None = None,
         *,
+        fps: float | Fraction | None = None,
         by: str | None = "folder",
         drop_short: bool = False,
     ) -> "Dataset":
         """Consecutive frames as rows of (T, H, W, C). A clip never spans two sequences.
 
-        Files play in natural order, so frame10 follows frame9; other rows in their own.
+        A video is a sequence. Single frames that are files play in natural order, so frame10
+        follows frame9; other rows in their own. The clips' `metadata` has `video` and `start`.
 
         >>> data.clips(8, step=4, by=None)[:]["image"].shape
         (24, 8, 32, 32, 3)
 
         Args:
-            length: Frames a clip. By default each sequence is one clip, so all must be as long.
+            length: Frames a clip. By default each sequence is one clip. For videos it may be a
+                list, which makes buckets: each gives clips of the longest length that fits.
             step: Frames from the start of one clip to the next. The default is `length`.
+            fps: For videos: frame k of a clip is the one on screen k / fps seconds after its
+                start, and `step` counts at this rate too. By default every frame is taken.
             by: What makes a sequence: a "folder" of files, a run of equal values in the field of
                 this name, or, with None, all rows.
             drop_short: Leave out the sequences that are shorter than `length`.
         """
-        length = None if length is None else whole_number("length", length, 1)
+        given: Any = length if is_sequence(length) and np.size(length) else [length]
+        lengths = [] if length is None else sorted({whole_number("length", n, 1) for n in given})
+        # A float such as 30000 / 1001 becomes that very ratio.
+        rate = None if fps is None else Fraction(real_number("fps", fps, 0.001, 10_000))
+        rate = rate and rate.limit_denominator(100_000)
         step = None if step is None else whole_number("step", step, 1)
-        return Dataset(clips(self._table, length, step, by, flag("drop_short", drop_short)))
+        drop_short = flag("drop_short", drop_short)
+        return Dataset(clips(self._table, lengths, step, rate, by, drop_short))
 
     def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":
         """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.

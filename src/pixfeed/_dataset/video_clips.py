@@ -1,5 +1,6 @@
 """`data.clips` on rows that have frames already: videos, and arrays of clips."""
 
+import functools
 import posixpath
 from collections.abc import Sequence
 from fractions import Fraction
@@ -9,7 +10,7 @@ import numpy as np
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import SelectedColumn
-from pixfeed._dataset.columns.videos import VideoClipColumn, VideoWindows
+from pixfeed._dataset.columns.videos import VideoClipColumn, VideoFileColumn, VideoWindows
 from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Table, main_image
@@ -30,7 +31,8 @@ def video_clips(
     chosen = available.copy()
     if lengths:
         chosen = np.array([0, *sorted(lengths)])[np.sort(lengths).searchsorted(available, "right")]
-        chosen[available == 1] = 1 if len(lengths) > 1 else chosen[available == 1]  # stills
+        if len(lengths) > 1:  # there are buckets, so stills can have their own
+            chosen[available == 1] = 1
         videos.report_short((chosen == 0) & (available > 0), min(lengths), drop_short)
     steps = np.maximum(chosen, 1) if step is None else np.full_like(chosen, min(step, 1 << 62))
     counts = np.where(chosen > 0, (available - chosen) // steps + 1, available == 0)
@@ -54,6 +56,22 @@ def video_clips(
     return Table(columns, origin, table.classes, metadata=metadata, names=names)
 
 
+def with_video_metadata(table: Table) -> Table:
+    """Adds each video's `frames` and `seconds`, unless the source has columns of those names."""
+    for column in table.columns.values():
+        if isinstance(column, VideoFileColumn):
+            own = Metadata(functools.partial(_frames_and_seconds, column))
+            return table.replace(metadata=Metadata.merged([table.metadata, own]))
+    return table
+
+
+def _frames_and_seconds(videos: Column) -> dict[str, Column]:
+    rows = np.arange(len(videos), dtype=np.int64)
+    timelines = map(videos.timeline, range(len(videos)))
+    seconds = np.array([np.nan if each is None else each.seconds for each in timelines])
+    return {"frames": ArrayColumn(videos.lengths(rows)), "seconds": ArrayColumn(seconds)}
+
+
 class _Videos:
     """The fields that have frames, and how many frames each row has to give: 0 if it is bad."""
 
@@ -65,7 +83,9 @@ class _Videos:
         for name, column in table.columns.items():
             if name in self.columns and column is not self._main:
                 self._pair_with(column)
-            elif column.spec.shape[:1] == self._main.spec.shape[:1] and self._is_array(name, column):
+            elif column.spec.shape[:1] == self._main.spec.shape[:1] and self._is_array(
+                name, column
+            ):
                 raise ValueError(
                     f"{name!r} may have a value for each frame, which clips would not cut. Leave "
                     "it out with fields=, or take the frames with pf.Frames."
@@ -83,7 +103,9 @@ class _Videos:
             raise ValueError(Message(problem, "{}; ask for at most that many.", longest))
         if not drop_short:
             problem = f"A clip needs {length:,} frames{rate}, but {self._describe(shortest)}."
-            remedy = "Ask for fewer, or leave out the {} videos that are too short with {drop_short}."
+            remedy = (
+                "Ask for fewer, or leave out the {} videos that are too short with {drop_short}."
+            )
             raise DataError(Message(problem, remedy, count, drop_short=True))
         warn(
             f"Left out {count} videos of {self._source}, which have under {length:,} frames{rate}: "

@@ -10,13 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
+from pixfeed._dataset.video_clips import with_video_metadata
 from pixfeed._formats import arrays, images, records
 from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.images import archive, folder, layouts
 from pixfeed._formats.images.keyed import is_table
 from pixfeed._formats.images.listed import read_listed
-from pixfeed._formats.images.samples import SIDECAR_SUFFIXES, has_image_suffix, row_suffixes, stem
+from pixfeed._formats.images.samples import (
+    SIDECAR_SUFFIXES,
+    has_image_suffix,
+    row_suffixes,
+    stem,
+    video_suffixes,
+)
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._formats.unused import (
@@ -63,7 +70,7 @@ def read_files(files: FileSet, request: Request) -> Table:
     table = _read(files, choose_format(files, request), request) if listed is None else listed
     if table.origin.warnings:
         warn(one_warning(request.source, table.origin.warnings))
-    return table
+    return with_video_metadata(table)
 
 
 def _read(files: FileSet, choice: Choice, request: Request) -> Table:
@@ -118,6 +125,9 @@ def choose_format(files: FileSet, request: Request) -> Choice:
     has_files = is_image.any() or any(name.lower().endswith(ARCHIVE_SUFFIXES) for name in names)
     text = (*_TEXT, "metadata.parquet") if has_files else _TEXT
     is_text = np.array([name.lower().endswith(text) for name in names]) & (len(files) > 1)
+    is_video = video_suffixes(files.names)
+    if is_video.any() and (is_video | is_text).all():
+        return loose
     image_bytes = files.sizes[is_image].sum()
     if is_image.any() and (
         image_bytes >= _IMAGES_ARE_DATA * files.sizes[~is_text].sum()
@@ -147,6 +157,8 @@ def choose_format(files: FileSet, request: Request) -> Choice:
     logs = failed + _drop_companions(found, names, failed)
 
     if not found:
+        if is_video.any():
+            return loose
         if any(head(files[number]).startswith(_LFS_POINTER) for number in unknown[:100]):
             raise DataError(f"{request.source} holds Git LFS pointers, not data. Run: git lfs pull")
         problem = "holds nothing that pixfeed can read" if files.sizes.any() else "is empty"

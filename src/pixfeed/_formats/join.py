@@ -13,7 +13,7 @@ from pixfeed._dataset.columns.selected import selected
 from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
-from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
+from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_row_suffix
 from pixfeed._formats.images.stems import spelled_like
 from pixfeed._formats.images.text import fold_path
 from pixfeed._formats.images.turns import disagreeing_turn
@@ -266,5 +266,5 @@ def _match_stems(paths: dict[str, list[str]], parts: Mapping[str, Table]) -> dic
 
 def _stem(path: str) -> str:
     """The path without its suffix. A table may name "cat.1" for "cat.1.jpg"."""
-    has_suffix = has_image_suffix(path) or path.lower().endswith((*TEXT_SUFFIXES, *_ARRAY_SUFFIXES))
+    has_suffix = has_row_suffix(path) or path.lower().endswith((*TEXT_SUFFIXES, *_ARRAY_SUFFIXES))
     return posixpath.splitext(path)[0] if has_suffix else path

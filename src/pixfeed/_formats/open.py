@@ -56,6 +56,7 @@ def open(
     missing_caption: Literal["empty", "folder"] | None = None,
     layout: str | None = None,
     encoding: str | None = None,
+    videos: bool = False,
     fields: Sequence[str] | None = None,
     masks: Sequence[str] = USUAL_MASKS,
     axes: str | None = None,
@@ -91,6 +92,8 @@ def open(
         layout: How the files of a folder or archive make rows, as `pixfeed info` names it. With
             "plain", every image file is a row and nothing is inferred.
         encoding: Of tables and sidecars that are not Unicode, such as "gbk".
+        videos: Take the videos of a source that has stills too. A still is then a clip of one
+            frame, and an animated GIF, WebP or AVIF is a video. Videos alone need no option.
         fields: The fields to keep. The default is all.
         masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
@@ -128,6 +131,7 @@ def open(
         thread_safe=flag("thread_safe", thread_safe),
         missing_caption=missing_caption,
         layout=layout,
+        videos=flag("videos", videos),
         encoding=None if encoding is None else _codec(encoding),
     )
     if missing_caption is not None:

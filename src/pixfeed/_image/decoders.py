@@ -68,8 +68,8 @@ def dropped(data: memoryview, decoding: Decoding) -> Message | None:
         loss = Message(problem, "Keep all with {mode}.", mode="native")
     if has_frames:
         problem = "has several frames or pages, of which the first is read."
-        remedy = "To read all, save each as a file of its own."
-        loss = Message(loss, "{}{} {}", "It " if loss else "", problem, remedy)
+        remedy = "To read all, give {videos} for an animation, or save each as a file of its own."
+        loss = Message(loss, "{}{} " + remedy, "It " if loss else "", problem, videos=True)
     return loss or None
 
 

@@ -1,15 +1,16 @@
 """Random access to the members of zips and tars."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._io.archive_entries import RAW, Entry, Place, unpacked
-from pixfeed._io.byte_rows import FileRows
+from pixfeed._io.byte_rows import FilePart, FileRows
 from pixfeed._io.compressed import expanded
 from pixfeed._io.files import ByteRanges, File, FileSet, is_clutter, unreadable
 from pixfeed._io.packed import Spans, Strings
@@ -165,6 +166,16 @@ class ArchiveMembers(FileRows):
     def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
         places = self.places[rows]
         return [self._ranges(places, places["extent"])]
+
+    @contextlib.contextmanager
+    def open(self, row: int) -> Iterator[BinaryIO]:
+        place = self.places[row]
+        if place["method"] != RAW or place["size"] > MAX_MEMBER_BYTES:
+            with super().open(row) as whole:
+                yield whole
+            return
+        with self._archives.plain[int(place["archive"])].open() as file:
+            yield cast(BinaryIO, FilePart(file, int(place["offset"]), int(place["size"])))
 
     def each(self, rows: Sequence[int]) -> Iterator[bytes]:
         """The caller keeps them all in memory, so the expansion limit applies to their sum."""

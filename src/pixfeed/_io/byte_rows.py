@@ -1,7 +1,10 @@
 """One interface to rows of bytes: the files of a folder, an archive's members, or records."""
 
+import contextlib
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +27,10 @@ class ByteRows(ABC):
     def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
         """What `read` reads of files, so that it can be read ahead."""
         return []
+
+    def open(self, row: int) -> contextlib.AbstractContextManager[BinaryIO]:
+        """One row as a seekable stream. Where it can, it reads only what is asked for."""
+        return io.BytesIO(self.read(np.array([row], np.int64))[0])
 
     @abstractmethod
     def name(self, row: int) -> str:
@@ -58,6 +65,24 @@ class FileRows(ByteRows):
             yield from map(bytes, self.read(np.array(rows[start : start + 512], np.int64)))
 
 
+class FilePart(io.RawIOBase):
+    """`size` bytes of an open file from `start` on, as a file of their own."""
+
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, size, 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        self._file.seek(self._start + self._position)
+        data = self._file.read(left if size < 0 else min(size, left))
+        self._position += len(data)
+        return data
+
+
 class WholeFiles(FileRows):
     """Each row is one file."""
 
@@ -73,6 +98,9 @@ class WholeFiles(FileRows):
 
     def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
         return [ByteRanges(self._files, rows, np.zeros_like(rows), self._files.sizes[rows])]
+
+    def open(self, row: int) -> contextlib.AbstractContextManager[BinaryIO]:
+        return self._files[row].open()
 
     def heads(self, rows: NDArray[np.int64], size: int) -> list[bytes]:
         sizes = np.minimum(self._files.sizes[rows], size)

@@ -1,4 +1,4 @@
-"""Choosing the frames of clips, and laying clips out time first."""
+"""Choosing the frames of clips, and laying out their axes."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,10 +11,12 @@ from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.conditioning import is_per_sample
 from pixfeed._transforms.layout import channels_first
+from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.latents import LazyLatent
 from pixfeed._transforms.spec import Kind
 from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import flag, whole_number
+from pixfeed._util.errors import Message
 
 _MAX_FRAMES = 1 << 16
 
@@ -57,30 +59,33 @@ class Frames(BuiltIn):
     def _span(self) -> int:
         return (int(self.count) - 1) * int(self.stride) + 1
 
-    def _check_fits(self, length: int, what: str) -> None:
-        if length != 1 and length < self._span:
-            spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
-            raise ValueError(
-                f"{self.count} frames{spread} are too many: {what} has {length} a clip. Ask for "
-                f"at most {(length - 1) // self.stride + 1}."
-            )
+    def _check_fits(self, length: int, field: str, clips: LazyBatch, sample: int) -> None:
+        if length == 1 or length >= self._span:
+            return
+        spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
+        what, remedy = f"{field!r} has {length} a clip", ""
+        if clips.source.is_video or clips.shape[1] is None:
+            what = f"{clips.source.name(int(clips.rows[sample]))} has {length}"
+            remedy = f', or select the videos with data["frames"] >= {self._span}'
+        most = (length - 1) // self.stride + 1
+        problem = f"{self.count} frames{spread} are too many: {what}."
+        raise ValueError(Message(problem, "Ask for at most {}{}.", most, remedy))
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
-        length = self._stored_length(batch)
-        frames = np.zeros((batch.count, self.count), np.int64)
-        if length is not None and length > 1:
-            frames += np.arange(0, self._span, self.stride)
-            if self.random:
-                frames += rng.integers(length - self._span + 1)[:, None]
+        own = self._stored_lengths(batch)
+        lengths = np.max([np.ones(batch.count, np.int64), *own.values()], axis=0)
+        frames = np.arange(0, self._span, self.stride) * (lengths > 1)[:, None]
+        if self.random:
+            frames += rng.integers(np.maximum(lengths - self._span + 1, 1))[:, None]
+        length = int(lengths[0]) if own and (lengths == lengths[0]).all() else None
         for name in self._plain_fields(batch, length):
             batch.fields[name] = _picked(batch.fields[name], frames)
         for name in batch.pixel_fields():
-            lazy = batch.fields[name]
-            is_clip = len(lazy.shape) == 5 and lazy.shape[1] > 1
-            batch.fields[name] = lazy.with_frames(frames if is_clip else np.zeros_like(frames))
+            moves = own[name][:, None] > 1 if name in own else False
+            batch.fields[name] = batch.fields[name].with_frames(frames * moves)
 
-    def _stored_length(self, batch: WorkingBatch) -> int | None:
-        """The frames of the batch's clips, or None if it has only stills."""
+    def _stored_lengths(self, batch: WorkingBatch) -> dict[str, NDArray[np.int64]]:
+        """How many frames each sample has, for the fields that are clips."""
         for name, value in batch.fields.items():
             if isinstance(value, LazyLatent) and value.is_clip:
                 raise ValueError(
@@ -90,13 +95,16 @@ class Frames(BuiltIn):
         shapes = {name: batch.fields[name].shape for name in batch.pixel_fields()}
         if not shapes:
             raise ValueError("Frames found no image or mask in the batch. Leave it out.")
-        clips = {shape[1]: name for name, shape in shapes.items() if len(shape) == 5}
-        if len(clips.keys() - {1}) > 1:
-            lengths = ", ".join(f"{name!r} has {length}" for length, name in clips.items())
-            raise ValueError(f"Frames needs clips of one length, but {lengths}. Leave one out.")
-        for length, name in clips.items():
-            self._check_fits(length, repr(name))
-        return max(clips, default=None)
+        own = {n: batch.fields[n].lengths() for n, shape in shapes.items() if len(shape) == 5}
+        by_sample = zip(*(lengths.tolist() for lengths in own.values()), strict=True)
+        for lengths, sample in {each: i for i, each in enumerate(by_sample)}.items():
+            clips = dict(zip(lengths, own, strict=True))
+            if len(clips.keys() - {1}) > 1:
+                found = ", ".join(f"{name!r} has {length}" for length, name in clips.items())
+                raise ValueError(f"Frames needs clips of one length, but {found}. Leave one out.")
+            for length, name in clips.items():
+                self._check_fits(length, name, batch.fields[name], sample)
+        return own
 
     def _plain_fields(self, batch: WorkingBatch, length: int | None) -> list[str]:
         fitting = [name for name, v in batch.fields.items() if _has_rows_of(v, batch.count, length)]
@@ -110,6 +118,32 @@ class Frames(BuiltIn):
                 f"{', '.join(fitting) or 'none'}. Choose among those."
             )
         return [name for name in fitting if name in self.per_frame or name in maps]
+
+
+@dataclass(frozen=True)
+class ChannelsBeforeTime(BuiltIn):
+    """Lays clips out as (B, C, T, H, W), as video models take them: pixels, latents and noise.
+
+    They are plain arrays from then on, so it belongs last. `data.encode` takes it too.
+
+    >>> clips = pf.open(np.zeros((100, 17, 16, 16, 3), np.uint8))
+    >>> pf.Loader(clips, 4, transforms=[pf.ChannelsBeforeTime()]).at(0)["image"].shape
+    (4, 3, 17, 16, 16)
+    """
+
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        batch.planar = True  # then whole planes are moved
+        names = [*batch.pixel_fields(), *filter(batch.fields.__contains__, batch.latent_fields())]
+        clips = 0
+        for name in dict.fromkeys(names):
+            if (values := batch.array(name, "ChannelsBeforeTime")).ndim == 5:
+                moved = np.moveaxis(values, 4, 1)
+                batch.fields[name] = batch.allocate(moved.shape, moved.dtype)
+                batch.fields[name][...] = moved
+                batch.mark(name, kind=Kind.PLAIN, noised=False)
+                clips += 1
+        if not clips:
+            raise ValueError("ChannelsBeforeTime found no clip. Put pf.Frames(1) before it.")
 
 
 @dataclass(frozen=True)

@@ -61,12 +61,22 @@ class FieldSpec(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        """Whether rows may differ in shape."""
-        return None in self.shape
+        """Whether rows may differ in shape, other than in their number of frames."""
+        return self.shape.count(None) > self.length_varies
+
+    @property
+    def is_clip(self) -> bool:
+        """Whether a row is pixels with an axis of frames, the fourth from the end."""
+        return self.is_pixels and len(self.shape) == (6 if self.kind == Kind.LATENT else 4)
+
+    @property
+    def length_varies(self) -> bool:
+        """Whether rows may differ in their number of frames."""
+        return self.is_clip and self.shape[-4] is None
 
     @property
     def is_one_size(self) -> bool:
-        """Whether all rows are fetched in this very shape."""
+        """Whether all rows are fetched at this very height and width."""
         return not (self.varies or self.uncropped)
 
     @property
@@ -78,6 +88,9 @@ class FieldSpec(NamedTuple):
 
     def with_size(self, height: int | None, width: int | None) -> "FieldSpec":
         return self._replace(shape=(*self.shape[:-3], height, width, self.shape[-1]))
+
+    def with_length(self, frames: int | None) -> "FieldSpec":
+        return self._replace(shape=(*self.shape[:-4], frames, *self.shape[-3:]))
 
 
 def is_mask_name(field: str, masks: Collection[str]) -> bool:

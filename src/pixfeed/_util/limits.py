@@ -3,6 +3,9 @@
 MAX_PIXELS = 1 << 27  # of one image
 MAX_SIDE = 1 << 20  # decoders and filters take memory for each row and column
 MAX_JPEG_SCANS = 1000  # each may take a few bytes, and a pass over the whole image
+MAX_FRAME_PIXELS = 1 << 26  # of a video; its decoder holds up to 16 frames
+MAX_FRAMES = 1 << 22  # of one video: 19 hours at 60 a second
+MAX_CLIP_BYTES = 1 << 32  # of the frames of one video that are in memory as one array
 MAX_METADATA_BYTES = 1 << 24  # of a PNG's text, or of a tar's extended header
 MAX_MEMBER_BYTES = 1 << 30  # of one file in an archive
 MAX_NAME_BYTES = 4096  # of a member, or of a link's target; as in Linux

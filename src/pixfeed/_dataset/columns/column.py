@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from pixfeed._dataset.bucket_index import BucketIndex
+from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.files import ByteRanges
-from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.batch import LazyBatch, check_one_length
 from pixfeed._transforms.lazy.executor import compute, each
 from pixfeed._transforms.lazy.sources import Array, Reader, Sizes, row_number
 from pixfeed._transforms.spec import FieldSpec, Rows
@@ -57,6 +58,25 @@ class Column(ABC):
             return np.full((len(rows), 2), self.spec.shape[-3:-1], np.int64)
         return sizes_or_zeros(lambda some: self.fetch(some).sizes(), rows)
 
+    def lengths(self, rows: Rows) -> Rows:
+        """How many frames each of these clips has, or 0 where that cannot be read."""
+        if not self.spec.length_varies:
+            return np.full(len(rows), self.spec.shape[-4], np.int64)
+        if not len(rows):
+            return rows
+        found = isolate_bad_rows(lambda some: self.fetch(some).lengths(), rows)
+        return np.concatenate([[0] if isinstance(n, DataError) else n for _, n in found])
+
+    def timeline(self, row: int) -> Timeline | None:
+        """When each frame is shown, if the row is a whole video that can be read."""
+        return None
+
+    @property
+    def has_length_buckets(self) -> bool:
+        """Whether its clips differ in length, but not within a bucket."""
+        buckets = self.buckets if self.spec.length_varies else None
+        return buckets is not None and buckets.lengths is not None
+
     @property
     def buckets(self) -> BucketIndex | None:
         """Which rows may share a batch, if they are in buckets. It may read every header."""
@@ -85,6 +105,8 @@ class Column(ABC):
         if not len(rows):
             return np.empty((0, *(side or 0 for side in self.spec.shape)), self.spec.dtype)
         lazy = self.fetch(rows)
+        if self.spec.length_varies:
+            check_one_length(self.lengths(rows), lambda place: self.name(int(rows[place])))
         if self.spec.varies and self.buckets:
             self._check_one_bucket(rows, self.buckets)
         return compute(self._centred(lazy, rows[0]) if self.spec.uncropped else lazy, allocate)
@@ -98,6 +120,8 @@ class Column(ABC):
     def row_shape(self, row: int) -> tuple[int, ...]:
         """The shape in which `read` gives this row. Pixels are not read for that."""
         spec, rows = self.spec, np.array([row], np.int64)
+        if spec.length_varies:
+            spec = spec.with_length(self.lengths(rows)[0])
         if spec.varies and len(spec.field.shape) >= 3:
             spec = spec.with_size(*(self.crop_size(row) if spec.uncropped else self.sizes(rows)[0]))
         return tuple(map(int, self.fetch(rows).shape[1:] if spec.varies else spec.shape))
@@ -166,6 +190,12 @@ class WrapperColumn(Column):
 
     def sizes(self, rows: Rows) -> Sizes:
         return super().sizes(rows) if self.spec.is_one_size else self.inner.sizes(rows)
+
+    def lengths(self, rows: Rows) -> Rows:
+        return self.inner.lengths(rows) if self.spec.length_varies else super().lengths(rows)
+
+    def timeline(self, row: int) -> Timeline | None:
+        return self.inner.timeline(row)
 
     @property
     def buckets(self) -> BucketIndex | None:

@@ -11,6 +11,7 @@ from pixfeed._dataset.columns.levels import at_level
 from pixfeed._dataset.columns.selected import SelectedColumn
 from pixfeed._dataset.columns.sizes import all_sizes
 from pixfeed._dataset.selection import Selection
+from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
@@ -52,6 +53,16 @@ class ConcatenatedColumn(Column):
             sizes[places] = child.sizes(within)
         return sizes
 
+    def lengths(self, rows: Rows) -> Rows:
+        lengths = np.empty(len(rows), np.int64)
+        for child, places, within in self._split(rows):
+            lengths[places] = child.lengths(within)
+        return lengths
+
+    def timeline(self, row: int) -> Timeline | None:
+        [(child, _, [within])] = self._split(np.array([row], np.int64))
+        return child.timeline(int(within))
+
     def lower_levels(self) -> Sequence[Column]:
         by_level = zip(*(child.lower_levels() for child in self.children), strict=False)
         return [ConcatenatedColumn(shards) for shards in by_level]
@@ -81,7 +92,7 @@ def concatenated(shards: Sequence[Column]) -> Column:
 
 
 class PartsColumn(ConcatenatedColumn):
-    """Unlike shards, parts may differ in height and width, or be in buckets.
+    """Unlike shards, parts may differ in height, width and length, or be in buckets.
 
     If one part is in buckets, each of the others must be too, or have one size.
     """
@@ -99,7 +110,12 @@ class PartsColumn(ConcatenatedColumn):
     @lazy
     def buckets(self) -> BucketIndex | None:
         parts = self.children
-        if not any(part.buckets for part in parts):
+        # Whole videos stay out of buckets by length, since nearly each would have its own.
+        by_length = self.spec.length_varies and all(
+            part.has_length_buckets or not (part.spec.length_varies or part.timeline(0))
+            for part in parts
+        )
+        if not (by_length or any(part.buckets for part in parts)):
             return None
         own = [part.buckets or all_sizes(part) for part in parts]
         is_grid = self.spec.kind == Kind.LATENT and len(self.spec.shape) >= 5
@@ -108,7 +124,8 @@ class PartsColumn(ConcatenatedColumn):
         merged = BucketIndex.by_size(np.concatenate([index.sizes for index in own]))
         tables = np.split(merged.of_row, np.cumsum([len(index.sizes) for index in own]))
         of_row = [table[index.of_row] for table, index in zip(tables, own, strict=False)]
-        return BucketIndex(merged.sizes, np.concatenate(of_row))
+        index = BucketIndex(merged.sizes, np.concatenate(of_row))
+        return index.by_length(self.lengths(np.arange(len(self)))) if by_length else index
 
     def lower_levels(self) -> Sequence[Column]:
         """A part that stores its levels gives those, as it would alone."""

@@ -42,8 +42,14 @@ class ResizedColumn(WrapperColumn):
     def fingerprint(self) -> str:
         return digest(self.inner.fingerprint(), self._resizing)
 
-    @property
+    @lazy
     def buckets(self) -> BucketIndex | None:
+        if not self.inner.has_length_buckets:
+            return self._buckets_by_size()
+        one_size = BucketIndex(np.array([self._resizing.canvas]), np.zeros(len(self), np.int8))
+        return (self._buckets_by_size() or one_size).by_length(self.lengths(np.arange(len(self))))
+
+    def _buckets_by_size(self) -> BucketIndex | None:
         return None
 
 
@@ -119,8 +125,7 @@ class BucketedColumn(ResizedColumn):
     def sizes(self, rows: Rows) -> Sizes:
         return self._assignment.target_sizes(rows)
 
-    @property
-    def buckets(self) -> BucketIndex | None:
+    def _buckets_by_size(self) -> BucketIndex | None:
         return self._assignment.index
 
     def fingerprint(self) -> str:
@@ -159,8 +164,7 @@ class UncroppedColumn(BucketedColumn):
         sizes, too_large = self._covering(rows)
         return np.where(too_large[:, np.newaxis], super().sizes(rows), sizes)
 
-    @property
-    def buckets(self) -> BucketIndex | None:
+    def _buckets_by_size(self) -> BucketIndex | None:
         return self._assignment.index if self.spec.varies else None
 
     def fingerprint(self) -> str:

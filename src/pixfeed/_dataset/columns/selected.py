@@ -8,6 +8,7 @@ import numpy as np
 from pixfeed._dataset.bucket_index import BucketIndex
 from pixfeed._dataset.columns.column import Column, WrapperColumn
 from pixfeed._dataset.selection import Selection
+from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch, frames_differ
 from pixfeed._transforms.lazy.sources import Sizes
@@ -38,6 +39,14 @@ class SelectedColumn(WrapperColumn):
 
     def sizes(self, rows: Rows) -> Sizes:
         return self.inner.sizes(self.selection(rows))
+
+    def lengths(self, rows: Rows) -> Rows:
+        if not self.spec.length_varies:
+            return super().lengths(rows)
+        return self.inner.lengths(self.selection(rows))
+
+    def timeline(self, row: int) -> Timeline | None:
+        return self.inner.timeline(self.selection.row(row))
 
     @lazy
     def buckets(self) -> BucketIndex | None:

@@ -66,6 +66,10 @@ class ShardedColumn(Column):
         sizes = [shard.specs[self._output].shape[-3:-1] for shard in self._places.shards]
         return np.asarray(np.array([(0, 0), *sizes], np.int64)[self._places.numbers[rows]])
 
+    def lengths(self, rows: Rows) -> Rows:
+        lengths = [shard.specs[self._output].shape[-4] for shard in self._places.shards]
+        return np.asarray(np.array([0, *lengths], np.int64)[self._places.numbers[rows]])
+
     def fingerprint(self) -> str:
         return self._identity.fingerprint
 

@@ -1,6 +1,5 @@
 """Rows that are video files, and clips of rows that have frames."""
 
-import dataclasses
 from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +24,7 @@ from pixfeed._transforms.lazy.videos import VideoFrames, VideoIndex
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.cores import usable_cores
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import BadRowError
+from pixfeed._util.errors import BadRowError, Message
 from pixfeed._util.lazy import lazy
 from pixfeed._util.progress import progress
 from pixfeed._util.threads import ordered_map
@@ -44,6 +43,8 @@ class VideoFileColumn(Column):
     ) -> None:
         if kind == Kind.MASK:
             decoding = Decoding("ids", decoding.plain_convert)
+        if decoding.mode == "native":
+            raise ValueError(Message("Videos are read with 8 bits.", "Leave {mode} out."))
         self._files, self._decoding = files, decoding
         key = digest("videos", self.fingerprint(), self.source_version())
         arrays = stored_index(key, partial(_scan, files, decoding), source)
@@ -75,7 +76,7 @@ class VideoFileColumn(Column):
         return self._index.timeline(row)
 
     def fingerprint(self) -> str:
-        return digest("video", self._files.fingerprint(), *dataclasses.astuple(self._decoding))
+        return digest("video", self._files.fingerprint(), *self._decoding.identity())
 
     def source_version(self) -> str:
         return self._files.source_version()

@@ -19,7 +19,7 @@ from pixfeed._io.shards import Places
 from pixfeed._transforms.lazy.sources import common_shape
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError, Message, warn
+from pixfeed._util.errors import DataError, Message, Option, warn
 
 _FIRST = np.zeros(1, np.int64)
 
@@ -138,6 +138,12 @@ def _check_source(source: Column, encoder: Encoder) -> None:
         raise ValueError(f"{name!r} is encoded already. Choose another with field=.")
     if not source.spec.is_pixels and (encoder.mirrors or encoder.axes):
         raise ValueError(f"{name!r} is not an image. Leave out mirrors= and axes=.")
+    if source.spec.length_varies and not source.has_length_buckets:
+        problem, clips = (
+            f"The videos of {name!r} differ in length.",
+            Option("clips", python="clips"),
+        )
+        raise ValueError(Message(problem, "Call {} before encode.", clips))
     if source.spec.uncropped:
         raise ValueError(
             f'crop="random" leaves {name!r} to RandomCrop, but a latent is made of one fixed crop. '

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pixfeed._transforms.bits import BitDepth
 from pixfeed._transforms.cast import Cast
 from pixfeed._transforms.chain import Chain
+from pixfeed._transforms.frames import ChannelsBeforeTime
 from pixfeed._transforms.frameworks.choice import FRAMEWORKS, handoff_to
 from pixfeed._transforms.frameworks.handoff import Handoff
 from pixfeed._transforms.lazy.batch import LazyBatch
@@ -22,7 +23,8 @@ from pixfeed._transforms.working_batch import WorkingBatch
 from pixfeed._util.arguments import flag, one_of, whole_number
 from pixfeed._util.lazy import lazy
 
-_FIXED = (Normalize, Cast, BitDepth)  # they draw nothing, and their arguments say all they do
+# They draw nothing, and their arguments say all they do.
+_FIXED = Normalize, Cast, BitDepth, ChannelsBeforeTime
 _AXES = (sorted("NHWC"), sorted("NTHWC"))
 
 
@@ -59,8 +61,9 @@ class Encoder:
             raise TypeError(f"transforms must be a list, not {self.transforms!r}.")
         for odd in (each for each in self.transforms if type(each) not in _FIXED):
             raise ValueError(
-                f"encode takes only pf.Normalize(), pf.Cast() and pf.BitDepth(), not {odd!r}. Give "
-                "random transforms to the Loader, and do other work in fn."
+                "encode takes only pf.Normalize(), pf.Cast(), pf.BitDepth() and "
+                f"pf.ChannelsBeforeTime(), not {odd!r}. Give random transforms to the Loader, and "
+                "do other work in fn."
             )
 
     def __getstate__(self) -> dict[str, Any]:

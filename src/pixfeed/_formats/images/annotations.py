@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pixfeed._dataset.clips import FOLDER_CAPTION
 from pixfeed._formats.format import Request
 from pixfeed._formats.images import captions
 from pixfeed._formats.images.keyed import Keyed, find_tables
@@ -163,7 +164,7 @@ def _read_text_sidecars(
 ) -> None:
     key = kind.removesuffix(".txt")
     found.keys[key] = None
-    if not kind.endswith("cls"):
+    if not kind.endswith("cls") and key != FOLDER_CAPTION:
         found.text_files.append(key)
     own = {fold_key(key), fold_key(kind), fold_key(kind.partition(".")[0])}
     own |= {"label"} if kind == "cls" else set()

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._dataset.clips import FOLDER_CAPTION
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.text import TextColumn
@@ -103,7 +104,7 @@ def _index(kind: str, container: Container, request: Request, build: Callable[[]
             return build()
 
     options = request.image, request.label, request.caption, request.missing_caption
-    more = request.layout, request.encoding, wants_annotations(request)
+    more = request.layout, request.encoding, request.videos, wants_annotations(request)
     key = digest(kind, _VERSION, container.files.source_version(), repr((*options, *more)))
     return stored_index(key, build_with_progress, request.source)
 
@@ -169,6 +170,8 @@ def _metadata(
         elif f"{split}/{i}/text" in index:
             arrays = {key: index[f"{split}/{i}/{key}"] for key in ("text", "sizes")}
             columns[name] = column_of(unpack_strings(arrays))
+    if not request.wants("caption"):  # or `clips` would make it the caption after all
+        columns.pop(FOLDER_CAPTION, None)
     return columns
 
 

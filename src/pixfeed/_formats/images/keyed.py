@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pixfeed._formats.images.samples import Samples, has_image_suffix, stem
+from pixfeed._formats.images.samples import Samples, has_row_suffix, stem
 from pixfeed._formats.images.table import (
     TABLE_SUFFIXES,
     MetadataFile,
@@ -117,7 +117,7 @@ def _stylegan(
 
 def are_remarks(cells: list[str]) -> list[bool]:
     """Which cells in a column of file names look like totals, units or notes."""
-    suffixed = [has_image_suffix(cell.strip()) for cell in cells]
+    suffixed = [has_row_suffix(cell.strip()) for cell in cells]
     if 2 * sum(suffixed) >= len(cells):
         return [not each for each in suffixed]
     pairs = zip(cells, suffixed, strict=True)

@@ -10,7 +10,7 @@ from pixfeed._formats.images.annotations import CAPTION_NAMES
 from pixfeed._formats.images.captions import Lines, merge_captions, stored_caption
 from pixfeed._formats.images.keyed import are_remarks
 from pixfeed._formats.images.labels import Label, check_decimal_points, number_labels, parse_label
-from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_image_suffix
+from pixfeed._formats.images.samples import TEXT_SUFFIXES, has_row_suffix
 from pixfeed._formats.images.table import MetadataFile, fold_key, read_any
 from pixfeed._formats.images.text import TextDecoder, tidy
 from pixfeed._formats.keys import METADATA_NAMES
@@ -69,7 +69,7 @@ def _is_keyed_table(file: File) -> bool:
         if not names or not parquet.metadata.num_rows:
             return False
         first = next(parquet.iter_batches(1, columns=names[:1])).column(0)[0].as_py()
-    return isinstance(first, str) and (column == "file_name" or has_image_suffix(first))
+    return isinstance(first, str) and (column == "file_name" or has_row_suffix(first))
 
 
 def _from_table(

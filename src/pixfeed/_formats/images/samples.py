@@ -14,6 +14,7 @@ from pixfeed._formats.arrays.npy import is_moments
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.text import TextDecoder
 from pixfeed._formats.unused import Note
+from pixfeed._image.video.containers import VIDEO_SUFFIXES
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.packed import Strings
 from pixfeed._util.errors import DataError
@@ -42,6 +43,19 @@ def has_image_suffix(name: str) -> bool:
     return "." in name and not name.endswith(_NO_IMAGES) and name.endswith(_rare_suffixes())
 
 
+def has_video_suffix(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def has_row_suffix(name: str) -> bool:
+    """Whether a table or a join may mean a row's file by this name."""
+    return has_video_suffix(name) or has_image_suffix(name)
+
+
+def video_suffixes(names: Strings) -> NDArray[np.bool_]:
+    return _suffixes_among(names, VIDEO_SUFFIXES)
+
+
 @functools.cache
 def _rare_suffixes() -> tuple[str, ...]:
     """All that the installed Pillow reads. It loads every plugin, so it is asked last."""
@@ -52,22 +66,28 @@ def _rare_suffixes() -> tuple[str, ...]:
 
 def image_suffixes(names: Strings) -> NDArray[np.bool_]:
     """`has_image_suffix` for many names at once. EDM2's latents count as images too."""
-    found, sizes = np.zeros(len(names), bool), np.diff(names.bounds)
-    width = max(map(len, _SUFFIXES))
-    ends = names.buffer[np.maximum(names.bounds[1:, None] + np.arange(-width, 0), 0)]
-    ends = np.where((ends >= ord("A")) & (ends <= ord("Z")), ends | 32, ends)
-    for length in set(map(len, _SUFFIXES)):
-        tails = ends[:, -length:].copy().view(f"S{length}")[:, 0]
-        usual = [suffix.encode() for suffix in _SUFFIXES if len(suffix) == length]
-        found |= np.isin(tails, usual) & (sizes >= length)
+    found = _suffixes_among(names, _SUFFIXES)
     rest = np.flatnonzero(~found)
     found[rest] = [has_image_suffix(name) or is_moments(name) for name in names.take(rest)]
     return found
 
 
+def _suffixes_among(names: Strings, suffixes: Sequence[str]) -> NDArray[np.bool_]:
+    found, sizes = np.zeros(len(names), bool), np.diff(names.bounds)
+    width = max(map(len, suffixes))
+    ends = names.buffer[np.maximum(names.bounds[1:, None] + np.arange(-width, 0), 0)]
+    ends = np.where((ends >= ord("A")) & (ends <= ord("Z")), ends | 32, ends)
+    for length in set(map(len, suffixes)):
+        tails = ends[:, -length:].copy().view(f"S{length}")[:, 0]
+        usual = [suffix.encode() for suffix in suffixes if len(suffix) == length]
+        found |= np.isin(tails, usual) & (sizes >= length)
+    return found
+
+
 def row_suffixes(names: Strings, request: Request) -> NDArray[np.bool_]:
     """Which files are rows by their names. `columns.file_column` makes a column of them."""
-    return image_suffixes(names)
+    found = image_suffixes(names)
+    return found | video_suffixes(names) if request.videos else found
 
 
 def is_image(head: bytes) -> bool:
@@ -160,10 +180,11 @@ def _find_images(
     members: FileRows, paths: list[str], request: Request
 ) -> tuple[list[int], list[int]]:
     """Trusts an image suffix, so that a broken image is reported. Other files go by content."""
-    chosen = row_suffixes(members.names, request)
-    unsure = np.flatnonzero(~chosen).tolist()
+    chosen, is_video = row_suffixes(members.names, request), video_suffixes(members.names)
+    known = chosen if chosen.any() else is_video
+    unsure = np.flatnonzero(~known).tolist()
     if any(paths[i].endswith(SIDECAR_SUFFIXES) for i in unsure):
-        stems = {stem(path) for path, sure in zip(paths, chosen.tolist(), strict=True) if sure}
+        stems = {stem(path) for path, sure in zip(paths, known.tolist(), strict=True) if sure}
         unsure = [
             i
             for i in unsure
@@ -174,4 +195,6 @@ def _find_images(
     for start in range(0, len(unsure), 256):
         some = np.array(unsure[start : start + 256], np.int64)
         chosen[some] = list(map(is_image, members.heads(some, 16)))
+    if not chosen.any():  # videos alone need no option
+        chosen = is_video
     return np.flatnonzero(chosen).tolist(), np.flatnonzero(~chosen).tolist()

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from pixfeed._dataset.clips import FOLDER_CAPTION
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.samples import Samples, stem
 from pixfeed._formats.images.table import parse_json
+from pixfeed._formats.splits import split_named
 
 USUAL_KINDS = "cls", "txt", "caption", "json"  # in the order in which they are preferred
 
@@ -31,6 +33,7 @@ def find_sidecars(samples: Samples, request: Request) -> dict[str, dict[int, int
         if left := {key: file for key, file in files.items() if file not in used}:
             for tag, row, file in _tagged(samples, left):
                 found.setdefault(f"{tag}.{suffix}", {})[row] = file
+    found[f"{FOLDER_CAPTION}.txt"] = _beside_folders(samples, by_suffix["txt"], found["txt"])
     return {kind: files for kind, files in found.items() if files}
 
 
@@ -59,6 +62,14 @@ def _untagged(samples: Samples, files: dict[str, int]) -> dict[int, int]:
         if file is not None:
             pairs[row] = file
     return pairs
+
+
+def _beside_folders(samples: Samples, files: dict[str, int], own: dict[int, int]) -> dict[int, int]:
+    """walk.txt for each frame in walk/. A train.txt beside train/ is a list of files."""
+    used = set(own.values())
+    files = {k: f for k, f in files.items() if f not in used and not split_named(k.split("/")[-1])}
+    folders = (key.rpartition("/")[0] for key in (samples.keys if files else ()))
+    return {row: files[folder] for row, folder in enumerate(folders) if folder in files}
 
 
 def _tagged(samples: Samples, files: dict[str, int]) -> Iterator[tuple[str, int, int]]:

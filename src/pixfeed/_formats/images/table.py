@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed._formats.images.samples import has_image_suffix
+from pixfeed._formats.images.samples import has_row_suffix
 from pixfeed._formats.images.text import decode_text
 from pixfeed._io.compressed import damaged
 from pixfeed._io.parquet import arrow
@@ -161,7 +161,7 @@ def _read_separated(text: str, name: str) -> MetadataFile:
         for (start, line), separator in itertools.product(enumerate(lines), separators):
             cells = _cells(line, separator)
             found = [rank for rank in map(_rank_as_file_column, cells) if rank is not None]
-            if found and not any(map(has_image_suffix, cells)):  # not a row whose class is "file"
+            if found and not any(map(has_row_suffix, cells)):  # not a row whose class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
             _, _, start, _, separator = min(headers)

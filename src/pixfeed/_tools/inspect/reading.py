@@ -35,7 +35,7 @@ def map_pieces(
 def read_stacks(table: Table, field: str, rows: Rows) -> Iterator[NDArray[Any]]:
     """These rows in one array, or one by one if sizes differ. The next may overwrite the last."""
     column, stored = table.columns[field], table.selection(rows)
-    if column.spec.varies:
+    if None in column.spec.shape:
         yield from (values[np.newaxis] for values in column.each(stored))
     else:
         yield column.read(stored)

@@ -1,5 +1,6 @@
 """The description of one field of a batch. Editing it touches no pixel."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class LazyBatch(NamedTuple):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Of the result, with None for a height and width that vary or are not yet known."""
+        """Of the result, with None for the sides that vary or are not yet known."""
         shape = self.source.shape
         if self.frames is not None:
             shape = (self.frames.shape[1], *shape[-3:])
@@ -93,6 +94,12 @@ class LazyBatch(NamedTuple):
         if len(odd := np.argwhere((sizes != sizes[:, :1]).any(axis=2))):
             raise self.frames_differ(*odd[0])
         return sizes[:, 0]
+
+    def lengths(self) -> Rows:
+        """How many frames each of these clips has."""
+        if (length := self.shape[-4]) is None:
+            return self.source.lengths(self.rows)
+        return np.full(len(self.rows), length, np.int64)
 
     def take(self, samples: Rows | slice) -> "LazyBatch":
         arrays = {
@@ -169,6 +176,15 @@ def frames_differ(first: str, other: str) -> DataError:
         f"The frames of a clip differ in size, such as {first} and {other}. Call resize before "
         "clips."
     )
+
+
+def check_one_length(lengths: Rows, name: Callable[[int], str]) -> None:
+    """For the clips of one batch. `name` takes a place in it."""
+    for odd in np.flatnonzero(lengths != lengths[0]).tolist():
+        problem = f"The clips differ in length: {name(0)} has {lengths[0]:,} frames, but"
+        remedy = "{} has {}. Cut them with {}, or give a Loader pf.Frames."
+        clips = Option("clips", lengths.min(), f"data.clips({lengths.min()})")
+        raise DataError(Message(problem, remedy, name(odd), f"{lengths[odd]:,}", clips))
 
 
 def sizes_differ(reference: Reference, name: str, size: tuple[int, ...]) -> DataError:

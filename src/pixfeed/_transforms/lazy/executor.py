@@ -5,6 +5,7 @@
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from pixfeed._image.resizing import resize_into
 from pixfeed._kernels.levels import enlarge
 from pixfeed._kernels.pixels import copy_pixels
 from pixfeed._transforms.layout import channels_first, empty_pixels
-from pixfeed._transforms.lazy.batch import LazyBatch, Reference, sizes_differ
+from pixfeed._transforms.lazy.batch import LazyBatch, Reference, check_one_length, sizes_differ
 from pixfeed._transforms.lazy.sources import (
     Array,
     ArrayRows,
@@ -26,7 +27,9 @@ from pixfeed._transforms.lazy.sources import (
     Sizes,
     Source,
     fill,
+    stacked,
 )
+from pixfeed._transforms.lazy.videos import check_clip_bytes
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.buffers import Allocate
 from pixfeed._util.errors import BadRowError, Message
@@ -60,14 +63,18 @@ def load(lazy: LazyBatch, allocate: Allocate, *, ragged: bool = True) -> LazyBat
     )
     if lazy.window is not None and None in loading.shape:
         loading, lazy = loading._replace(window=lazy.window), lazy._replace(window=None)
-    saves_work = lazy.resizing is not None or source.skips_frames
+    saves_work = lazy.resizing is not None or source.skips_frames or None in source.shape[:1]
     if lazy.frames is not None and len(source.shape) == 4 and saves_work:
         loading, lazy = loading._replace(frames=lazy.frames), lazy._replace(frames=None)
 
     if None not in (shape := loading.shape):
+        if source.is_video:
+            check_clip_bytes(_namer(loading)(0), math.prod(shape[1:]))
         values = allocate(shape, source.dtype)
         _read_into(loading, values)
     elif not ragged:
+        if len(shape) == 5:
+            check_one_length(loading.lengths(), _namer(loading))
         values = _read_alike(loading, allocate)
     else:
         arrays = [sample.copy() if sample.flags.writeable else sample for sample in each(loading)]
@@ -114,7 +121,18 @@ class _Edited(Source):
         self.skips_frames = len(self.shape) == 4 and not (
             lazy.rows.ndim == 2 and None in self.shape
         )
+        self.is_video = lazy.source.is_video and lazy.resizing is lazy.reference is None
         self._lazy = lazy
+
+    def lengths(self, rows: Rows) -> Rows:
+        return self._lazy.take(rows).lengths()
+
+    def each_frame(self, request: Request) -> Iterator[Array]:
+        if not self.is_video:
+            return super().each_frame(request)
+        lazy = self._lazy.take(request.rows)
+        lazy = lazy if request.frames is None else lazy.with_frames(request.frames)
+        return lazy.source.each_frame(request._replace(rows=lazy.rows, frames=lazy.frames))
 
     def sizes(self, rows: Rows) -> Sizes:
         return self._lazy.take(rows).sizes()
@@ -141,6 +159,20 @@ class _Edited(Source):
             return _stacks(lazy.cropped(corners, tuple(sizes[0].tolist())))
         edges = zip(each(lazy), boxes.tolist(), strict=True)
         return (row[np.newaxis, ..., box[1] : box[3], box[0] : box[2], :] for row, box in edges)
+
+
+class _FrameStream(Source):
+    """The frames of one clip as stills, which are read once and in order."""
+
+    def __init__(self, clip: LazyBatch) -> None:
+        super().__init__((None, None, clip.shape[-1]), clip.source.dtype, clip.source.name)
+        self._frames = clip.source.each_frame(Request(clip.rows, clip.frames, clip.boxes))
+
+    def read_into(self, rows: Rows, out: Array) -> None:
+        fill(out, self._whole_stacks(rows), rows)
+
+    def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
+        return stacked(self._frames, self.dtype)
 
 
 def _with_source(lazy: LazyBatch, source: Source, rows: Rows, owned: bool) -> LazyBatch:
@@ -237,6 +269,9 @@ def _resized(lazy: LazyBatch, out: Array | None = None) -> Iterator[Array]:
     """The resized samples in stacks, which are parts of `out` if that is given."""
     resizing, targets, window = lazy.resizing, lazy.targets, lazy.window
     assert resizing is not None
+    if lazy.source.is_video:
+        yield from _resized_videos(lazy, out)
+        return
     stacks, done = _source_stacks(lazy), 0
     if targets is not None or window is not None:  # no two samples share their steps
         stacks = (row[np.newaxis] for stack in stacks for row in stack)
@@ -260,6 +295,17 @@ def _resized(lazy: LazyBatch, out: Array | None = None) -> Iterator[Array]:
         resize_into(images, geometry, resizing.filter, places, corner)
         yield result
         done += len(stack)
+
+
+def _resized_videos(lazy: LazyBatch, out: Array | None) -> Iterator[Array]:
+    """Frame by frame, so that no clip is in memory at its full size."""
+    for i, shape in enumerate(np.column_stack([lazy.lengths(), lazy.sizes()]).tolist()):
+        clip, shape = lazy.take(slice(i, i + 1)), (1, *shape, lazy.shape[-1])
+        check_clip_bytes(_namer(clip)(0), math.prod(shape))
+        result = np.empty(shape, lazy.source.dtype) if out is None else out[i : i + 1]
+        stills = clip._replace(source=_FrameStream(clip), frames=None, boxes=None, reference=None)
+        _read_into(stills.take(np.zeros(shape[1], np.int64)), result[0])
+        yield result
 
 
 def _final_pass(lazy: LazyBatch, allocate: Allocate, planar: bool) -> Array:

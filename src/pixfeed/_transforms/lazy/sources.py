@@ -52,6 +52,7 @@ class Source(ABC):
     rows_per_chunk = 1  # how many neighbouring rows cost no more to read than one
     is_remote = False
     skips_frames = False  # whether a few frames of a row cost less than all
+    is_video = False  # whether `each_frame` needs less memory than `stacks`
 
     def __init__(self, shape: tuple[Any, ...], dtype: np.dtype[Any], name: Namer) -> None:
         self.shape = shape  # of a row, with None for a side that varies
@@ -64,6 +65,14 @@ class Source(ABC):
 
     def sizes(self, rows: Rows) -> Sizes:
         return np.full((len(rows), 2), self.shape[-3:-1], np.int64)
+
+    def lengths(self, rows: Rows) -> Rows:
+        """How many frames each of these clips has."""
+        return np.full(len(rows), self.shape[-4], np.int64)
+
+    def each_frame(self, request: Request) -> Iterator[Array]:
+        """The requested frames of clips, end to end."""
+        return (frame for stack in self.stacks(request) for clip in stack for frame in clip)
 
     def stacks(self, request: Request) -> Iterator[Array]:
         """The requested pixels in order, with neighbours of one shape perhaps in one array.
@@ -130,15 +139,18 @@ class ArrayRows(Source):
 
 
 class RaggedArrays(Source):
-    """An array for each row, of its own height and width."""
+    """An array for each row, of its own height, width and number of frames."""
 
     def __init__(self, arrays: Sequence[Array], name: Namer) -> None:
-        *frames, _, _, channels = arrays[0].shape
+        *frames, _, _, channels = common_shape(array.shape for array in arrays)
         super().__init__((*frames, None, None, channels), arrays[0].dtype, name)
         self._arrays = arrays
 
     def sizes(self, rows: Rows) -> Sizes:
         return np.array([self._arrays[row].shape[-3:-1] for row in rows.tolist()], np.int64)
+
+    def lengths(self, rows: Rows) -> Rows:
+        return np.array([len(self._arrays[row]) for row in rows.tolist()], np.int64)
 
     def read_into(self, rows: Rows, out: Array) -> None:
         fill(out, (self._arrays[row][np.newaxis] for row in rows.tolist()), rows)
@@ -182,6 +194,7 @@ class Interleaved(Source):
         self.rows_per_chunk = max(source.rows_per_chunk for source in sources)
         self.is_remote = any(source.is_remote for source in sources)
         self.skips_frames = any(source.skips_frames for source in sources)
+        self.is_video = any(source.is_video for source in sources)
         self._sources, self._numbers, self._rows = sources, numbers, rows
 
     def sizes(self, rows: Rows) -> Sizes:
@@ -189,6 +202,18 @@ class Interleaved(Source):
         for source, places in self._split(rows):
             sizes[places] = source.sizes(self._rows[rows[places]])
         return sizes
+
+    def lengths(self, rows: Rows) -> Rows:
+        lengths = np.empty(len(rows), np.int64)
+        for source, places in self._split(rows):
+            lengths[places] = source.lengths(self._rows[rows[places]])
+        return lengths
+
+    def each_frame(self, request: Request) -> Iterator[Array]:
+        for place, row in enumerate(request.rows.tolist()):
+            one = request.take(np.array([place]))._replace(rows=self._rows[[row]])
+            frames = self._sources[self._numbers[row]].each_frame(one)
+            yield from (frame.astype(self.dtype, copy=False) for frame in frames)
 
     def read_into(self, rows: Rows, out: Array) -> None:
         def read(part: tuple[Source, Rows]) -> None:

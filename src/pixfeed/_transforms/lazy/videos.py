@@ -89,12 +89,13 @@ class VideoFrames(Source):
         wanted, repeats = np.unique(frames, return_counts=True)
         timeline = Timeline.unpacked(self._index.entries[row])
         shape = timeline.height, timeline.width, self.shape[3]
+        turned = any(timeline.turn)
         try:
             with self._files.open(row) as file:
                 for i, frame in enumerate(frames_of(file, timeline, wanted, self._decoding)):
                     if frame.dtype != self.dtype or frame.shape[2] not in (1, shape[2]):
                         raise DecodeError("a mask among videos must be grey or RGB, of 8 bits")
-                    if frame.shape != shape or frame.strides[1:] != (shape[2], 1):
+                    if frame.shape != shape or not frame[0].flags.c_contiguous or turned:
                         frame = np.broadcast_to(frame, shape).copy()
                     if i + 1 < len(wanted):
                         yield from [frame] * repeats[i]

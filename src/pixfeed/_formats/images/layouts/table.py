@@ -9,7 +9,7 @@ import numpy as np
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.keyed import ImageLookup, Keyed, is_table
 from pixfeed._formats.images.layouts.partners import MAIN_NAMES, field_name, main_name
-from pixfeed._formats.images.samples import Samples, has_image_suffix, stem
+from pixfeed._formats.images.samples import Samples, has_row_suffix, stem
 from pixfeed._formats.images.table import MetadataFile, read_any
 from pixfeed._formats.splits import split_named
 from pixfeed._util.errors import DataError
@@ -19,9 +19,9 @@ NAME = "table"
 _HEAD = 1 << 14  # bytes
 _DECLARED = re.compile(r"(.*?)_?file_names?")  # Hugging Face's columns of files
 # A declared column, or one record or line with two paths.
+_SUFFIX = rb"\.(png|jpe?g|webp|bmp|tiff?|avif|mp4|m4v|mov|mkv|webm|avi)\b"
 _EVIDENCE = re.compile(
-    rb"(?i)\w_file_name|file_names"
-    rb"|\.(png|jpe?g|webp|bmp|tiff?|avif)\b([^\n{}]|\n\s+\"){0,2000}?\.(png|jpe?g|webp|bmp|tiff?|avif)\b"
+    rb"(?i)\w_file_name|file_names|" + _SUFFIX + rb"([^\n{}]|\n\s+\"){0,2000}?" + _SUFFIX
 )
 _PROBED_ENTRIES = 8
 
@@ -87,7 +87,7 @@ def _image_columns(
     """For each field, its column's name and cells. Nothing, if each entry has only one image."""
 
     def names_an_image(cell: Any) -> bool:
-        is_path = isinstance(cell, str) and has_image_suffix(cell) and "://" not in cell
+        is_path = isinstance(cell, str) and has_row_suffix(cell) and "://" not in cell
         return is_path and lookup.row(cell, path, table, 0, False) is not None
 
     columns, has_lists = {}, False

@@ -46,6 +46,6 @@ def arrange(samples: Samples, request: Request) -> str | None:
         if key in files or (is_odd and not is_forced):
             return None
         files[key] = file
-    main = main_name(tagged, ("", "image", "jpg", "jpeg"), request)
+    main = main_name(tagged, ("", "image", "video", "jpg", "jpeg"), request)
     fields = join_partners(samples, tagged, main)
     return f"Images that share a name up to its first dot are one row: {fields}."

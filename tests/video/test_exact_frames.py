@@ -1,0 +1,164 @@
+"""Every window of every kind of file is what a plain decode from the start gives."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from PIL import Image, ImageSequence
+from video_files import B_FRAMES, copy_packets, moving, played, write
+
+import pixfeed as pf
+from pixfeed._image.video import seeking
+
+OPEN_GOP = {"x264-params": B_FRAMES["x264-params"] + ":open-gop=1"}
+HEVC = {"x265-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:log-level=none:pools=none"}
+UNEVEN = np.cumsum([0, *np.random.default_rng(0).integers(5, 120, 29)]).tolist()
+
+
+def full_range_709(stream):
+    stream.codec_context.colorspace, stream.codec_context.color_range = 1, 2
+
+
+def turned(degrees, **flips):
+    return {"prepare": lambda stream: stream.set_display_rotation(degrees, **flips)}
+
+
+KINDS = {
+    "b-frames.mp4": {},
+    "b-frames.mkv": {},
+    "b-frames.avi": {},
+    "b-frames.mov": {},
+    "fragments.mp4": {"container_options": {"movflags": "frag_keyframe+empty_moov"}},
+    "open-gop.mp4": {"options": OPEN_GOP},
+    "open-gop.mkv": {"options": OPEN_GOP},
+    "intra-refresh.mp4": {"options": {"x264-params": "keyint=8:intra-refresh=1:bframes=0"}},
+    "interlaced.mp4": {"options": {"x264-params": "keyint=8:interlaced=1"}},
+    "variable-rate.mp4": {"times": UNEVEN},
+    "variable-rate.mkv": {"times": UNEVEN},
+    "10-bit.mp4": {"pix_fmt": "yuv420p10le"},
+    "full-range.mp4": {"pix_fmt": "yuv444p", "prepare": full_range_709, "size": (45, 63)},
+    "90.mp4": turned(90),
+    "180.mp4": turned(180),
+    "270.mov": turned(270),
+    "open-gop-hevc.mp4": {"codec": "libx265", "options": HEVC, "size": (64, 64)},
+    "vp8.webm": {"codec": "libvpx", "options": {"g": "8"}},
+    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "8", "cpu-used": "8"}},
+    "mpeg4.avi": {"codec": "mpeg4", "options": {"g": "8", "bf": "2"}},
+    "mpeg2.mkv": {"codec": "mpeg2video", "options": {"g": "8", "bf": "2"}},
+    "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
+}
+
+
+def check_every_window(path, length=5, step=1):
+    expected, video = played(path), pf.open(path)
+    assert video.fields["image"].shape == expected.shape
+    np.testing.assert_array_equal(video[0]["image"], expected)
+    for count in 1, length:
+        clips = video.clips(count, step)
+        assert len(clips) == (len(expected) - count) // step + 1
+        for batch in pf.Loader(clips, 2, threads=3, last="keep"):
+            for row, clip in zip(batch["index"] * step, batch["image"], strict=True):
+                np.testing.assert_array_equal(clip, expected[row : row + count])
+    stride = max(len(expected) // 3 - 1, 1)
+    sparse = pf.Loader(video, 1, transforms=[pf.Frames(3, stride)]).at(0)["image"][0]
+    np.testing.assert_array_equal(sparse, expected[::stride][:3])
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_window(tmp_path, monkeypatch, name):
+    if name != "intra-refresh.mp4":  # whose key frames are none
+        monkeypatch.delattr(seeking, "_from_start")
+    check_every_window(write(tmp_path / name, 30, **KINDS[name]))
+
+
+def test_an_edit_list_hides_frames(tmp_path):
+    whole = write(tmp_path / "whole.mp4", 30)
+    cut = copy_packets(whole, tmp_path / "cut.mp4", shift=11)
+    np.testing.assert_array_equal(played(cut), played(whole)[11:])
+    check_every_window(cut)
+
+
+@pytest.mark.parametrize("options", [B_FRAMES, OPEN_GOP])
+def test_a_file_that_starts_between_key_frames(tmp_path, options):
+    whole = write(tmp_path / "whole.mp4", 30, options=options)
+    cut = copy_packets(whole, tmp_path / "cut.mkv", skipped=3)
+    assert len(played(cut)) == 22
+    check_every_window(cut)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "av1_video.mkv",
+        "h265_10bits.mp4",
+        "man-skiing.mp4",
+        "nasa_13013.mp4",
+        "rabbit-watermelon.mp4",
+    ],
+)
+def test_published_files(real, name):
+    check_every_window(real / "video" / name, 17, step=13)
+
+
+def test_a_mirrored_file_is_shown_as_a_player_does(tmp_path):
+    plain = played(write(tmp_path / "plain.mp4"))
+    mirrored = pf.open(write(tmp_path / "mirrored.mp4", **turned(0, hflip=True)))
+    np.testing.assert_array_equal(mirrored[0]["image"], plain[:, :, ::-1])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("fps", [5, 8, 50])
+def test_a_frame_is_the_one_on_screen(tmp_path, suffix, fps):
+    path = write(tmp_path / f"a.{suffix}", 30, times=[time + 200 for time in UNEVEN])
+    expected, clips = played(path), pf.open(path).clips(4, 3, fps=fps)
+    assert len(clips) >= (UNEVEN[-1] * fps // 1000 - 3) // 3 + 1
+    for row, clip in enumerate(clips[:]["image"]):
+        moments = [Fraction(1000 * (3 * row + k), fps) for k in range(4)]
+        shown = [sum(time <= moment for time in UNEVEN) - 1 for moment in moments]
+        np.testing.assert_array_equal(clip, expected[shown])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+@pytest.mark.parametrize("rate", [16, 30, Fraction(30000, 1001)])
+def test_its_own_rate_gives_each_frame_once(tmp_path, suffix, rate):
+    path = write(tmp_path / f"a.{suffix}", 17, rate=rate)
+    whole = pf.open(path).clips(fps=float(rate))
+    np.testing.assert_array_equal(whole[0]["image"], played(path))
+
+
+def test_only_the_frames_from_the_key_frame_on_are_decoded(tmp_path, monkeypatch):
+    video, sent = pf.open(write(tmp_path / "a.mp4", 200)), []
+    decode = seeking.decode
+    monkeypatch.setattr(seeking, "decode", lambda *args: sent.append(args[2]) or decode(*args))
+    loader = pf.Loader(video.resize(16), 1, transforms=[pf.Frames(4, random=True)])
+    for position in range(10):
+        sent.clear()
+        loader.at(position)
+        assert 4 <= len(set(sent)) <= 7 + 4 + 3  # before, wanted, and ahead of B-frames
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "avif"])
+def test_animations_are_videos_on_request(tmp_path, suffix):
+    path, (first, *rest) = tmp_path / f"a.{suffix}", map(Image.fromarray, moving(4))
+    first.save(path, save_all=True, append_images=rest, duration=[100, 300, 100, 100])
+    with Image.open(path) as image:
+        expected = np.stack([np.array(f.convert("RGB")) for f in ImageSequence.Iterator(image)])
+    assert pf.open(path).fields["image"].shape == (48, 64, 3)
+    video = pf.open(path, videos=True)
+    np.testing.assert_array_equal(video[0]["image"], expected)
+    shown = video.clips(3, fps=10)[:]["image"]
+    np.testing.assert_array_equal(shown, expected[[[0, 1, 1], [1, 2, 3]]])
+
+
+def test_a_published_animation(real):
+    path = real / "avif/star-8bpc.avifs"
+    with Image.open(path) as image:
+        expected = np.stack([np.array(f.convert("RGBA")) for f in ImageSequence.Iterator(image)])
+    np.testing.assert_array_equal(pf.open(path, videos=True, mode="RGBA")[0]["image"], expected)
+
+
+def test_grey_is_pillows(tmp_path):
+    path = write(tmp_path / "a.mp4", 3)
+    expected = [np.array(Image.fromarray(frame).convert("L")) for frame in played(path)]
+    np.testing.assert_array_equal(pf.open(path, mode="L")[0]["image"][..., 0], expected)

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import uuid
 
 import fsspec
@@ -28,6 +29,31 @@ def isolated(monkeypatch):
         monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(requests, "_FIRST_PAUSE", 0.002)
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A client that is set up wrongly fails the test, and reaches no real service."""
+    refused, look_up, connect = [], socket.getaddrinfo, socket.socket.connect
+
+    def check(host):
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            refused.append(host)
+            raise ConnectionRefusedError(host)
+
+    def checked_look_up(host, *arguments, **options):
+        check(host)
+        return look_up(host, *arguments, **options)
+
+    def checked_connect(self, address):
+        if isinstance(address, tuple):
+            check(address[0])
+        return connect(self, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", checked_look_up)
+    monkeypatch.setattr(socket.socket, "connect", checked_connect)
+    yield
+    assert refused == []
 
 
 class Place:

@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        answer = self._forward() if self.server.upstream else self._serve()
+        answer = self._forward() if self.server.upstream else self.serve_file()
         self.server.seen.append(Seen(self.path, dict(self.headers), len(answer.body)))
         self.server.fault(self, answer)
         self.send_response_only(answer.status)
@@ -77,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         connection.close()
         return answer
 
-    def _serve(self):
+    def serve_file(self):
         target = urlsplit(self.path).path
         path = self.server.folder / unquote(target).lstrip("/")
         if path.is_dir() and not target.endswith("/"):

@@ -12,8 +12,7 @@ from formats.test_every_format import PIXELS, WRITERS
 from support import joined, random_pixels, run_python
 
 import pixfeed as pf
-from pixfeed._io.remote import http as http_module
-from pixfeed._io.remote import requests
+from pixfeed._io.remote import connections, requests
 from pixfeed._util.errors import BadRowError
 
 NOISE = random_pixels(40, 32, 32, 3)
@@ -226,7 +225,7 @@ def test_a_server_that_ignores_range_serves_only_small_files(http, monkeypatch):
     published(http)
     http.server.takes_ranges = False
     assert np.array_equal(http.open()[[30, 2]]["image"], NOISE[[30, 2]])
-    monkeypatch.setattr(http_module, "_MAX_WITHOUT_RANGE", 1000)
+    monkeypatch.setattr(connections, "_MAX_WITHOUT_RANGE", 1000)
     with pytest.raises(pf.DataError, match="a.npy ignores Range.*Download the file first"):
         http.open()
 

@@ -232,8 +232,8 @@ def test_forked_and_spawned_workers_after_the_parent_has_read(served):
 
 
 def test_any_ranges_and_any_seeks(memory, monkeypatch):
-    for module, name in (ranges, "_GAP"), (ranges, "_PIECE"), (stream, "_FIRST"):
-        monkeypatch.setattr(module, name, 5 if name == "_GAP" else 16)
+    for module, name in (ranges, "GAP"), (ranges, "_PIECE"), (stream, "_FIRST"):
+        monkeypatch.setattr(module, name, 5 if name == "GAP" else 16)
     contents = [random_pixels(100, seed=i).tobytes() for i in range(2)]
     for i, content in enumerate(contents):
         (memory.folder / str(i)).write_bytes(content)

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pixfeed._io.remote.client import Client, Found, needs_extra, plain_etag
-from pixfeed._io.remote.http import Connections
+from pixfeed._io.remote.connections import Connections, RangeReader
 from pixfeed._io.remote.requests import IN_FLIGHT, permanent_error, timeout
 from pixfeed._io.urls import S3_SCHEMES, Url
 from pixfeed._util.errors import DataError
@@ -32,7 +32,7 @@ class FsspecClient(Client):
         self._options = {**in_url, **_configured(self._type, options)}
 
     async def find(self, url: str) -> Found:
-        return _found(url, await self._call("info", self._path(url) + self._query))
+        return found_from(url, await self._call("info", self._path(url) + self._query))
 
     async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
         path = self._path(url) + self._query
@@ -67,7 +67,7 @@ class FsspecClient(Client):
                 is_complete = kind == "directory" or (
                     kind == "file" and details["size"] is not None
                 )
-                found.append(_found(child, details) if is_complete else child)
+                found.append(found_from(child, details) if is_complete else child)
         return found
 
     async def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -102,7 +102,7 @@ class S3Client(FsspecClient):
         named = {*options, *(options.get("client_kwargs") or ())} - {"client_kwargs"}
         self._signs, self._signing_works = named <= _SIGNABLE and not given.query, False
         self._signed: dict[str, tuple[str, float]] = {}
-        self._connections = Connections({})
+        self._reader = RangeReader(Connections({}))
         self._options["config_kwargs"] = {
             "connect_timeout": timeout(),
             "read_timeout": timeout(),
@@ -115,9 +115,9 @@ class S3Client(FsspecClient):
     async def read(self, url: str, start: int, stop: int) -> tuple[bytes, Found | None]:
         if self._signs:
             try:
-                response = await self._connections.read(await self._sign(url), url, start, stop, {})
+                response = await self._reader.read(await self._sign(url), url, start, stop, {})
                 self._signing_works = True
-                return response
+                return response[:2]
             except Exception as error:
                 if not permanent_error(error, url):
                     raise
@@ -164,7 +164,7 @@ def _configured(system_type: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return dict(apply_config(system_type, options))
 
 
-def _found(url: str, details: Mapping[str, Any]) -> Found:
+def found_from(url: str, details: Mapping[str, Any]) -> Found:
     if details["type"] == "directory":
         return Found(url)
     if details.get("size") is None:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 from pixfeed._io.files import changed, is_clutter
 from pixfeed._io.remote.client import Client, Found
+from pixfeed._io.remote.connections import Connections
 from pixfeed._io.remote.filesystems import FsspecClient, S3Client
-from pixfeed._io.remote.http import Connections, HttpClient
+from pixfeed._io.remote.http import HttpClient
+from pixfeed._io.remote.hub import HubClient
 from pixfeed._io.remote.requests import MissingError, for_all, session, with_retries
 from pixfeed._io.urls import S3_SCHEMES, Url
 from pixfeed._util.digest import digest
@@ -105,6 +107,9 @@ class Store:
             if given.is_http:
                 connections = _shared(functools.partial(Connections, options), options)
                 self._clients[process] = HttpClient(connections, given, self.spellings)
+            elif given.scheme == "hf" and not given.path.startswith("buckets/"):
+                connections = _shared(functools.partial(Connections, {}), {})
+                self._clients[process] = HubClient(connections, given, options)
             else:
                 make = S3Client if given.scheme in S3_SCHEMES else FsspecClient
                 place = given.scheme, given.path.partition("/")[0], given.userinfo, given.query

@@ -58,13 +58,13 @@ def test_a_copied_expansion_is_checked_once_and_kept(packed, cache_folder, monke
     assert not list(path.parent.iterdir())
 
 
-def test_an_index_that_is_a_sound_zip_but_lacks_an_array_is_built_again(archive, cache_folder):
+def test_an_index_that_is_well_formed_but_lacks_an_array_is_built_again(archive, cache_folder):
     pf.open(archive)
-    [path] = cache_folder.glob("index/*.npz")
-    with np.load(path) as index:
-        others = {name: index[name] for name in index if name != "0/labels"}
-        assert len(others) < len(index)
-    np.savez(path, **others)
+    [path] = cache_folder.glob("index/*.arrays")
+    content, time = path.read_bytes(), path.stat().st_mtime_ns
+    assert b"0/labels" in content
+    path.write_bytes(content.replace(b"0/labels", b"0/levels"))
+    os.utime(path, ns=(time, time))
     assert pf.open(archive)[:]["label"].tolist() == [0, 0, 0, 1, 1, 1]
 
 

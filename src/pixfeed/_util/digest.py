@@ -1,13 +1,32 @@
 """The one hash behind fingerprints, cache keys and random keys. Saved runs depend on it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Part: TypeAlias = "str | int | float | bytes | NDArray[Any] | tuple[Part, ...] | None"
+Part: TypeAlias = "str | int | float | bytes | NDArray[Any] | Chunks | tuple[Part, ...] | None"
+
+_ROWS_AT_ONCE = 1 << 18  # of a vector, which may be mapped and too large to copy
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """It is hashed as its bytes would be, which are never in memory together."""
+
+    size: int
+    chunks: Iterable[bytes]
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Chunks":
+        dtype, step = array.dtype.newbyteorder("<"), _ROWS_AT_ONCE
+        if array.ndim != 1:
+            return cls(array.nbytes, [np.asarray(array, dtype).tobytes()])
+        parts = (array[start : start + step] for start in range(0, len(array), step))
+        return cls(array.nbytes, (np.asarray(part, dtype).tobytes() for part in parts))
 
 
 def digest(*parts: Part) -> str:
@@ -15,13 +34,17 @@ def digest(*parts: Part) -> str:
     hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
-            data = np.ascontiguousarray(part, part.dtype.newbyteorder("<")).tobytes()
+            part = Chunks.of(part)
         elif isinstance(part, tuple):
-            data = digest(*part).encode()
+            part = digest(*part)
+        if isinstance(part, Chunks):
+            size, chunks = part.size, part.chunks
         else:
             data = part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogatepass")
-        hasher.update(len(data).to_bytes(8, "little"))
-        hasher.update(data)
+            size, chunks = len(data), [data]
+        hasher.update(size.to_bytes(8, "little"))
+        for chunk in chunks:
+            hasher.update(chunk)
     return hasher.hexdigest()[:32]
 
 

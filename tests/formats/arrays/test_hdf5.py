@@ -162,7 +162,7 @@ def test_many_chunks_are_indexed_once_and_again_after_a_change(tmp_path, cache_f
         path = write(tmp_path / "a.h5", {"x": values}, chunks=(1, 5, 5, 1), compression="gzip")
         for _ in range(2):
             assert_same(pf.open(path)[:], {"image": values})
-        assert len(list(cache_folder.glob("index/*.npz"))) == seed + 1
+        assert len(list(cache_folder.glob("index/*.arrays"))) == seed + 1
 
 
 @pytest.mark.parametrize("fletcher32", [False, True])

@@ -276,15 +276,15 @@ def test_an_archive_without_images(write):
         pf.open(write("a.zip", {"notes.txt": "Hello"}))
 
 
-def test_one_small_index_serves_every_split(write, png, cache_folder, monkeypatch):
+def test_one_index_serves_every_split(write, png, cache_folder, monkeypatch):
     deep, image = "a/long/way/down/" * 8, png(1)
     names = [f"{deep}{s}/{i % 7}/{i}.png" for s in ["train", "val"] for i in range(1000)]
     path = write("a.zip", dict.fromkeys(names, image))
     pf.open(path, "train")
     monkeypatch.setattr("pixfeed._io.archives.Archives.scan", None)
     assert pf.open(path, "valid")[-1]["label"] == 6
-    [index] = cache_folder.glob("index/*.npz")
-    assert index.stat().st_size < 100 * len(names)
+    [index] = cache_folder.glob("index/*.arrays")
+    assert index.stat().st_size < sum(map(len, names)) + 60 * len(names)
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tgz"])

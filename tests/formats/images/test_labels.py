@@ -219,7 +219,7 @@ def test_a_kept_index_follows_an_edited_caption(write, rows, cache_folder):
         "set", {f"{i:04}.{s}": v for i in range(1001) for s, v in [("png", 1), ("txt", "a")]}
     )
     assert pf.open(path)[5]["caption"] == "a"
-    assert list(cache_folder.glob("index/*.npz"))
+    assert list(cache_folder.glob("index/*.arrays"))
     (path / "0005.txt").write_text("new")
     assert pf.open(path)[5]["caption"] == "new"
 

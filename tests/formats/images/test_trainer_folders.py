@@ -291,9 +291,9 @@ def test_every_column_and_key_is_metadata(pack):
 def test_metadata_is_indexed_only_once_it_is_used(write, cache_folder):
     path = write("a.tar", {"a.png": 1, "a.json": '{"score": 3}'})
     data = pf.open(path)
-    assert len(list(cache_folder.glob("index/*.npz"))) == 1
+    assert len(list(cache_folder.glob("index/*.arrays"))) == 1
     assert data["score"].tolist() == pf.open(path)["score"].tolist() == [3]
-    assert len(list(cache_folder.glob("index/*.npz"))) == 2
+    assert len(list(cache_folder.glob("index/*.arrays"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class CacheFiles(Target):
 
 
 class Index(CacheFiles):
-    patterns = "index/*.npz", "index/*.seal"
+    patterns = "index/*.arrays", "index/*.seal"
 
     def make(self):
         places = np.array([(0, 30), (30, 9)], [("offset", "i8"), ("size", "u4")])

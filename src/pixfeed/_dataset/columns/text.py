@@ -11,7 +11,7 @@ from pixfeed._dataset.columns.column import DenseColumn
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.captions import Captions
 from pixfeed._transforms.spec import FieldSpec, Rows
-from pixfeed._util.digest import digest
+from pixfeed._util.digest import Chunks, digest
 
 _SPLIT_AT_ONCE = 1 << 12  # texts
 BETWEEN = b"\xff"  # separates the stored captions of a row; no UTF-8 has this byte
@@ -45,10 +45,12 @@ class TextColumn(DenseColumn):
     @property
     def has_several(self) -> bool:
         """Whether any row has several captions."""
-        return BETWEEN[0] in self._strings.buffer
+        return bool(self._strings.buffer.max(initial=0) == BETWEEN[0])
 
     def fingerprint(self) -> str:
-        return digest(self._strings.buffer.tobytes().replace(BETWEEN, b"\n"), self._strings.bounds)
+        text = Chunks.of(self._strings.buffer)
+        lines = (chunk.replace(BETWEEN, b"\n") for chunk in text.chunks)
+        return digest(Chunks(text.size, lines), self._strings.bounds)
 
     def source_version(self) -> str:
         return ""  # the fingerprint covers all of the text

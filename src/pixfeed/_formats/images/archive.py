@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.index import pack_strings, read_container, unpack_strings
+from pixfeed._formats.images.index import read_container
 from pixfeed._formats.images.samples import Samples, find_samples, row_suffixes
 from pixfeed._formats.splits import split_mentioned, split_named
 from pixfeed._io.archive_entries import RAW
 from pixfeed._io.archives import ArchiveMembers, Archives
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.index import Index
+from pixfeed._io.index import Index, pack_strings, unpack_strings
 from pixfeed._io.packed import Strings
 from pixfeed._io.tar import is_tar
 from pixfeed._io.zip import is_zip

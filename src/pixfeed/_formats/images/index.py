@@ -1,7 +1,5 @@
 """Stores the contents of a folder or archive as arrays, and makes a Table of those."""
 
-import json
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -25,7 +23,16 @@ from pixfeed._formats.images.turns import disagreeing_turn
 from pixfeed._formats.splits import choose_split
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.files import FileSet
-from pixfeed._io.index import Index, stored_index
+from pixfeed._io.index import (
+    Index,
+    pack_json,
+    pack_strings,
+    stored_index,
+    under_prefix,
+    unpack_json,
+    unpack_strings,
+    with_prefix,
+)
 from pixfeed._io.packed import Strings
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message, Option
@@ -54,10 +61,10 @@ class Container(Protocol):
 
 def read_container(container: Container, request: Request) -> Table:
     index = _index("rows", container, request, partial(_build, container, request))
-    summary = json.loads(index["summary"].tobytes())
+    summary = unpack_json(index["summary"])
     names = [split["name"] for split in summary["splits"]]
     number = names.index(choose_split(names, request))
-    split, index = summary["splits"][number], _under_prefix(f"{number}/", index)
+    split, index = summary["splits"][number], under_prefix(f"{number}/", index)
     notes = [
         _message(parts)
         for parts, about_fields in summary["notes"] + split["notes"]
@@ -67,14 +74,14 @@ def read_container(container: Container, request: Request) -> Table:
         if request.wants(name):
             raise DataError(_message(parts))
     members = {
-        name: container.restore(_under_prefix(f"{i}/", index))
+        name: container.restore(under_prefix(f"{i}/", index))
         for i, name in enumerate(split["images"])
         if name == "image" or request.wants(name)
     }
     columns = {name: file_column(name, files, request) for name, files in members.items()}
     if (labels := index.get("labels")) is not None:
         columns["label"] = ArrayColumn(labels)
-    if captions := _under_prefix("captions/", index):
+    if captions := under_prefix("captions/", index):
         columns["caption"] = TextColumn(unpack_strings(captions))
     if turn := disagreeing_turn(
         [(each, np.asarray) for each in columns.values()], len(members["image"])
@@ -117,11 +124,11 @@ def _build(container: Container, request: Request) -> Index:
     splits = []
     for number, (name, split) in enumerate(found.splits.items()):
         for field, each in enumerate(split.images.values()):
-            index |= _with_prefix(f"{number}/{field}/", container.locate(samples, each))
+            index |= with_prefix(f"{number}/{field}/", container.locate(samples, each))
         if split.labels is not None:
             index[f"{number}/labels"] = split.labels
         if split.captions is not None:
-            index |= _with_prefix(f"{number}/captions/", pack_strings(split.captions))
+            index |= with_prefix(f"{number}/captions/", pack_strings(split.captions))
         splits.append(
             {
                 "name": name,
@@ -142,7 +149,7 @@ def _build(container: Container, request: Request) -> Index:
         "taken": sorted(found.taken),
         "has_metadata": bool(samples.others or samples.metadata) and request.layout != "plain",
     }
-    return index | {"summary": _packed_json(summary)}
+    return index | {"summary": pack_json(summary)}
 
 
 def _metadata(
@@ -160,38 +167,19 @@ def _metadata(
                     continue
                 values = packed_values([by_row.get(row) for row in each.rows])
                 arrays = pack_strings(values) if isinstance(values, Strings) else {"all": values}
-                index |= _with_prefix(f"{number}/{i}/", arrays)
-        return index | {"names": _packed_json(list(columns))}
+                index |= with_prefix(f"{number}/{i}/", arrays)
+        return index | {"names": pack_json(list(columns))}
 
     index, columns = _index("metadata", container, request, build), {}
-    for i, name in enumerate(json.loads(index["names"].tobytes())):
+    for i, name in enumerate(unpack_json(index["names"])):
         if f"{split}/{i}/all" in index:
             columns[name] = column_of(index[f"{split}/{i}/all"])
         elif f"{split}/{i}/text" in index:
-            arrays = {key: index[f"{split}/{i}/{key}"] for key in ("text", "sizes")}
+            arrays = {key: index[f"{split}/{i}/{key}"] for key in ("text", "bounds")}
             columns[name] = column_of(unpack_strings(arrays))
     if not request.wants("caption"):  # or `clips` would make it the caption after all
         columns.pop(FOLDER_CAPTION, None)
     return columns
-
-
-def pack_strings(strings: Strings) -> Index:
-    """Paths repeat so much that deflating keeps an index small however deep they are."""
-    sizes = np.diff(strings.bounds)
-    return {
-        "text": np.frombuffer(zlib.compress(strings.buffer.data, 1), np.uint8),
-        "sizes": sizes.astype(np.min_scalar_type(sizes.max())),
-    }
-
-
-def unpack_strings(arrays: Index) -> Strings:
-    bounds = np.concatenate([np.zeros(1, np.int64), np.cumsum(arrays["sizes"], dtype=np.int64)])
-    text = zlib.decompress(arrays["text"].data, bufsize=max(int(bounds[-1]), 1))
-    return Strings(np.frombuffer(text, np.uint8), bounds)
-
-
-def _packed_json(content: object) -> NDArray[np.uint8]:
-    return np.frombuffer(json.dumps(content).encode(), np.uint8)
 
 
 def _parts(message: str) -> list[Any]:
@@ -205,11 +193,3 @@ def _parts(message: str) -> list[Any]:
 def _message(parts: list[Any]) -> Message:
     values = (part if isinstance(part, str) else Option(*part) for part in parts)
     return Message("", "{}" * len(parts), *values)
-
-
-def _with_prefix(prefix: str, arrays: Index) -> dict[str, NDArray[Any]]:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def _under_prefix(prefix: str, index: Index) -> Index:
-    return {name.removeprefix(prefix): index[name] for name in index if name.startswith(prefix)}

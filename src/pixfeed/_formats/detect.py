@@ -26,6 +26,7 @@ from pixfeed._formats.images.samples import (
 )
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
+from pixfeed._formats.unsupported import refuse_by_name
 from pixfeed._formats.unused import (
     ARCHIVE_SUFFIXES,
     Note,
@@ -161,6 +162,7 @@ def choose_format(files: FileSet, request: Request) -> Choice:
             return loose
         if any(head(files[number]).startswith(_LFS_POINTER) for number in unknown[:100]):
             raise DataError(f"{request.source} holds Git LFS pointers, not data. Run: git lfs pull")
+        refuse_by_name(files.take(sorted(unknown, key=lambda n: -files.sizes[n])[:100]))
         problem = "holds nothing that pixfeed can read" if files.sizes.any() else "is empty"
         known = ", ".join(each.NAME for each in _FORMATS)
         raise DataError(f"{request.source} {problem}. Give one of these: {known}.")

@@ -36,6 +36,7 @@ class Request:
     thread_safe: bool = True  # whether several threads may fetch those at once
     field: str = "image"  # the field that this source is for, in a dict of sources
     image_size: tuple[int, int] | None = None  # the size of the main image, in a dict of sources
+    image_rows: int | None = None  # and how many there are
     is_folder: bool = False  # the source is a whole folder, not a glob or a list
     is_list: bool = False  # the caller has put the files in order
     storage_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)

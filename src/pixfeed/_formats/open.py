@@ -213,6 +213,7 @@ def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, T
 
 
 def _beside(main: Table, request: Request) -> Request:
+    request = dataclasses.replace(request, image_rows=len(main))
     if "image" in main.fields and len(shape := main.fields["image"].shape) >= 3:
         return dataclasses.replace(request, image_size=(shape[-3] or 1, shape[-2] or 1))
     return request

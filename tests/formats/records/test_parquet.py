@@ -140,8 +140,8 @@ def test_nulls(write, tmp_path, pixels):
     for row in 2, 3:
         with pytest.raises(BadRowError, match=f"row {row} of .* is null"):
             data[row]
-    with pytest.raises(pf.DataError, match="'count'.*nulls"):
-        pf.open(tmp_path / "a", fields=["image", "count"])
+    counts = pf.open(tmp_path / "a", fields=["image", "count"])[:2]["count"]
+    np.testing.assert_array_equal(counts, [np.nan, 1])
     with pytest.raises(pf.DataError, match="null or empty in row 2 of .*b.*fields="):
         pf.open(write(tmp_path / "b", columns | {"label": [0, 1, None, 1]}))
 

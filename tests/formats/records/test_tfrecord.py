@@ -138,16 +138,18 @@ class TestFields:
         expected = {"image": pixels, "label": counts, "weight": np.float32(counts / 4)}
         expected |= {"point": np.c_[counts, -counts], "embedding": vectors}
         assert_same(batch, expected | {"sketch": pixels[-counts]})
-        with pytest.raises(pf.DataError, match="'boxes'.*offset 0"):
-            pf.open(tmp_path / "a", fields=["image", "boxes"])
+        boxes = pf.open(tmp_path / "a", fields=["image", "boxes"])[:3]["boxes"]
+        assert boxes == ["", "[0.5]", "[0.5, 0.5]"]
 
     def test_unusual_keys_are_listed_and_can_be_chosen(self, tmp_path, pixels):
-        path = write_records(tmp_path / "a", [{"photo": png(pixels[0]), "kind": 3, "label": 1}])
+        row = {"photo": png(pixels[0]), "kind": 3, "label": 1}
+        assert np.array_equal(pf.open(write_records(tmp_path / "b", [row]))[0]["image"], pixels[0])
+        path = write_records(tmp_path / "a", [row | {"sketch": png(pixels[1])}])
         with pytest.raises(pf.DataError, match="image=.*'kind', 'label', 'photo'"):
             pf.open(path)
         with pytest.raises(pf.DataError, match="no key 'sort'.*'kind'"):
             pf.open(path, image="photo", label="sort")
-        row = pf.open(path, image="photo", label="kind")[0]
+        row = pf.open(path, image="photo", label="kind", fields=["image", "label"])[0]
         assert_same(row, {"image": pixels[0], "label": np.int64(3)})
 
     @pytest.mark.parametrize("length", [3, 100])

@@ -8,6 +8,8 @@ from pixfeed._formats.arrays.stored import StoredArray
 from pixfeed._image.axes import MAX_CHANNELS, are_valid_axes, plausible_layouts, sides_of
 from pixfeed._util.errors import DataError, Message, Option
 
+_USUAL_CHANNELS = frozenset((*range(2, 65), 128))  # of latents and of multi-band images
+
 
 def image_axes(array: StoredArray, asked: str | None) -> str:
     """A letter for each axis of the main image."""
@@ -20,6 +22,24 @@ def image_axes(array: StoredArray, asked: str | None) -> str:
     if asked is not None:
         return _checked(asked, shape, array.name)
     return array.axes or _guess_axes(shape, array.name)
+
+
+def channel_notes(shards: Sequence[StoredArray], axes: str) -> list[Message]:
+    """A warning where arrays were guessed to be grey images, but each may be one image."""
+    shape = shards[0].shape
+    if axes != "NHW" or shards[0].axes:
+        return []
+    firsts, lasts = ({shard.shape[axis] for shard in shards} for axis in (0, 2))
+    usual = _USUAL_CHANNELS if len(shards) > 1 else (3, 4)
+    if len(lasts) == 1 and (shape[0] == shape[1] > shape[2] or 4 * shape[2] <= min(shape[:2])):
+        other = "HWC"
+    elif len(firsts) == 1 and shape[0] in usual:
+        other = "CHW"
+    else:
+        return []
+    problem = f"{shards[0].name} has the shape {shape}, and is read as {shape[0]:,} grey images."
+    remedy = "If it is one image, give {}; otherwise {}."
+    return [Message(problem, remedy, Option("axes", other), Option("axes", "NHW"))]
 
 
 def check_not_empty(array: StoredArray) -> None:

@@ -102,8 +102,10 @@ def choose_plain(entries: Iterable[Entry], request: Request) -> str | None:
     )
 
 
-def choose_caption(arrays: list[NamedArray]) -> NamedArray | None:
+def choose_caption(arrays: list[NamedArray], request: Request) -> NamedArray | None:
     texts = [each for each in arrays if each.first.is_text]
+    if caption := requested_key("caption", texts, request):
+        return caption
     usual = usual_keys(texts, ARRAY_NAMES["caption"], lambda each: each.name.lower())
     return key_called("caption", arrays) or next(iter(usual), None)
 

@@ -1,7 +1,10 @@
 """Makes a Table of named arrays, in any container."""
 
+import contextlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,9 +14,11 @@ from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import concatenated
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays import choice
 from pixfeed._formats.arrays.axes import (
+    channel_notes,
     check_not_empty,
     image_axes,
     image_layout,
@@ -22,21 +27,26 @@ from pixfeed._formats.arrays.axes import (
 from pixfeed._formats.arrays.entries import Entry, NamedArray
 from pixfeed._formats.arrays.stored import InMemory, StoredArray
 from pixfeed._formats.format import ONLY_IMAGES, Request
+from pixfeed._formats.keys import caption_notes, prompt_key, unread_images, unread_key
 from pixfeed._formats.labels import check_named, label_column, number_names
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError, Message
 
+_STATISTICS = "mean", "std", "mu", "sigma", "min", "max", "shape"  # of the whole dataset
+
 
 def read_array(array: NDArray[Any], request: Request) -> Table:
     """Reads an array that the caller already has."""
     stored = InMemory("the array", array.shape, array.dtype, array)
-    return read_named([Entry("image", stored)], replace(request, image=None, label=None))
+    return read_named(
+        [Entry("image", stored)], replace(request, image=None, label=None, caption=None)
+    )
 
 
 def read_named(entries: Sequence[Entry], request: Request) -> Table:
     if not request.is_main and len({entry.key for entry in entries}) == 1:
-        request = replace(request, image=None, label=None)  # they are meant for another source
+        request = replace(request, image=None, label=None, caption=None)  # meant for another
     elif not request.is_main:
         request = replace(request, image=choice.choose_plain(entries, request))
     splits = choice.arrays_by_split(entries, request)
@@ -62,16 +72,62 @@ def read_named(entries: Sequence[Entry], request: Request) -> Table:
     others = [
         each for each in arrays if not (each in (image, label) or choice.is_never_per_row(each))
     ]
-    caption = choice.choose_caption(others)
+    caption = choice.choose_caption(others, request)
+    notes, unwanted = [], {}
     for other in others:
         name = "caption" if other is caption else other.name
-        if name in columns:  # such as "image", when image= chose another array
-            name = f"stored_{name}"
+        if name in columns or (name == "caption" and other is not caption):
+            name = f"stored_{name}"  # such as "image", when image= chose another array
         if not request.wants(name):
-            continue
-        if (column := _field(other, main, request)) is not None:
+            unwanted[name] = other
+        elif (column := _field(other, main, request)) is not None:
             columns[name] = column
-    return Table(columns, Origin(request.source), classes)
+        elif request.is_main and (note := _left_out(other, request)):
+            notes.append(note)
+
+    new_fields: tuple[str, ...] = ()
+    texts = {each.name: each for each in others if each.first.is_text}
+    if caption is None and (prompt := prompt_key(texts)) and request.wants("caption"):
+        if (column := _field(texts[prompt], main, request)) is not None:
+            columns["caption"], new_fields = column, ("caption",)
+    elif caption is None:
+        notes += caption_notes(texts, request)
+    if len(columns) == 1 and axes is None and not isinstance(image.first, InMemory):
+        notes += channel_notes(image.shards, main.axes)
+    origin = Origin(request.source, new_fields=new_fields, warnings=tuple(notes))
+    return Table(columns, origin, classes, metadata=Metadata(_Unwanted(unwanted, main, request)))
+
+
+def _left_out(array: NamedArray, request: Request) -> Message | None:
+    """The warning about an array that is no field, unless it is a mere setting."""
+    first = array.first
+    if not first.shape or array.words in _STATISTICS or math.prod(first.shape) == 1:
+        return None
+    if first.is_numbers and len(first.shape) >= 3:
+        return None if request.image else unread_images(array.name)
+    holds = f"{first.dtype} {first.shape}"
+    if not (first.is_numbers or first.is_text):
+        return unread_key(array.key, holds)
+    problem = f"{array.key!r} is left out, as {holds} is not a value for each row."
+    return Message(problem, "If that is right, list the others in {fields}.")
+
+
+class _Unwanted:
+    """Makes metadata of the plain arrays that `fields` leaves out. Some must be expanded first."""
+
+    def __init__(self, arrays: dict[str, NamedArray], main: "_MainImage", request: Request) -> None:
+        self._arrays, self._main, self._request = arrays, main, replace(request, fields=None)
+
+    def __call__(self) -> dict[str, Column]:
+        columns = {}
+        for name, array in self._arrays.items():
+            with contextlib.suppress(DataError):  # `fields` is how users leave out a faulty array
+                if len(array.first.shape) <= 2:
+                    columns[name] = _field(array, self._main, self._request)
+        return {name: c for name, c in columns.items() if c is not None and not c.spec.is_pixels}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (dict, self())  # stored arrays cannot be pickled, but their columns can
 
 
 def _is_plain(array: StoredArray, request: Request) -> bool:

@@ -16,6 +16,7 @@ from pixfeed._dataset.table import Table
 from pixfeed._formats.arrays.choice import has_usual_name
 from pixfeed._formats.arrays.entries import Entry, NamedArray, in_order, take_split
 from pixfeed._formats.arrays.named import read_named
+from pixfeed._formats.arrays.one_a_row import are_rows, read_rows
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
 from pixfeed._formats.splits import split_mentioned
@@ -45,6 +46,9 @@ def is_moments(name: str) -> bool:
 
 def read(files: FileSet, request: Request) -> Table:
     arrays = {name: (file, array_in(file)) for name, file in in_order(files, request)}
+    found_arrays = {name: array for name, (_, array) in arrays.items()}
+    if are_rows(found_arrays, request) and not _have_roles(list(arrays), request):
+        return read_rows(found_arrays, request)
     if request.is_main:
         for name, (file, _) in list(arrays.items()):
             labels = next(labels_beside(name, file), None)
@@ -120,6 +124,15 @@ def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
     for other in *stems, f"{stem}-labels", f"{stem}_labels":
         if other != stem and (found := file.beside(other + file.name[len(stem) :])):
             yield posixpath.join(posixpath.dirname(name), found.name), found
+
+
+def _have_roles(names: list[str], request: Request) -> bool:
+    """Whether the names make several fields of the main source, as image_0 and mask_0 do."""
+    keys = {_without_numbers(_SUFFIX.sub("", name)) for name in names}
+    arrays = [NamedArray(key, take_split(key, None)[1], []) for key in keys]
+    if not request.is_main or len({each.name for each in arrays}) == 1:
+        return False
+    return bool(request.image) or any(has_usual_name(each, request) for each in arrays)
 
 
 def _without_numbers(stem: str) -> str:

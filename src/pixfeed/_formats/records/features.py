@@ -14,7 +14,7 @@ from pixfeed._formats.arrays.axes import ambiguous_shape
 from pixfeed._formats.format import ONLY_IMAGES, Request
 from pixfeed._formats.images.samples import is_image
 from pixfeed._formats.records import tfds
-from pixfeed._formats.records.scan import Scan
+from pixfeed._formats.records.scan import Form, Scan
 from pixfeed._image.axes import MAX_CHANNELS, plausible_layouts
 from pixfeed._io.tfrecord import Examples
 from pixfeed._kernels.tfrecord import BYTES, FLOATS, INTS
@@ -40,6 +40,14 @@ def feature_mismatch(key: str, place: str) -> DataError:
     )
 
 
+def is_encoded(key: str, form: Form, first: Examples) -> bool:
+    """Goes by the majority: raw pixels can start like an image file, and a file be broken."""
+    if form[:2] != (BYTES, 1):
+        return False
+    votes = [is_image(bytes(value[:64])) for value in first.strings(key)]
+    return 2 * sum(votes) >= len(votes)
+
+
 class Features:
     """Makes a column of each feature that has the same form in every record."""
 
@@ -59,7 +67,8 @@ class Features:
             if field == "image" or is_mask:
                 columns[field] = self._pixels(key, field)
             elif place := self._scan.first_mismatch(key):
-                if required:
+                is_metadata = field == key != "label" and self._scan.forms[key].is_indexed
+                if required and not is_metadata:
                     raise feature_mismatch(key, place)
             elif (column := self._other(key, field)) is not None:
                 columns[field] = column
@@ -81,11 +90,7 @@ class Features:
         return _raw_pixels(key, kind, scan, self._first, self._declared.get(key), request)
 
     def _is_encoded(self, key: str) -> bool:
-        """Goes by the majority: raw pixels can start like an image file, and a file be broken."""
-        if self._scan.forms[key][:2] != (BYTES, 1):
-            return False
-        votes = [is_image(bytes(value[:64])) for value in self._first.strings(key)]
-        return 2 * sum(votes) >= len(votes)
+        return is_encoded(key, self._scan.forms[key], self._first)
 
     def _other(self, key: str, field: str) -> Column | None:
         """The column of a feature that is neither the main image nor a mask, if it can be one."""

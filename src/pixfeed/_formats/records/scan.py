@@ -66,8 +66,8 @@ def forms_of(examples: Examples) -> dict[str, Form]:
     for key in examples.keys:
         first = np.argmax(examples.counts(key) > 0)
         kind, count = int(examples.kinds(key)[first]), int(examples.counts(key)[first])
-        is_text = kind == BYTES and count == 1 and all(map(_is_text, _strings(examples, key)))
-        forms[key] = Form(kind, count, is_text)
+        has_text = kind == BYTES and count == 1 and all(map(is_text, _strings(examples, key)))
+        forms[key] = Form(kind, count, has_text)
     return forms
 
 
@@ -76,7 +76,7 @@ def _strings(examples: Examples, key: str) -> list[memoryview]:
     return [value for value, kind in pairs if kind == BYTES]
 
 
-def _is_text(value: memoryview) -> bool:
+def is_text(value: memoryview) -> bool:
     try:
         text = str(value, "utf-8") if len(value) <= _MAX_TEXT_BYTES else "\0"
     except UnicodeDecodeError:
@@ -134,7 +134,7 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
     parts: dict[str, list[NDArray[Any]]] = {"bounds": [], "states": []}
     odd = np.full(len(forms), -1, np.int64)
     with progress(f"Indexing {shards.sources.root}", int(shards.starts[-1])) as advance:
-        for position, block in _blocks(shards, _FEATURES_AT_ONCE // len(forms)):
+        for position, block in record_blocks(shards, _FEATURES_AT_ONCE // len(forms)):
             examples = Examples(block, list(forms))
             parts["bounds"].append(position + block.starts)
             parts["states"].append(examples.states)
@@ -154,7 +154,7 @@ def _scan(shards: Shards, forms: Mapping[str, Form]) -> Index:
     return {name: a if name == "bounds" else _narrow(a) for name, a in index.items()} | {"odd": odd}
 
 
-def _blocks(shards: Shards, most: int) -> Iterator[tuple[int, Spans]]:
+def record_blocks(shards: Shards, most: int) -> Iterator[tuple[int, Spans]]:
     for position, block in shards.blocks(_BLOCK):
         for i in range(0, len(block), most):
             yield position, Spans(block.buffer, block.starts[i:][:most], block.stops[i:][:most])

@@ -1,18 +1,20 @@
 """TFRecord files of `tf.train.Example`, read without TensorFlow."""
 
 import re
+from functools import partial
 
 import numpy as np
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.keys import RECORD_NAMES, record_fields
+from pixfeed._formats.keys import RECORD_NAMES, caption_notes, new_fields, record_fields, unread_key
 from pixfeed._formats.labels import number_names
-from pixfeed._formats.records import progan, tfds
-from pixfeed._formats.records.features import Features, feature_mismatch
+from pixfeed._formats.records import metadata, progan, tfds
+from pixfeed._formats.records.features import Features, feature_mismatch, is_encoded
 from pixfeed._formats.records.scan import Form, Scan, forms_of, sample
 from pixfeed._formats.records.shards import choose_shards, is_numbered
 from pixfeed._io.compressed import starts_with_record
@@ -56,9 +58,10 @@ def read(files: FileSet, request: Request) -> Table:
     shards = Shards.of(files)
     first = sample(shards, request.source)
     forms = forms_of(first)
-    images = ["data"] if "shape" in forms else []
+    encoded = [key for key, form in forms.items() if is_encoded(key, form, first)]
+    images = (["data"] if "shape" in forms else []) + (encoded if len(encoded) == 1 else [])
     texts = [key for key, form in forms.items() if form.is_text]
-    keys = record_fields(forms, request, images=images, texts=texts)
+    keys = record_fields(forms, request, images=images, texts=texts, check=False)
     # The first records may lack a label or a caption that later ones have.
     absent = dict.fromkeys(RECORD_NAMES["label"], Form()) | {
         "caption": Form(BYTES, 1, is_text=True)
@@ -82,7 +85,23 @@ def read(files: FileSet, request: Request) -> Table:
         row = np.flatnonzero(scan.states)[0]
         fault = shards.fault(scan.bounds[row], scan.states[row])
         raise DataError(f"Cannot read {fault}. Write or copy the file again.")
-    return Table(columns, Origin(request.source), classes)
+    notes = [] if "caption" in columns else caption_notes(texts, request)
+    used = {keys[field] for field in columns}
+    unreadable = [key for key, form in forms.items() if form.kind == BYTES and not form.is_text]
+    if request.fields is None and request.is_main:
+        left = [key for key in unreadable if key in keys.values() and key not in used]
+        notes += [unread_key(key, _problem(key, scan)) for key in left]
+    large = [key for key, form in forms.items() if form.length and not form.is_indexed]
+    skipped = {*used, *columns, *unreadable, *large}
+    others = Metadata(partial(metadata.gather, shards, len(scan), skipped))
+    origin = Origin(request.source, new_fields=new_fields(keys, request), warnings=tuple(notes))
+    return Table(columns, origin, classes, metadata=others)
+
+
+def _problem(key: str, scan: Scan) -> str:
+    if place := scan.first_mismatch(key):
+        return f"bytes, which are missing or differ in number in {place}"
+    return "bytes that are neither one text nor one image"
 
 
 def _has_text(scan: Scan, key: str) -> bool:

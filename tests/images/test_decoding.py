@@ -85,13 +85,6 @@ def test_common_jpegs_equal_pillows_without_it(tmp_path, monkeypatch, options, s
         check_like_pillow(path)
 
 
-def test_a_jpeg_is_decoded_straight_into_the_batch(tmp_path):
-    path = save_image(tmp_path / "a.jpg", random_pixels(8, 9, 3))
-    out = np.zeros((8, 9, 3), np.uint8)
-    assert jpeg.decode(memoryview(path.read_bytes()), Decoding(), out) is out
-    assert_array_equal(out, by_pillow(path))
-
-
 def test_plain_jpegs_are_decoded_in_bulk(tmp_path, monkeypatch):
     paths = [save_image(tmp_path / f"{n}.jpg", random_pixels(8, 9, n)) for n in (1, 3)]
     monkeypatch.delattr(jpeg, "decode")
@@ -100,7 +93,7 @@ def test_plain_jpegs_are_decoded_in_bulk(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
 def test_a_mix_of_sizes_and_kinds_is_resized_in_order(tmp_path, monkeypatch, mode):
-    monkeypatch.setattr(bulk, "_GROUP_PIXELS", 2000)
+    monkeypatch.setattr(bulk, "GROUP_PIXELS", 2000)
     rng, kinds = np.random.default_rng(0), [".jpg", ".jpg", ".png", ".png", ".bmp"]
     paths = [
         save_image(

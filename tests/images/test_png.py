@@ -164,12 +164,12 @@ def test_damage_under_good_checksums_is_refused(tmp_path, either_path, monkeypat
 
 
 def test_each_holds_few_images_at_once_and_keeps_their_order(tmp_path):
-    sizes = [(700 + i, 600 - i) for i in range(12)]
+    sizes = [(700 + i, 600 - i) for i in range(30)]
     for i, size in enumerate(sizes):
         stream = io.BytesIO()
         Image.new("L", size, i).save(stream, "JPEG" if i % 5 == 1 else "PNG")
         (tmp_path / f"{i:02}.png").write_bytes(stream.getvalue())
-    images = column_of(tmp_path, "L").each(np.arange(12))
+    images = column_of(tmp_path, "L").each(np.arange(30))
     for i, (size, image) in enumerate(zip(sizes, images, strict=True)):
         assert (image.shape[1::-1], np.unique(image).tolist()) == (size, [i])
-        assert image.base.nbytes < 2_000_000
+        assert image.base.nbytes < 5_000_000

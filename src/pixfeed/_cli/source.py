@@ -189,7 +189,7 @@ class Source:
             return {name: settings.pop(name) for name in names if name in settings}
 
         steps = []
-        options = take("conditioning") if self.resize or self.buckets else {}
+        options = take("conditioning", "draft") if self.resize or self.buckets else {}
         if self.crop is not None:
             is_box = "," in self.crop
             box = "LEFT,TOP,RIGHT,BOTTOM"

@@ -231,6 +231,7 @@ class Dataset:
         filter: str = DEFAULT_FILTER,
         *,
         conditioning: bool = False,
+        draft: bool = False,
     ) -> "Dataset":
         """Images and masks at one size, with the bytes that Pillow gives for the same steps.
 
@@ -248,9 +249,12 @@ class Dataset:
             filter: "lanczos", "bicubic", "bilinear", "box" or "nearest". Masks take the nearest.
             conditioning: Add SDXL's `original_size`, `crop_top_left` and `target_size`, with
                 `resized_size` and `flipped`. `pf.Flip` and `pf.RandomCrop` keep them true.
+            draft: Decode JPEGs at a half, a quarter or an eighth of their size, wherever that
+                enlarges nothing. It is faster, and gives the bytes of Pillow's `draft` followed by
+                the same steps.
         """
-        conditioning = flag("conditioning", conditioning)
-        return Dataset(resized(self._table, size, crop, filter, conditioning))
+        conditioning, draft = flag("conditioning", conditioning), flag("draft", draft)
+        return Dataset(resized(self._table, size, crop, filter, conditioning, draft))
 
     def clips(
         self,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pixfeed._dataset.cache import CachedColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.resized import (
     BucketAssignment,
@@ -27,7 +28,9 @@ class _Default(str):
 DEFAULT_FILTER = _Default("lanczos")
 
 
-def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool) -> Table:
+def resized(
+    table: Table, size: Any, crop: Any, filter: str, conditioning: bool, draft: bool = False
+) -> Table:
     """The table with its images and masks resized."""
     table.refuse_latents("resize", "Call it before encode")
     pixels = {name: column for name, column in table.columns.items() if column.spec.is_pixels}
@@ -44,8 +47,13 @@ def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool)
         reason = "The corner lies in the resized image, so with conditioning"
         _check_crop(crop, _CONDITIONED_CROPS, reason)
     _check_not_resized(table, conditioning)
+    if draft and any(map(_has_cache, pixels.values())):
+        problem = "A cache holds decoded pixels, so it would change what {draft} gives."
+        raise ValueError(Message("", problem + " Call resize before cache.", draft=True))
 
-    resizing = Resizing.of(buckets.sizes[0] if buckets else size, crop, filter)
+    resizing = Resizing.of(buckets.sizes[0] if buckets else size, crop, filter)._replace(
+        draft=draft
+    )
     targets = buckets or Buckets([resizing.size])
     assignment = BucketAssignment(pixels[main_image(pixels)], targets, table.origin.source)
     columns: dict[str, Column] = dict(table.columns)
@@ -59,6 +67,10 @@ def resized(table: Table, size: Any, crop: Any, filter: str, conditioning: bool)
     if conditioning:
         columns |= {name: ConditioningColumn(name, assignment, crop) for name in FIELDS}
     return table.replace(columns=columns, cached=False)
+
+
+def _has_cache(column: Column) -> bool:
+    return isinstance(column, CachedColumn) or any(map(_has_cache, column.children))
 
 
 def _check_crop(crop: Any, allowed: tuple[str, ...], reason: str) -> None:

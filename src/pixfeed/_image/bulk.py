@@ -1,25 +1,27 @@
 """Decodes the common kinds of PNG and JPEG many at a time. Other files are left to `decode`."""
 
 import functools
-import itertools
-from collections.abc import Iterator
+import io
 from typing import Any
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
+from PIL import Image
 
 from pixfeed._image import jpeg
+from pixfeed._image.decoders import CREDIBLE_PIXELS
 from pixfeed._image.decoding import Decoding
+from pixfeed._image.edits import Edits, Numbers, runs_within
 from pixfeed._image.png import GREY, MAX_INFLATION, PALETTE, RGB, RGBA, SIGNATURE
+from pixfeed._image.resizing import Resizing
 from pixfeed._io.packed import Spans
-from pixfeed._kernels.jpeg import plain_jpeg_shapes
-from pixfeed._kernels.png import DEPTH, HEIGHT, PLACE, START, STOP, WIDTH, decode_pngs
-from pixfeed._util.limits import MAX_SIDE
+from pixfeed._kernels.images import DRAFT, LENGTH, MAX_SCANS, ORIENTATION, SOURCE, STRIDE, TARGET
+from pixfeed._kernels.jpeg import plain_jpeg_headers
+from pixfeed._kernels.libjpeg import find_libjpeg
+from pixfeed._kernels.png import HEIGHT, PLACE, START, STOP, WIDTH, decode_pngs
+from pixfeed._util.limits import MAX_JPEG_SCANS, MAX_SIDE
 
-Jobs = NDArray[np.int64]  # a row for each file, as the PNG kernel takes it; a JPEG has no depth
-
-_GROUP_PIXELS = 1 << 20  # how many are decoded ahead of their use
+GROUP_PIXELS = 1 << 22  # how many are decoded ahead of their use
 _OPENING = SIGNATURE + b"\0\0\0\x0dIHDR"
 _HEADER = np.dtype(
     {
@@ -29,104 +31,132 @@ _HEADER = np.dtype(
 )
 
 
-def decode_batch(files: Spans, decoding: Decoding, out: NDArray[Any]) -> list[int]:
-    """Fills `out[i]` for the files that it can, and lists the others."""
-    count, height, width, channels = out.shape
-    if out.dtype != np.uint8:
-        return list(range(count))
-    jobs = _survey(files, decoding, channels)
-    jobs[(jobs[:, HEIGHT] != height) | (jobs[:, WIDTH] != width), HEIGHT:] = 0
-    jobs[:, PLACE] = np.arange(count) * (height * width * channels)
-    done = _Decoder(files, jobs, decoding, channels, out.reshape(-1)).run(0, count)
-    return [] if all(done) else [i for i in range(count) if not done[i]]
+class ImageFiles:
+    """A batch of files, with what their headers say.
 
-
-def decode_ahead(files: Spans, decoding: Decoding, channels: int) -> Iterator[NDArray[Any] | None]:
-    """The files in turn: a stack of images of one size, or None for one that is left.
-
-    A later stack may overwrite an earlier one.
+    `sizes` has each upright height and width, or zeros for a file that is left to `decode`.
     """
-    jobs = _survey(files, decoding, channels)
-    sizes = jobs[:, HEIGHT] * jobs[:, WIDTH] * channels
-    starts = np.cumsum(sizes) - sizes
-    bounds = np.flatnonzero(np.diff(starts // (_GROUP_PIXELS * channels), prepend=-1, append=-1))
-    jobs[:, PLACE] = starts - starts[bounds[:-1]].repeat(np.diff(bounds))
-    room = np.empty((jobs[:, PLACE] + sizes).max(initial=0), np.uint8)
-    decoder = _Decoder(files, jobs, decoding, channels, room)
-    sides = jobs[:, HEIGHT : WIDTH + 1].tolist()
-    for first, end in itertools.pairwise(bounds.tolist()):
-        place, each = 0, zip(decoder.run(first, end), sides[first:end], strict=True)
-        for (done, (height, width)), alike in itertools.groupby(each):
-            count = len(list(alike))
-            if done:
-                yield np.ndarray((count, height, width, channels), np.uint8, room, place)
-            else:
-                yield from [None] * count
-            place += count * height * width * channels
-
-
-class _Decoder:
-    """Threads queue for the GIL between small images, so all other work is done beforehand."""
 
     def __init__(
-        self, files: Spans, jobs: Jobs, decoding: Decoding, channels: int, out: NDArray[np.uint8]
+        self, files: Spans, decoding: Decoding, channels: int, resized: bool = False
     ) -> None:
-        self._files, self._jobs, self._out = files, jobs, out
+        self.files, self.sizes = files, np.zeros((len(files), 2), np.int64)
         self._decoding, self._channels = decoding, channels
-        self._is_png = jobs[:, DEPTH] > 0
-        self._has_pngs = self._is_png.any()
-        self._is_jpeg: list[bool] = ((jobs[:, HEIGHT] > 0) & ~self._is_png).tolist()
-        if any(self._is_jpeg):
-            stops = jobs[:, PLACE] + jobs[:, HEIGHT] * jobs[:, WIDTH] * channels
-            self._contents, self._places = list(files), list(Spans(out, jobs[:, PLACE], stops))
+        self._lengths = files.stops - files.starts
+        which = np.flatnonzero((self._lengths > _HEADER.itemsize) & decoding.suits_batches)
+        leads = files.buffer[files.starts[which]]
+        self._pngs, self._jpegs = which[leads == SIGNATURE[0]], which[leads == jpeg.SIGNATURE[0]]
+        if len(self._pngs):
+            self._read_png_headers()
+        if len(files) == 1 and not resized:  # it is not worth compiling a kernel for
+            self._jpegs = self._jpegs[:0]
+        if len(self._jpegs):
+            self._read_jpeg_headers()
 
-    def run(self, first: int, end: int) -> list[bool]:
-        """Decodes each of these files to its place, and says where that worked."""
-        done = self._pngs(first, end) if self._has_pngs else [False] * (end - first)
-        for i in itertools.compress(range(first, end), self._is_jpeg[first:end]):
-            colorspace = jpeg.COLORSPACES[self._decoding.mode]
-            try:
-                simplejpeg.decode_jpeg(self._contents[i], colorspace, buffer=self._places[i])
-            except ValueError:
-                continue
-            done[i - first] = True
-        return done
+    def credible_sizes(self) -> Numbers:
+        """`sizes`, with zeros also where `image_size` would look closer."""
+        sizes, jpegs = self.sizes.copy(), self._jpegs
+        endings = self.files.buffer[self.files.stops[jpegs, np.newaxis] - [2, 1]]
+        is_whole = (endings == (0xFF, 0xD9)).all(axis=1)
+        is_credible = sizes[jpegs].prod(axis=1) <= CREDIBLE_PIXELS * self._lengths[jpegs]
+        sizes[jpegs[~(is_whole & is_credible)]] = 0
+        if len(self._pngs):
+            sizes[self._pngs[~self._decode_pngs(self._png_jobs, None)]] = 0
+        return sizes
 
-    def _pngs(self, first: int, end: int) -> list[bool]:
-        done = self._is_png[first:end].copy()
-        done[done] = decode_pngs(
-            *(self._files.buffer, self._jobs[first:end][done], self._channels, self._out),
-            ids=self._decoding.mode == "ids",
-            on_white=self._decoding.on_white,
-        )
-        return list(done.tolist())
+    def edit(self, edits: Edits, places: Numbers) -> Numbers:
+        """Decodes the files at these rising places and makes their edits. Lists those it left."""
+        left = np.zeros(len(self.files), np.bool_)
+        left[places] = True
+        for found, decode in (self._jpegs, self._edit_jpegs), (self._pngs, self._edit_pngs):
+            if len(chosen := np.flatnonzero(left[found])) and edits.out.dtype == np.uint8:
+                own = edits if len(chosen) == len(left) else edits.take(found[chosen])
+                left[found[chosen]] = ~decode(own, chosen)
+        return np.flatnonzero(left)
 
-
-def _survey(files: Spans, decoding: Decoding, channels: int) -> Jobs:
-    """With no places yet. The height and width are 0 unless the file's header suits."""
-    jobs = np.zeros((len(files), PLACE + 1), np.int64)
-    jobs[:, START], jobs[:, STOP] = files.starts, files.stops
-    lengths = files.stops - files.starts
-    which = np.flatnonzero((lengths > _HEADER.itemsize) & decoding.suits_batches)
-    leads = files.buffer[files.starts[which]]
-
-    if len(pngs := which[leads == SIGNATURE[0]]):
+    def _read_png_headers(self) -> None:
+        files, pngs = self.files, self._pngs
         headers = files.buffer[files.starts[pngs, None] + np.arange(_HEADER.itemsize)]
         headers = headers.reshape(-1).view(_HEADER)
-        suits = _suitable_pngs(headers, lengths[pngs], decoding, channels)
-        found = [headers[name] for name in ("height", "width", "depth", "colour")]
-        jobs[pngs, HEIGHT:PLACE] = (np.array(found) * suits).T
+        suits = _suitable_pngs(headers, self._lengths[pngs], self._decoding, self._channels)
+        jobs = np.zeros((len(pngs), PLACE + 1), np.int64)
+        jobs[:, START], jobs[:, STOP] = files.starts[pngs], files.stops[pngs]
+        jobs[:, HEIGHT:PLACE].T[:] = [headers[n] for n in ("height", "width", "depth", "colour")]
+        self._pngs, self._png_jobs = pngs[suits], jobs[suits]
+        self.sizes[self._pngs] = self._png_jobs[:, HEIGHT : WIDTH + 1]
 
-    jpegs = which[leads == jpeg.SIGNATURE[0]]
-    if len(jpegs) > 1 and decoding.mode != "ids":  # one is not worth compiling a kernel for
-        height, width, components = plain_jpeg_shapes(
-            files.buffer, files.starts[jpegs], files.stops[jpegs]
-        ).T
+    def _read_jpeg_headers(self) -> None:
+        files, jpegs, decoding = self.files, self._jpegs, self._decoding
+        headers = plain_jpeg_headers(files.buffer, files.starts[jpegs], files.stops[jpegs])
+        height, width, components, orientation, _ = headers.T
+        if decoding.plain_convert:
+            orientation[:] = 1
+        most = np.minimum(self._lengths[jpegs] * jpeg.PIXELS_PER_BYTE, decoding.max_pixels)
         suits = (components == 1) | ((components == 3) & (decoding.mode != "L"))
-        most = np.minimum(lengths[jpegs] * jpeg.PIXELS_PER_BYTE, decoding.max_pixels)
-        suits &= height * width <= most
-        jobs[jpegs, HEIGHT], jobs[jpegs, WIDTH] = height * suits, width * suits
-    return jobs
+        suits &= (height * width > 0) & (height * width <= most) & (decoding.mode != "ids")
+        self._jpegs, headers = jpegs[suits], headers[suits]
+        self._orientations, self._is_progressive = headers[:, 3], headers[:, 4]
+        is_turned = self._orientations[:, np.newaxis] > 4
+        self.sizes[self._jpegs] = np.where(is_turned, headers[:, 1::-1], headers[:, :2])
+
+    def _edit_jpegs(self, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
+        libjpeg = _tested_libjpeg(edits.resizing is not None)
+        if libjpeg is None:
+            return np.zeros(len(chosen), np.bool_)
+        return self._edit_with(libjpeg, edits, chosen)
+
+    def _edit_with(self, libjpeg: Numbers, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
+        places = self._jpegs[chosen]
+        sizes = self.sizes[places]
+        scales = edits.draft_scales(sizes)
+        jobs, done = edits.plan(-(-sizes // scales[:, np.newaxis]), scales)
+        jobs[:, SOURCE] = self.files.buffer.ctypes.data + self.files.starts[places]
+        jobs[:, LENGTH], jobs[:, ORIENTATION] = self._lengths[places], self._orientations[chosen]
+        jobs[:, DRAFT], jobs[:, MAX_SCANS] = scales, self._is_progressive[chosen] * MAX_JPEG_SCANS
+        done[done] = edits.run(jobs if done.all() else jobs[done], libjpeg)
+        return done
+
+    def _edit_pngs(self, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
+        pngs = self._png_jobs[chosen]
+        sizes = pngs[:, HEIGHT : WIDTH + 1]
+        jobs, done = edits.plan(sizes)
+        if edits.resizing is None and edits.corners is None:  # straight to their places
+            pngs[:, PLACE] = jobs[:, TARGET] - edits.out.ctypes.data
+            done[done] = self._decode_pngs(pngs[done], edits.out)
+            return done
+        lengths = sizes.prod(axis=1) * self._channels * done
+        for group in runs_within(lengths, GROUP_PIXELS * self._channels):
+            room, some = Spans.allocate(lengths[group]), done[group]
+            pngs[group, PLACE] = room.starts
+            jobs[group, SOURCE] = room.buffer.ctypes.data + room.starts
+            jobs[group, STRIDE] = sizes[group, 1] * self._channels
+            some[some] = self._decode_pngs(pngs[group][some], room.buffer)
+            edits.run(jobs[group][some])
+        return done
+
+    def _decode_pngs(self, jobs: Numbers, out: NDArray[np.uint8] | None) -> NDArray[np.bool_]:
+        options = {"ids": self._decoding.mode == "ids", "on_white": self._decoding.on_white}
+        return decode_pngs(self.files.buffer, jobs, self._channels, out, **options)
+
+
+@functools.cache
+def _tested_libjpeg(resizes: bool) -> Numbers | None:
+    """Pillow's library, if it gives Pillow's bytes for a window and notices a cut-off file.
+
+    The test runs the kernel that is about to be used, so that no other is compiled.
+    """
+    libjpeg = find_libjpeg()
+    if libjpeg is None:
+        return None
+    file, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    Image.fromarray(noise).save(file, "JPEG")
+    expected = np.asarray(Image.open(file))[19:29, 37:57]
+    files = ImageFiles(Spans.of([file.getvalue(), file.getvalue()[:-99]]), Decoding(), 3)
+    out = np.zeros((2, *expected.shape), np.uint8)
+    resizing = Resizing((64, 96), "stretch", "nearest") if resizes else None
+    edits = Edits.filling(out)._replace(resizing=resizing, corners=np.array([[19, 37]] * 2))
+    done = files._edit_with(libjpeg, edits, np.arange(2))
+    return libjpeg if done.tolist() == [True, False] and (out[0] == expected).all() else None
 
 
 def _suitable_pngs(

@@ -11,7 +11,7 @@ from pixfeed._image import jpeg, pillow, png
 from pixfeed._image.decoding import DecodeError, Decoding
 from pixfeed._util.errors import Message
 
-_CREDIBLE_PIXELS = 64  # for each byte of a file; photographs have a few
+CREDIBLE_PIXELS = 64  # for each byte of a file; photographs have a few
 
 
 def image_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
@@ -20,7 +20,7 @@ def image_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
         return png.size(data, decoding)  # checksums vouch for it
     read_size = jpeg.size if data[:3] == jpeg.SIGNATURE else pillow.size
     height, width = read_size(data, decoding)
-    if height * width > _CREDIBLE_PIXELS * len(data):
+    if height * width > CREDIBLE_PIXELS * len(data):
         decode(data, decoding)  # or a damaged header could set the size of whole batches
     return height, width
 
@@ -32,15 +32,15 @@ def stated_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
     return (png.size if data[:8] == png.SIGNATURE else pillow.size)(data, decoding)
 
 
-def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
+def decode(data: memoryview, decoding: Decoding, scale: int = 1) -> NDArray[Any]:
     """Any image as (height, width, channels), with any strides.
 
-    The result is `out`, a contiguous array for this mode, if the decoder could fill that directly.
+    A JPEG is `scale` times smaller, as after Pillow's `draft`.
     """
     if data[:3] == jpeg.SIGNATURE:
         if decoding.suits_batches:
-            return jpeg.decode(data, decoding, out)
-        return _from_stored_jpeg(data, decoding)
+            return jpeg.decode(data, decoding, scale)
+        return _from_stored_jpeg(data, decoding, scale)
     if data[:8] == png.SIGNATURE:
         return png.decode(data, decoding)
     return pillow.decode(data, decoding)
@@ -73,11 +73,11 @@ def dropped(data: memoryview, decoding: Decoding) -> Message | None:
     return loss or None
 
 
-def _from_stored_jpeg(data: memoryview, decoding: Decoding) -> NDArray[Any]:
+def _from_stored_jpeg(data: memoryview, decoding: Decoding, scale: int) -> NDArray[Any]:
     profile = profile_of(data, decoding) if decoding.color else None
     if decoding.mode != "native" and not profile:
-        return jpeg.decode(data, replace(decoding, color=None))
-    stored = jpeg.decode(data, replace(decoding, mode="ids", color=None))
+        return jpeg.decode(data, replace(decoding, color=None), scale)
+    stored = jpeg.decode(data, replace(decoding, mode="ids", color=None), scale)
     if decoding.mode == "native":
         return stored
     height, width, channels = stored.shape

@@ -15,7 +15,7 @@ from pixfeed._image.orientation import find_orientation, upright, upright_size
 from pixfeed._util.limits import MAX_JPEG_SCANS
 
 SIGNATURE = b"\xff\xd8\xff"
-COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names for the modes
+_COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names for the modes
 
 _APP1, _SCAN = 0xE1, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -55,8 +55,15 @@ def stated_size(head: memoryview, decoding: Decoding) -> tuple[int, int]:
     return upright_size(header.height, header.width, header.orientation)
 
 
-def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None) -> NDArray[Any]:
-    """The image, which is `out` itself if it could be decoded straight into that."""
+def scalable_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
+    """The upright size of a file that `decode` can scale, and zeros for any other."""
+    if data[:3] != SIGNATURE or _read_header(data, decoding).frame not in _USUAL_FRAMES:
+        return 0, 0
+    return stated_size(data, decoding)
+
+
+def decode(data: memoryview, decoding: Decoding, scale: int = 1) -> NDArray[Any]:
+    """With a `scale` of 2, 4 or 8, it is so many times smaller, as after Pillow's `draft`."""
     height, width, components, frame, orientation, scan = _read_header(data, decoding)
     if height * width > _FREE_PIXELS + PIXELS_PER_BYTE * len(data):
         raise DecodeError(f"it claims to be {width}x{height}, but has only {len(data):,} bytes")
@@ -66,25 +73,20 @@ def decode(data: memoryview, decoding: Decoding, out: NDArray[Any] | None = None
     mode = decoding.mode
     if mode == "ids" or (mode == "L" and components > 1):  # Pillow's grey is not JPEG's own
         mode = "L" if components == 1 else "RGB"
-    if out is not None and (
-        orientation != 1 or mode != decoding.mode or out.shape[:2] != (height, width)
-    ):
-        out = None
     pixels: NDArray[np.uint8] | None = None
     try:  # even an unusual one, since only this tells whether pixels are lost
-        pixels = simplejpeg.decode_jpeg(
-            data, "CMYK" if components == 4 else COLORSPACES[mode], buffer=out if usual else None
-        )
+        colorspace, smallest = "CMYK" if components == 4 else _COLORSPACES[mode], int(scale > 1)
+        pixels = simplejpeg.decode_jpeg(data, colorspace, min_height=smallest, min_width=smallest)
     except ValueError as error:
         if _LOST_PIXELS.search(str(error)):
             raise DecodeError(f"it is cut off or damaged ({error})") from error
-    if pixels is None or not usual:
+    if pixels is None or not usual or scale > 1:
         with pillow.reporting_damage():
             image = pillow.open_image(data, decoding.max_pixels)
+            if scale > 1:
+                image.draft(None, (width // scale, height // scale))
             pillow.load(image)
             pixels = pillow.convert(image, decoding)
-    elif out is not None:
-        return out
     elif decoding.mode == "L" and components > 1:
         pixels = pillow.convert(pillow.image_of(pixels), decoding)
     return pixels if orientation == 1 else upright(pixels, orientation)

@@ -46,3 +46,31 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], function), words)
 
     return types.int64(address, arguments), code
+
+
+@intrinsic
+def matrix_at(_: Any, address: Any, rows: Any, columns: Any, stride: Any) -> Any:
+    """A view of rows of bytes that lie `stride` apart. The caller keeps that memory alive."""
+    from numba import types
+    from numba.core import cgutils
+
+    kind = types.Array(types.uint8, 2, "A")
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        view, one = context.make_array(kind)(context, builder), cgutils.intp_t(1)
+        data = builder.inttoptr(args[0], cgutils.voidptr_t)
+        shape, strides = list(args[1:3]), [args[3], one]
+        context.populate_array(
+            view, data=data, shape=shape, strides=strides, itemsize=one, meminfo=None
+        )
+        return view._getvalue()
+
+    return kind(*[types.int64] * 4), code
+
+
+@intrinsic
+def keep_alive(_: Any, array: Any) -> Any:
+    """Numba frees an array after its last use, and does not count uses of its address."""
+    from numba import types
+
+    return types.none(array), lambda *_: None

@@ -43,7 +43,7 @@ def decode_pngs(
     data: NDArray[np.uint8],
     jobs: NDArray[np.int64],
     channels: int,
-    out: NDArray[np.uint8],
+    out: NDArray[np.uint8] | None,
     *,
     ids: bool,
     on_white: bool,
@@ -51,7 +51,8 @@ def decode_pngs(
     """Returns which jobs it could decode. The caller has checked the files' headers.
 
     With `ids`, samples are given as they are stored. If `out` has no alpha, the image is
-    composited on white with `on_white`; otherwise its alpha is dropped.
+    composited on white with `on_white`; otherwise its alpha is dropped. With no `out`, only the
+    chunks and their checksums are checked.
     """
     done = np.zeros(len(jobs), np.bool_)
     if _FUNCTIONS is not None and len(jobs):
@@ -59,6 +60,7 @@ def decode_pngs(
         packed = np.empty((jobs[:, STOP] - jobs[:, START]).max(), np.uint8)
         raw = np.empty((jobs[:, HEIGHT] * (1 + line)).max() + _SLACK, np.uint8)
         lines = np.empty((4, max(line.max(), _PALETTE_BYTES) + _SLACK), np.uint8)
+        out = np.empty(0, np.uint8) if out is None else out
         _decode(_FUNCTIONS, data, jobs, channels, ids, on_white, packed, raw, lines, out, done)
     return done
 
@@ -196,6 +198,9 @@ def _decode(
         )
         indexed = jobs[i, COLOUR] == _PALETTE
         if indexed and not has_palette:
+            continue
+        if not len(out):
+            done[i] = size > 0
             continue
         if np.int32(
             call(functions[_INFLATE], (inflater, packed, size, raw, height * (1 + length), 0))

@@ -1,11 +1,10 @@
 """Resamples images in two passes, down and across, rounding after each as Pillow does.
 
-Images are (N, H, W, C), of any strides, and already cropped to the pixels that the filter reads.
-`down` and `across` are its tables of taps. `out` is contiguous.
+`down` and `across` are tables of taps. An image of bytes is a matrix, whose rows are its lines.
 
 Bytes are always multiplied a vector at a time, all lanes by one weight. Going down, the vector is a
 piece of a row. Going across, a strip of rows is transposed so that it is a piece of a column. One
-kernel thus serves any filter and any number of channels.
+loop thus serves any filter and any number of channels.
 """
 
 import functools
@@ -16,71 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._kernels import simd
+from pixfeed._kernels.c_calls import matrix_at
 from pixfeed._kernels.jit import helper, kernel, reads, writes
 from pixfeed._kernels.taps import COUNT, FRACTION_BITS, START, WEIGHTS
 
 Table = NDArray[Any]
 
-_LANES = 32
+LANES = 32
 _TILE = 16  # `simd.transpose_bytes` transposes this many columns of a strip
 _HALF = 1 << (FRACTION_BITS - 1)
-
-
-def resample_bytes(
-    images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
-) -> None:
-    """Takes every byte of a pixel as a channel. The taps are in fixed point."""
-    source, target = _as_bytes(images), _as_bytes(out)
-    padded = min(source.shape[1:] + target.shape[1:]) < _LANES
-    source, result = (_padded(source), _padded(target)) if padded else (source, target)
-    _resample_bytes(source, out.shape[3] * out.itemsize, down, across, down_first, result)
-    if padded:
-        target[...] = result[:, : target.shape[1], : target.shape[2]]
-
-
-def resample_rgba(
-    images: NDArray[np.uint8],
-    down: Table,
-    across: Table,
-    down_first: bool,
-    out: NDArray[np.uint8],
-) -> None:
-    """Premultiplies by alpha, so that transparent pixels do not tint their neighbours."""
-    premultiplied = images.copy()
-    _multiply_by_alpha(premultiplied.reshape(-1).view(np.uint32))
-    resample_bytes(premultiplied, down, across, down_first, out)
-    _divide_by_alpha(out.reshape(-1).view(np.uint32))
-
-
-def resample_floats(
-    images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
-) -> None:
-    """Sums in float64. The taps are in floating point."""
-    planes = images.transpose(0, 3, 1, 2)
-    for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
-        lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
-        sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
-        resample = _float_kernel(out.dtype)
-        resample(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
-        planes = np.moveaxis(sums, 0, axis)
-    for channel in range(out.shape[3]):  # NumPy is slow where the last axis is short
-        out[..., channel] = planes[:, channel]
-
-
-def _as_bytes(images: NDArray[Any]) -> NDArray[np.uint8]:
-    """(N, H, adjacent bytes): a view where the strides allow it."""
-    rows = images.reshape(*images.shape[:2], -1)
-    if rows.strides[2] != rows.itemsize:
-        rows = np.ascontiguousarray(rows)
-    return rows.view(np.uint8)
-
-
-def _padded(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """A copy that is at least a vector high and wide."""
-    count, height, width = rows.shape
-    padded = np.empty((count, max(height, _LANES), max(width, _LANES)), np.uint8)
-    padded[:, :height, :width] = rows
-    return padded
 
 
 @helper
@@ -88,48 +31,46 @@ def _weighted_sum(source: Any, x: int, y: int, step: int, table: Any, i: int) ->
     """A vector of the i-th results. The source's pixels are its rows `y`, `y + step` and so on."""
     taps = np.uint64(i)  # Numba skips its check for negative indices on an unsigned one
     y += table[taps, START] * step
-    total = simd.splat(np.int32(_HALF), _LANES)
+    total = simd.splat(np.int32(_HALF), LANES)
     for k in range(table[taps, COUNT]):
-        values = simd.convert(simd.load(source, (y + k * step, x), _LANES, 1), np.int32)
+        values = simd.convert(simd.load(source, (y + k * step, x), LANES, 1), np.int32)
         total = total + values * table[taps, np.uint64(WEIGHTS + k)]
     total = total >> FRACTION_BITS
-    total = simd.where(total < 0, simd.splat(np.int32(0), _LANES), total)
-    total = simd.where(total < 255, total, simd.splat(np.int32(255), _LANES))
+    total = simd.where(total < 0, simd.splat(np.int32(0), LANES), total)
+    total = simd.where(total < 255, total, simd.splat(np.int32(255), LANES))
     return simd.convert(total, np.uint8)
 
 
-@kernel(
-    reads(np.uint8, 3, strided=True),
-    np.int64,
-    reads(np.int32, 2),
-    reads(np.int32, 2),
-    np.bool_,
-    writes(np.uint8, 3),
-)
-def _resample_bytes(
-    images: Any, pixel: int, down: Any, across: Any, down_first: bool, out: Any
+@helper
+def resample_bytes(
+    image: Any, pixel: int, down: Any, across: Any, down_first: bool, out: Any
 ) -> None:
-    """Both arrays are at least a vector high and wide: the last vector overlaps the one before."""
-    _, old_height, old_width = images.shape
-    count, height, width = out.shape
+    """Takes each of a pixel's bytes as a channel. `image` is cropped to what the filter reads.
+
+    Both matrices are at least a vector high and wide: the last vector overlaps the one before.
+    """
+    (old_height, old_width), (height, width) = image.shape, out.shape
     between = np.empty((height, old_width) if down_first else (old_height, width), np.uint8)
-    strip, sums = np.empty((old_width, _LANES), np.uint8), np.empty((width, _LANES), np.uint8)
-    for turn in range(2 * count):  # one iteration a pass, so that each is compiled only once
-        first = turn & 1 == 0
-        source = images[turn >> 1] if first else between
-        target = between if first else out[turn >> 1]
+    strip, sums = np.empty((old_width, LANES), np.uint8), np.empty((width, LANES), np.uint8)
+    for turn in range(2):  # a loop, so that each pass is compiled only once
+        first = turn == 0
+        source = image if first else between
+        target = between if first else out
         rows, columns = target.shape
+        # With strides that it knows, LLVM needs no multiplication for a step along a line.
+        source = matrix_at(source.ctypes.data, source.shape[0], source.shape[1], source.strides[0])
+        target = matrix_at(target.ctypes.data, rows, columns, target.strides[0])
         if first == down_first:
             for y in range(down.shape[0]):
-                for x in range(0, columns, _LANES):
-                    x = min(x, columns - _LANES)
+                for x in range(0, columns, LANES):
+                    x = min(x, columns - LANES)
                     simd.store(target, (y, x), _weighted_sum(source, x, 0, 1, down, y), 1)
             continue
-        for y in range(0, rows, _LANES):
-            y = min(y, rows - _LANES)
+        for y in range(0, rows, LANES):
+            y = min(y, rows - LANES)
             for x in range(0, old_width, _TILE):
                 x = min(x, old_width - _TILE)
-                simd.transpose_bytes(source, (y, x), strip, (x, 0), _LANES)
+                simd.transpose_bytes(source, (y, x), strip, (x, 0), LANES)
             for x in range(across.shape[0]):
                 for byte in range(pixel):
                     vector = _weighted_sum(strip, 0, byte, pixel, across, x)
@@ -139,8 +80,10 @@ def _resample_bytes(
                 simd.transpose_bytes(sums, (x, 0), target, (y, x), _TILE)
 
 
-@kernel(writes(np.uint32))
-def _multiply_by_alpha(pixels: Any) -> None:
+@helper
+def multiply_by_alpha(image: Any) -> None:
+    """So that transparent pixels do not tint their neighbours. `image` is contiguous RGBA."""
+    pixels = image.reshape(-1).view(np.uint32)
     for i in range(len(pixels)):
         pixel = pixels[i]
         result = pixel & 0xFF000000
@@ -150,8 +93,9 @@ def _multiply_by_alpha(pixels: Any) -> None:
         pixels[i] = result
 
 
-@kernel(writes(np.uint32))
-def _divide_by_alpha(pixels: Any) -> None:
+@helper
+def divide_by_alpha(image: Any) -> None:
+    pixels = image.reshape(-1).view(np.uint32)
     for i in range(len(pixels)):
         pixel = pixels[i]
         result, alpha = pixel & 0xFF000000, np.float32(pixel >> 24 or 255)
@@ -159,6 +103,21 @@ def _divide_by_alpha(pixels: Any) -> None:
             colour = np.float32((pixel >> shift & 255) * 255) / alpha  # exact enough to round down
             result |= (np.int32(colour) if colour < 255 else 255) << shift
         pixels[i] = result
+
+
+def resample_floats(
+    images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
+) -> None:
+    """Both arrays are (N, H, W, C), and `images` is cropped likewise. It sums in float64."""
+    planes = images.transpose(0, 3, 1, 2)
+    for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
+        lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
+        sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
+        resample = _float_kernel(out.dtype)
+        resample(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
+        planes = np.moveaxis(sums, 0, axis)
+    for channel in range(out.shape[3]):  # NumPy is slow where the last axis is short
+        out[..., channel] = planes[:, channel]
 
 
 @functools.cache

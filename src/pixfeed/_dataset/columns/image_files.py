@@ -59,7 +59,7 @@ class ImageFileColumn(Column):
         return self._decoding
 
     def fetch(self, rows: Rows) -> LazyBatch:
-        return LazyBatch(self._source, rows)
+        return LazyBatch(self._source.for_one_batch(), rows)
 
     def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
         return self._members.byte_ranges(rows)

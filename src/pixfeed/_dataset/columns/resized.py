@@ -26,7 +26,7 @@ class ResizedColumn(WrapperColumn):
     def __init__(self, inner: Column, resizing: Resizing) -> None:
         super().__init__(inner, inner.spec.with_size(*resizing.canvas))
         is_mask = self.spec.kind == Kind.MASK
-        self._resizing = resizing._replace(filter="nearest") if is_mask else resizing
+        self._resizing = resizing._replace(filter="nearest", draft=False) if is_mask else resizing
         self._resizing.check_dtype(self.spec.dtype)
         if not inner.spec.varies:
             height, width = inner.spec.shape[-3:-1]
@@ -40,7 +40,7 @@ class ResizedColumn(WrapperColumn):
         return as_whole_rows(self.inner.fetch(rows)).resized(self._resizing)
 
     def fingerprint(self) -> str:
-        return digest(self.inner.fingerprint(), self._resizing)
+        return digest(self.inner.fingerprint(), self._resizing.identity)
 
     @lazy
     def buckets(self) -> BucketIndex | None:
@@ -129,7 +129,7 @@ class BucketedColumn(ResizedColumn):
         return self._assignment.index
 
     def fingerprint(self) -> str:
-        steps = self._resizing.crop, self._resizing.filter
+        steps = self._resizing.identity[1:]
         return digest(self.inner.fingerprint(), self._assignment.fingerprint(), steps)
 
     def source_version(self) -> str:
@@ -169,7 +169,7 @@ class UncroppedColumn(BucketedColumn):
 
     def fingerprint(self) -> str:
         assignment = digest(self._assignment.fingerprint(), "covering")
-        steps = self._resizing.crop, self._resizing.filter
+        steps = self._resizing.identity[1:]
         return digest(digest(self.inner.fingerprint(), assignment, steps), "uncut")
 
     def _covering(self, rows: Rows) -> tuple[Sizes, NDArray[np.bool_]]:

@@ -1,15 +1,18 @@
 """Encoded image files as a source."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
 
-from pixfeed._image import masks
-from pixfeed._image.bulk import decode_ahead, decode_batch
+from pixfeed._image import jpeg, masks
+from pixfeed._image.bulk import GROUP_PIXELS, ImageFiles
 from pixfeed._image.decoders import decode, dropped, image_size
 from pixfeed._image.decoding import DecodeError, Decoding, OptionNeededError
+from pixfeed._image.edits import Edits, MisfitError, runs_within
 from pixfeed._io.byte_rows import ByteRows
-from pixfeed._transforms.lazy.sources import Array, ShapeError, Sizes, Source
+from pixfeed._io.packed import Spans
+from pixfeed._transforms.lazy.sources import Array, Request, ShapeError, Sizes, Source
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
 from pixfeed._util.errors import BadRowError, DataError, Message, warn
 
@@ -17,44 +20,81 @@ from pixfeed._util.errors import BadRowError, DataError, Message, warn
 class EncodedImages(Source):
     """The common kinds are decoded many at a time, and the others one by one."""
 
+    skips_pixels = True
+
     def __init__(self, members: ByteRows, decoding: Decoding, spec: FieldSpec) -> None:
         super().__init__(spec.shape, spec.dtype, members.name)
         self._members = members
         self._decoding = decoding
         self._is_mask = spec.kind == Kind.MASK or decoding.mode == "ids"
-        self._has_warned = decoding.plain_convert  # which asks for whatever Pillow does
+        self._warned = {True} if decoding.plain_convert else set()  # copies share it
+        self._sized: tuple[Rows, Spans] | None = None  # the files that `sizes` has read
+
+    def for_one_batch(self) -> "EncodedImages":
+        """A copy to fetch from, since it keeps the files from `sizes` until they are decoded."""
+        return copy.copy(self)
 
     def sizes(self, rows: Rows) -> Sizes:
-        sizes = np.empty((len(rows), 2), np.int64)
-        for row, data, size in zip(rows.tolist(), self._members.read(rows), sizes, strict=True):
+        files = self._read(rows)
+        self._sized = rows, files
+        sizes = np.zeros((len(rows), 2), np.int64)
+        if len(rows) > 1:
+            sizes = ImageFiles(files, self._decoding, self.shape[2]).credible_sizes()
+        for i in np.flatnonzero(sizes[:, 0] == 0).tolist():
             try:
-                size[:] = image_size(data, self._decoding)
+                sizes[i] = image_size(files[i], self._decoding)
             except DecodeError as error:
-                raise self._bad_row(row, error) from error
-            self._warn_of_losses(row, data)
+                raise self._bad_row(int(rows[i]), error) from error
+            self._warn_of_losses(int(rows[i]), files[i])
         return sizes
 
     def read_into(self, rows: Rows, out: Array) -> None:
-        files = self._members.read(rows)
-        for i in decode_batch(files, self._decoding, out):
-            place = out[i]
-            pixels = self._decode(int(rows[i]), files[i], place)
-            if pixels is not place:
-                if pixels.shape != place.shape:
-                    raise ShapeError(int(rows[i]), pixels.shape)
-                place[...] = pixels
+        try:
+            self.read_edited(Request(rows), Edits.filling(out))
+        except MisfitError as error:
+            raise ShapeError(int(rows[error.sample]), (*error.size, self.shape[2])) from None
+
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        rows, files = request.rows, self._read(request.rows)
+        images = ImageFiles(files, self._decoding, self.shape[2], edits.resizing is not None)
+        for i in images.edit(edits, np.arange(len(rows))).tolist():
+            own = edits.take(slice(i, i + 1))
+            scales = self._draft_scales(int(rows[i]), files[i], own)
+            pixels = self._decode(int(rows[i]), files[i], int(scales[0]))
+            own.apply([pixels[np.newaxis].astype(self.dtype, copy=False)], scales)
 
     def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
-        files, done = self._members.read(rows), 0
-        for stack in decode_ahead(files, self._decoding, self.shape[2]):
-            if stack is None:
-                stack = self._decode(int(rows[done]), files[done])[np.newaxis]
-            yield np.ascontiguousarray(stack, self.dtype)
-            done += len(stack)
+        files, channels = self._read(rows), self.shape[2]
+        images = ImageFiles(files, self._decoding, channels)
+        for group in runs_within(images.sizes.prod(axis=1), GROUP_PIXELS):
+            places, sizes = np.arange(group.start, group.stop), np.zeros_like(images.sizes)
+            sizes[group] = images.sizes[group]
+            edits, first = Edits.allocate(sizes, channels, self.dtype), group.start
+            for i in [*images.edit(edits, places).tolist(), group.stop]:
+                if first < i:
+                    yield from edits.take(slice(first, i)).results()
+                if i < group.stop:
+                    pixels = self._decode(int(rows[i]), files[i])
+                    yield np.ascontiguousarray(pixels[np.newaxis], self.dtype)
+                first = i + 1
 
-    def _decode(self, row: int, data: memoryview, out: Array | None = None) -> Array:
+    def _read(self, rows: Rows) -> Spans:
+        if self._sized is not None and np.array_equal(self._sized[0], rows):
+            return self._sized[1]
+        return self._members.read(rows)
+
+    def _draft_scales(self, row: int, data: memoryview, edits: Edits) -> Rows:
+        if not (edits.resizing and edits.resizing.draft):
+            return np.ones(1, np.int64)
         try:
-            pixels = decode(data, self._decoding, out)
+            size = jpeg.scalable_size(data, self._decoding)
+        except DecodeError as error:
+            raise self._bad_row(row, error) from error
+        return edits.draft_scales(np.array([size]))
+
+    def _decode(self, row: int, data: memoryview, scale: int = 1) -> Array:
+        try:
+            pixels = decode(data, self._decoding, scale)
         except DecodeError as error:
             raise self._bad_row(row, error) from error
         self._warn_of_losses(row, data)
@@ -72,8 +112,8 @@ class EncodedImages(Source):
 
     def _warn_of_losses(self, row: int, data: memoryview) -> None:
         """Once for the whole field."""
-        if not self._has_warned and (loss := dropped(data, self._decoding)):
-            self._has_warned = True
+        if not self._warned and (loss := dropped(data, self._decoding)):
+            self._warned.add(True)
             warn(Message(self.name(row), "{}", loss))
 
     def _bad_row(self, row: int, error: DecodeError) -> BadRowError:

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pixfeed._image.crops import CropError
-from pixfeed._image.resizing import resize_into
+from pixfeed._image.edits import Edits, MisfitError, runs_within
 from pixfeed._kernels.levels import enlarge
 from pixfeed._kernels.pixels import copy_pixels
 from pixfeed._transforms.layout import channels_first, empty_pixels
@@ -33,6 +32,8 @@ from pixfeed._transforms.lazy.videos import check_clip_bytes
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.buffers import Allocate
 from pixfeed._util.errors import BadRowError, Message
+
+_EDITED_AT_ONCE = 1 << 22  # pixels, where samples are handed on one by one
 
 
 def compute(lazy: LazyBatch, allocate: Allocate = np.empty, planar: bool = False) -> Array:
@@ -61,7 +62,7 @@ def load(lazy: LazyBatch, allocate: Allocate, *, ragged: bool = True) -> LazyBat
     loading = LazyBatch(
         source, lazy.rows, lazy.reference, None, lazy.boxes, lazy.resizing, lazy.targets
     )
-    if lazy.window is not None and None in loading.shape:
+    if lazy.window is not None and (None in loading.shape or _skips_pixels(lazy)):
         loading, lazy = loading._replace(window=lazy.window), lazy._replace(window=None)
     saves_work = lazy.resizing is not None or source.skips_frames or None in source.shape[:1]
     if lazy.frames is not None and len(source.shape) == 4 and saves_work:
@@ -122,6 +123,7 @@ class _Edited(Source):
             lazy.rows.ndim == 2 and None in self.shape
         )
         self.is_video = lazy.source.is_video and lazy.resizing is lazy.reference is None
+        self.skips_pixels = _skips_pixels(lazy) and lazy.rows.ndim == 1 and lazy.frames is None
         self._lazy = lazy
 
     def lengths(self, rows: Rows) -> Rows:
@@ -142,6 +144,12 @@ class _Edited(Source):
             fill(out, _stacks(self._lazy.take(rows)), rows)
         else:
             _read_into(self._lazy.take(rows), out)
+
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        if edits.corners is None or edits.resizing or edits.required or not self.skips_pixels:
+            return super().read_edited(request, edits)
+        size = tuple(edits.sizes[0].tolist())
+        return _edit(self._lazy.take(request.rows).cropped(edits.corners, size), edits)
 
     def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
         return _stacks(self._lazy.take(rows))
@@ -199,9 +207,12 @@ def _read_into(lazy: LazyBatch, out: Array) -> None:
         return
     if lazy.rows.ndim == 2:
         lazy, out = lazy.as_stills(), out.reshape(-1, *out.shape[2:])
-    if lazy.resizing is not None:
-        for _ in _resized(lazy, out):
-            pass
+    if _needs_edits(lazy):
+        if lazy.source.is_video:
+            for _ in _resized_videos(lazy, out):
+                pass
+        else:
+            _edit(lazy, Edits.filling(out))
         return
     try:
         if lazy.frames is None and lazy.window is None:
@@ -230,7 +241,7 @@ def _stacks(lazy: LazyBatch) -> Iterator[Array]:
     """The samples in order, as `Source.stacks` gives rows."""
     if lazy.rows.ndim == 2:
         return _clips(lazy)
-    return _source_stacks(lazy) if lazy.resizing is None else _resized(lazy)
+    return _edited_stacks(lazy) if _needs_edits(lazy) else _source_stacks(lazy)
 
 
 def _clips(lazy: LazyBatch) -> Iterator[Array]:
@@ -246,12 +257,12 @@ def _clips(lazy: LazyBatch) -> Iterator[Array]:
 
 
 def _source_stacks(lazy: LazyBatch) -> Iterator[Array]:
-    """What the batch needs of its source: each row's box, or its window if nothing is resized."""
-    boxes = lazy.boxes
-    if lazy.resizing is None and lazy.window is not None:
+    """The samples of a batch that is not resized."""
+    boxes = None
+    if lazy.window is not None:
         corners, size = lazy.window
         boxes = np.concatenate([corners, corners + size], axis=1)[:, [1, 0, 3, 2]]
-    elif boxes is None and lazy.reference is not None:
+    elif lazy.reference is not None:
         return _checked_sizes(lazy, lazy.reference)
     return lazy.source.stacks(Request(lazy.rows, lazy.frames, boxes))
 
@@ -265,36 +276,49 @@ def _checked_sizes(lazy: LazyBatch, reference: Reference) -> Iterator[Array]:
         done += len(stack)
 
 
-def _resized(lazy: LazyBatch, out: Array | None = None) -> Iterator[Array]:
-    """The resized samples in stacks, which are parts of `out` if that is given."""
-    resizing, targets, window = lazy.resizing, lazy.targets, lazy.window
-    assert resizing is not None
+def _skips_pixels(lazy: LazyBatch) -> bool:
+    """Whether a window is best left to the source. One that may reach black bars never is."""
+    return lazy.source.skips_pixels and (lazy.resizing is None or lazy.resizing.crop != "wide")
+
+
+def _needs_edits(lazy: LazyBatch) -> bool:
+    return lazy.resizing is not None or (lazy.window is not None and lazy.source.skips_pixels)
+
+
+def _edited_stacks(lazy: LazyBatch) -> Iterator[Array]:
     if lazy.source.is_video:
-        yield from _resized_videos(lazy, out)
+        yield from _resized_videos(lazy, None)
         return
-    stacks, done = _source_stacks(lazy), 0
-    if targets is not None or window is not None:  # no two samples share their steps
-        stacks = (row[np.newaxis] for stack in stacks for row in stack)
-    for stack in stacks:
-        *lead, height, width, channels = stack.shape
-        if targets is not None:
-            resizing = resizing._replace(size=tuple(targets[done].tolist()))
-        try:
-            geometry = resizing.geometry((height, width))
-        except CropError as error:
-            name = lazy.source.name(int(lazy.rows[done]))
-            raise BadRowError(Message(f"{name} is {width}x{height}, but", "{}.", error)) from None
-        size = resizing.canvas if window is None else window.size
-        if out is None:
-            result = np.empty((*lead, *size, channels), stack.dtype)
-        else:
-            result = out[done : done + len(stack)]
-            assert (channels, stack.dtype) == (out.shape[-1], out.dtype)  # kernels do not check
-        corner = None if window is None else tuple(window.corners[done].tolist())
-        images, places = (array.reshape(-1, *array.shape[-3:]) for array in (stack, result))
-        resize_into(images, geometry, resizing.filter, places, corner)
-        yield result
-        done += len(stack)
+    sizes, shape = lazy.sizes(), lazy.shape
+    frames = lazy.lengths() if len(shape) == 5 else np.ones(len(sizes), np.int64)
+    for run in runs_within(sizes.prod(axis=1) * frames, _EDITED_AT_ONCE):
+        places = Edits.allocate(sizes[run], shape[-1], lazy.source.dtype, frames[run])
+        _edit(lazy.take(run), places)
+        yield from places.results(frames[run] if len(shape) == 5 else None)
+
+
+def _edit(lazy: LazyBatch, places: Edits) -> None:
+    """Resizes and crops the samples into `places`, which say only where the results go."""
+    if lazy.resizing is not None and lazy.resizing.crop == "wide":
+        places.out[:] = 0  # the bars
+    edits = places._replace(
+        samples=np.arange(len(lazy.rows)),
+        boxes=lazy.boxes,
+        targets=lazy.targets,
+        corners=lazy.window and lazy.window.corners,
+        resizing=lazy.resizing,
+        required=lazy.reference and lazy.reference.size,
+    )
+    try:
+        lazy.source.read_edited(Request(lazy.rows, lazy.frames), edits)
+    except MisfitError as error:
+        name, (height, width) = lazy.source.name(int(lazy.rows[error.sample])), error.size
+        if error.reason is None:
+            rows, columns = edits.sizes[error.sample].tolist()
+            reference = lazy.reference or Reference("the batch", (rows, columns))
+            raise sizes_differ(reference, name, error.size) from None
+        problem = f"{name} is {width}x{height}, but"
+        raise BadRowError(Message(problem, "{}.", error.reason)) from None
 
 
 def _resized_videos(lazy: LazyBatch, out: Array | None) -> Iterator[Array]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._image.edits import Edits
 from pixfeed._kernels.gather import WORTH_A_KERNEL, gather, gather_offsets
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.threads import ordered_map
@@ -53,6 +54,7 @@ class Source(ABC):
     is_remote = False
     skips_frames = False  # whether a few frames of a row cost less than all
     is_video = False  # whether `each_frame` needs less memory than `stacks`
+    skips_pixels = False  # whether a window of a row costs less than the whole
 
     def __init__(self, shape: tuple[Any, ...], dtype: np.dtype[Any], name: Namer) -> None:
         self.shape = shape  # of a row, with None for a side that varies
@@ -84,6 +86,13 @@ class Source(ABC):
         if request.frames is None and request.boxes is None:
             return stacks
         return stacked(_requested_parts(stacks, request), self.dtype)
+
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        """Makes the edits of the requested rows, which may raise MisfitError."""
+        done = 0
+        for stack in self.stacks(request):
+            edits.take(slice(done, done + len(stack))).apply([stack])
+            done += len(stack)
 
     def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
         """A source whose rows vary in size overrides this."""
@@ -159,6 +168,11 @@ class RaggedArrays(Source):
         whole = (self._arrays[row][np.newaxis] for row in request.rows.tolist())
         return stacked(_requested_parts(whole, request), self.dtype)
 
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        if request.frames is not None:
+            return super().read_edited(request, edits)
+        return edits.apply([self._arrays[row][np.newaxis] for row in request.rows.tolist()])
+
 
 class Reader(Source):
     """Rows of one shape that a function writes into a buffer."""
@@ -195,6 +209,7 @@ class Interleaved(Source):
         self.is_remote = any(source.is_remote for source in sources)
         self.skips_frames = any(source.skips_frames for source in sources)
         self.is_video = any(source.is_video for source in sources)
+        self.skips_pixels = any(source.skips_pixels for source in sources)
         self._sources, self._numbers, self._rows = sources, numbers, rows
 
     def sizes(self, rows: Rows) -> Sizes:
@@ -231,10 +246,18 @@ class Interleaved(Source):
             if not in_place:
                 out[places] = target
 
-        parts = self._split(rows)
-        threads = min(len(parts), REMOTE_THREADS) if self.is_remote and len(parts) > 1 else 0
-        for _ in ordered_map(read, parts, threads):
-            pass
+        self._for_each(read, self._split(rows))
+
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        def read(part: tuple[Source, Rows]) -> None:
+            source, places = part
+            own = request.take(places)
+            if source.dtype == self.dtype:
+                source.read_edited(own._replace(rows=self._rows[own.rows]), edits.take(places))
+            else:
+                Source.read_edited(self, own, edits.take(places))
+
+        self._for_each(read, self._split(request.rows))
 
     def stacks(self, request: Request) -> Iterator[Array]:
         if None not in self.shape and not self.skips_frames:
@@ -246,6 +269,11 @@ class Interleaved(Source):
             streams |= dict.fromkeys(places.tolist(), itertools.chain.from_iterable(stacks))
         rows = (next(streams[place]) for place in range(len(request.rows)))
         return stacked((row.astype(self.dtype, copy=False) for row in rows), self.dtype)
+
+    def _for_each(self, read: Callable[[Any], None], parts: list[tuple[Source, Rows]]) -> None:
+        threads = min(len(parts), REMOTE_THREADS) if self.is_remote and len(parts) > 1 else 0
+        for _ in ordered_map(read, parts, threads):
+            pass
 
     def _split(self, rows: Rows) -> list[tuple[Source, Rows]]:
         return [(self._sources[n], places) for n, places in grouped(self._numbers[rows])]

@@ -31,7 +31,7 @@ class EpochIterator:
     ) -> None:
         self._position = position
         self._fetcher = fetcher
-        self._find_batcher = find_batcher  # a bound method, which keeps the Loader alive
+        self._find_batcher = find_batcher
         self._accelerate = accelerate
         self._warn = warn
         self._batcher: Batcher | None = None

@@ -1,7 +1,5 @@
 """`pf.Loader`."""
 
-import dataclasses
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -10,28 +8,21 @@ import numpy as np
 
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._kernels.rng import Rng, derive_key
-from pixfeed._loader import state
+from pixfeed._loader import options, state
 from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.assembly import Assembler
+from pixfeed._loader.batchers import Batchers
 from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
 from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler
-from pixfeed._loader.memory import DEFAULT_MEMORY
 from pixfeed._loader.partition import Partition
-from pixfeed._loader.plans.plan import Plan, make_batcher
-from pixfeed._loader.plans.progressive import Progressive
+from pixfeed._loader.plans.plan import Plan
 from pixfeed._loader.plans.steps import Batcher, Step
 from pixfeed._loader.position import MAX_POSITION, Position
-from pixfeed._loader.prefetch import BatchFetcher
-from pixfeed._loader.read_ahead import WindowReader
-from pixfeed._loader.substitution import Substitutes
 from pixfeed._transforms.base import Batch, Transform
-from pixfeed._transforms.chain import Chain
 from pixfeed._transforms.frameworks.choice import handoff_to
-from pixfeed._transforms.spec import Kind
 from pixfeed._util import ranks
-from pixfeed._util.arguments import flag, one_of, seed_number, whole_number
-from pixfeed._util.cores import MAX_DEFAULT_THREADS
-from pixfeed._util.errors import Message, WarnOnce
+from pixfeed._util.arguments import flag, seed_number, whole_number
+from pixfeed._util.errors import WarnOnce
 from pixfeed._util.extras import needs
 
 Names = str | Sequence[str] | Mapping[str, str]
@@ -113,87 +104,48 @@ class Loader:
             raise ValueError("The dataset has no rows. Select at least one.")
         self._dataset = data
         self._table = table = table_of(data)
-        self._seed = seed_number(seed)
-        self._to, self._handoff = to, handoff_to(to, device)
+        self._seed = seed = seed_number(seed)
+        self._to = to
+        self._handoff = handoff = handoff_to(to, device)
         self._warn = WarnOnce()
         self._accelerate = AccelerateLink(self._warn)
-        self._partition = partition = Partition(rank, world_size, self._handoff.shards, self._warn)
-        if isinstance(plan, Progressive) and plan.batch_sizes:
-            sizes = plan.batch_sizes.items()
-            per_shard = {
-                key: partition.per_shard(f"batch_sizes[{key}]", size) for key, size in sizes
-            }
-            plan = dataclasses.replace(plan, batch_sizes=per_shard)
-
-        def size_per_shard(shape: tuple[int, ...]) -> int:
-            assert callable(batch_size)
-            return partition.per_shard(f"batch_size({shape})", batch_size(shape))
-
-        self._base_batcher = make_batcher(
-            table,
-            plan,
-            self._seed,
-            one_of("shuffle", shuffle, ["blocks"])
-            if isinstance(shuffle, str)
-            else flag("shuffle", shuffle),
-            size_per_shard
-            if callable(batch_size)
-            else partition.per_shard("batch_size", batch_size),
-            one_of("last", last, ("keep", "drop", "pad")),
-            flag("endless", endless),
-        )
-
-        self._batch_size = None if callable(batch_size) else int(batch_size)
-
-        self._substitutes = None
-        if one_of("on_error", on_error, ("raise", "substitute")) == "substitute":
-            self._substitutes = Substitutes(
-                len(table), self._seed, max_bad_rows, self._base_batcher.substitute_pools
-            )
-        elif max_bad_rows is not None:
-            raise ValueError(
-                Message(
-                    "",
-                    "max_bad_rows needs {on_error}. Add that, or leave it out.",
-                    on_error="substitute",
-                )
-            )
-        planar = to == "torch" if channels_first is None else flag("channels_first", channels_first)
-        latents = [
-            name for name, column in table.columns.items() if column.spec.kind == Kind.LATENT
-        ]
-        on_device = one_of("finish", finish, ("host", "device")) == "device"
-        if on_device and to not in ("torch", "jax"):
-            raise ValueError(f'finish="device" needs to="torch" or to="jax", not to="{to}".')
-        self._chain = chain = Chain(transforms, self._seed, planar, latents, on_device)
-        if chain.is_time_major and self._handoff.shards.total > 1:
-            raise ValueError(
-                "The sharding cuts the first axis, which with time_major counts the frames. Leave "
-                "time_major out, or put the mesh's axis second, as in PartitionSpec(None, 'data')."
-            )
-        added = {"index", "padding", *(["lod"] if self._base_batcher.levels else [])}
-        for name in table.columns.keys() & added:
-            raise ValueError(
-                Message(
-                    f"The dataset has a field {name!r}, but a batch needs that name.",
-                    "Leave the field out with {fields} in pf.open.",
-                )
-            )
-        self._assembler = Assembler(table, chain, self._handoff, self._substitutes)
-
-        if threads is None:
-            threads = min(ranks.cores_of_this_rank(), MAX_DEFAULT_THREADS)
-        threads = whole_number("threads", threads, 0, 1024)
-        stays_on_host = device is None and to != "jax"
-        bundled = prefetch is None and stays_on_host and self._assembler.can_bundle
-        default_memory = DEFAULT_MEMORY if prefetch is None else math.inf
-        limit = default_memory if memory is None else whole_number("memory", memory, 1)
-        prefetch = whole_number("prefetch", threads + 2 if prefetch is None else prefetch, 0, 65536)
-        windows = WindowReader(table) if shuffle == "blocks" else None
-        self._fetcher = BatchFetcher(
-            self._assembler, self._handoff, threads, prefetch, bundled, limit, windows
-        )
+        self._partition = partition = Partition(rank, world_size, handoff.shards, self._warn)
         self._position = Position()
+        batcher = options.build_batcher(
+            table,
+            partition,
+            seed,
+            batch_size=batch_size,
+            plan=plan,
+            shuffle=shuffle,
+            last=last,
+            endless=endless,
+        )
+        self._batch_size = None if callable(batch_size) else int(batch_size)
+        self._batchers = Batchers(batcher, partition, handoff, self._position)
+        self._substitutes = options.build_substitutes(
+            table, batcher, seed, on_error=on_error, max_bad_rows=max_bad_rows
+        )
+        self._chain = options.build_chain(
+            table,
+            handoff,
+            seed,
+            transforms=transforms,
+            to=to,
+            channels_first=channels_first,
+            finish=finish,
+        )
+        self._assembler = Assembler(table, self._chain, handoff, self._substitutes)
+        self._fetcher = options.build_fetcher(
+            table,
+            self._assembler,
+            handoff,
+            threads=threads,
+            prefetch=prefetch,
+            memory=memory,
+            shuffle=shuffle,
+            stays_on_host=device is None and to != "jax",
+        )
         self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
 
     @property
@@ -240,11 +192,11 @@ class Loader:
         >>> loader.position
         200
         """
-        return self.position // self._base_batcher.order.length
+        return self.position // self._batchers.base.order.length
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        length = self._base_batcher.order.length
+        length = self._batchers.base.order.length
         self.position = whole_number("epoch", epoch, 0, MAX_POSITION // length) * length
 
     @property
@@ -280,7 +232,7 @@ class Loader:
         >>> loader.position
         300
         """
-        return Sampler(self._position, self._global_batcher)
+        return Sampler(self._position, self._batchers.for_counting)
 
     @property
     def batch_sampler(self) -> BatchSampler:
@@ -289,7 +241,9 @@ class Loader:
         >>> pf.Loader(data, 8).batch_sampler.batch_size
         8
         """
-        return BatchSampler(self.batch_size, self._position, self._global_batcher, self._accelerate)
+        return BatchSampler(
+            self.batch_size, self._position, self._batchers.for_counting, self._accelerate
+        )
 
     def collate_fn(self, rows: Sequence[Any]) -> Batch:
         """For the DataLoader of `skip_first_batches`: the batch that `batch_sampler` has reached.
@@ -316,14 +270,14 @@ class Loader:
         self._partition.check_length()
         if not self._partition.world_size_is_given:
             self._accelerate.on_len()
-        return self._global_batcher().steps_in(self.epoch)
+        return self._batchers.for_counting().steps_in(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._partition.rank_is_given:
             ranks.refuse_repeating_workers()
         refuse_unpacking(sys._getframe(1))
         return EpochIterator(
-            self._position, self._fetcher, self._loop_batcher, self._accelerate, self._warn
+            self._position, self._fetcher, self._batchers.for_training, self._accelerate, self._warn
         )
 
     def peek(self) -> Batch:
@@ -333,7 +287,7 @@ class Loader:
         >>> loader.peek()["index"], loader.position
         (array([0, 1, 2, 3]), 0)
         """
-        return self.at(self._next_step(self._local_batcher()).start)
+        return self.at(self._next_step(self._batchers.for_reading()).start)
 
     def at(self, position: int) -> Batch:
         """The batch that starts at `position`, made on this thread. The loader does not move.
@@ -342,7 +296,7 @@ class Loader:
         >>> loader.at(10)["index"]
         array([10, 11, 12, 13])
         """
-        batcher = self._local_batcher()
+        batcher = self._batchers.for_reading()
         step = batcher.step(whole_number("position", position, 0, MAX_POSITION))
         if step is None:
             raise ValueError(
@@ -364,10 +318,10 @@ class Loader:
         if batch_size is not None:
             batch_size = self._partition.per_shard("batch_size", batch_size)
         if lod is not None:
-            if self._base_batcher.levels is None:
+            if self._batchers.base.levels is None:
                 raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
-            lod = self._base_batcher.levels.check_lod(lod)
-        batcher = self._loop_batcher(fixed_size=batch_size, fixed_lod=lod)
+            lod = self._batchers.base.levels.check_lod(lod)
+        batcher = self._batchers.for_training(fixed_size=batch_size, fixed_lod=lod)
         with self._position.lock:
             step = self._next_step(batcher)
             repeated, self._last_asked = self._last_asked == (batch_size, lod), (batch_size, lod)
@@ -393,7 +347,7 @@ class Loader:
         numbers = np.add.outer(
             np.array(self._partition.local_ranks(), np.int64) * count, np.arange(count)
         )
-        rows = self._base_batcher.order.draw(Rng(key, numbers.ravel(), {}))
+        rows = self._batchers.base.order.draw(Rng(key, numbers.ravel(), {}))
         self._handoff.attach()
         labels = self._handoff(self._table.read(rows, ["label"]))
         return self._assembler.deliver((labels, {}))["label"]
@@ -416,11 +370,9 @@ class Loader:
             raise ValueError(f'tf_dataset needs to="tensorflow", not to="{self._to}".')
         with needs("tensorflow", "tf_dataset"):
             from pixfeed._loader.tf_data import tf_dataset
-        example, parts = (
-            self.at(self.epoch * self._base_batcher.order.length),
-            (inputs, target, weight),
-        )
-        return tf_dataset(self, example, self.epoch, self._local_batcher, self._chain, parts)
+        example = self.at(self.epoch * self._batchers.base.order.length)
+        parts = inputs, target, weight
+        return tf_dataset(self, example, self.epoch, self._batchers.for_reading, self._chain, parts)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the delivered samples. It is the same on every rank.
@@ -432,7 +384,7 @@ class Loader:
         8
         """
         return state.save(
-            self._run(), self._state_batcher(), self.position, self._position.label_calls
+            self._run(), self._batchers.for_state(), self.position, self._position.label_calls
         )
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
@@ -449,7 +401,11 @@ class Loader:
         >>> grown.epoch
         1
         """
-        run, batcher, earlier = self._run(), self._state_batcher(), self._table.earlier_fingerprint
+        run, batcher, earlier = (
+            self._run(),
+            self._batchers.for_state(),
+            self._table.earlier_fingerprint,
+        )
         if not flag("strict", strict):
             start = state.new_start(run, state_dict, earlier, batcher)
             if start is not None:
@@ -477,39 +433,17 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        batch_size = self._base_batcher.batch_size * self._handoff.shards.total
+        batch_size = self._batchers.base.batch_size * self._handoff.shards.total
         return (
-            f"Loader of {len(self._table):,} {self._base_batcher.order.name} rows in batches of "
+            f"Loader of {len(self._table):,} {self._batchers.base.order.name} rows in batches of "
             f"{batch_size}, at position {self.position:,} (epoch {self.epoch})"
         )
 
     def _run(self) -> state.Run:
-        table, order = self._table, self._base_batcher.order
+        table, order = self._table, self._batchers.base.order
         return state.Run(table.fingerprint, len(table), self._seed, order.name)
 
     def _next_step(self, batcher: Batcher) -> Step:
         step = batcher.step(self.position) or batcher.step(batcher.end_of_epoch(self.position))
         assert step is not None  # a whole epoch always has a step
         return step
-
-    def _loop_batcher(self, **fixed: Any) -> Batcher:
-        """As `_local_batcher`, for batches that are trained on."""
-        self._partition.avoid_sharding_twice()
-        batcher = self._local_batcher(**fixed)
-        self._partition.check_seed(batcher)
-        return batcher
-
-    def _local_batcher(self, **fixed: Any) -> Batcher:
-        """This process's batcher. Call it on the thread that will consume the batches."""
-        self._handoff.attach()
-        batcher = self._partition.local_batcher(self._base_batcher, **fixed)
-        if loaded := self._position.loaded_state:
-            state.check_batching(loaded, batcher)  # the world size may have changed since
-        return batcher
-
-    def _global_batcher(self) -> Batcher:
-        return self._partition.global_batcher(self._base_batcher)
-
-    def _state_batcher(self) -> Batcher:
-        """Only with buckets does a state depend on the world size."""
-        return self._global_batcher() if self._base_batcher.buckets else self._base_batcher

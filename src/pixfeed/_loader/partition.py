@@ -1,8 +1,5 @@
 """Which slices of each global batch this process reads."""
 
-import dataclasses
-from typing import Any
-
 from pixfeed._loader.accelerate import is_sharding_the_caller
 from pixfeed._loader.plans.steps import Batcher
 from pixfeed._transforms.frameworks.handoff import Shards
@@ -52,8 +49,12 @@ class Partition:
             )
         return each
 
+    def world_size(self) -> int:
+        """The Batcher's ranks in all processes."""
+        return ranks.find_world_size(self._world_size) * self._shards.total
+
     def local_ranks(self) -> list[int]:
-        """The Batcher's ranks that this process reads. Looked up anew: a job may start late."""
+        """The Batcher's ranks that this process reads."""
         if self._world_size is None and (warning := ranks.ignored_launcher()):
             self._warn(warning)
         rank = ranks.find_rank(self._rank, ranks.find_world_size(self._world_size))
@@ -91,14 +92,3 @@ class Partition:
                 "rows overlap and others are left out. Give every rank the same seed: each gets "
                 "rows and draws of its own."
             )
-
-    def global_batcher(self, base: Batcher, **fixed: Any) -> Batcher:
-        """`base` for the current world size. It can count steps before the rank is known."""
-        world_size = ranks.find_world_size(self._world_size) * self._shards.total
-        batcher = dataclasses.replace(base, world_size=world_size, **fixed)
-        batcher.check()
-        return batcher
-
-    def local_batcher(self, base: Batcher, **fixed: Any) -> Batcher:
-        """`base` for the current world size and this process's ranks."""
-        return self.global_batcher(base, ranks=tuple(self.local_ranks()), **fixed)

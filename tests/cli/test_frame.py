@@ -61,7 +61,7 @@ def test_no_summary_is_cut_off_in_80_columns(cli, monkeypatch, group):
 
 def test_the_manual_names_every_flag():
     docs = Path(__file__).parents[2] / "docs"
-    text = "".join(page.read_text() for page in docs.glob("*.md"))
+    text = "".join(page.read_text() for page in docs.rglob("*.md"))
     flags = {flag for it in COMMANDS.values() for each in it.params for flag in each.opts}
     assert {flag for flag in flags if flag.startswith("--") and flag not in text} == set()
 

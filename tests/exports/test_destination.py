@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import random_pixels, run_python, save_image
 
-from pixfeed._tools.export import staging
+from pixfeed._io import staging
 
 DESTS = ["out", "out.zip", "out.h5", "out.npy"]
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs signals, limits or links")
@@ -122,7 +122,7 @@ def test_too_little_room_is_noticed_before_the_work(refused):
 def test_a_running_export_is_respected_and_a_killed_one_cleared_away(export, capsys, plain):
     code = """if True:
         import pathlib, sys
-        from pixfeed._tools.export.staging import staged
+        from pixfeed._io.staging import staged
 
         with staged(pathlib.Path("out.npy"), [], lambda: None) as folder:
             (folder / "out.npy").write_text("half")

@@ -12,9 +12,9 @@ import pytest
 from support import random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._io import staging
 from pixfeed._io.cache_entries import list_entries, remove
 from pixfeed._io.row_store import RowStore
-from pixfeed._tools.export import staging
 
 PIXELS = random_pixels(6, 8, 8, 3)
 

@@ -26,7 +26,10 @@ def export(
     ],
     format: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="png, stylegan, progan, nem or npy. By default by DEST."),
+        typer.Option(
+            metavar="NAME",
+            help="png, safetensors, stylegan, progan, nem or npy. By default by DEST.",
+        ),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a file, or an exported folder.")
@@ -40,13 +43,15 @@ def export(
     """Write a lossless copy that other tools read.
 
     A folder gets PNG files (for FID), .zip is StyleGAN's, and .npy is NumPy's. A .h5 file is Neural
-    EM's if there are clips or masks, and otherwise ProGAN's pyramid. DEST appears whole or not at
-    all.
+    EM's if there are clips or masks, and otherwise ProGAN's pyramid. A folder of the format
+    safetensors is what data.save writes: it holds buckets, latents and all fields. DEST appears
+    whole or not at all.
 
     \b
     Examples:
       pixfeed export cifar10 fid-reference/ --split test
       pixfeed export photos/ photos-256.zip --resize 256
+      pixfeed export photos/ prepared/ --buckets 1024 --format safetensors
       pixfeed export ffhq.zip ffhq.h5 --format progan
       pixfeed export flying-shapes flying_shapes.h5 --unit-range
     """

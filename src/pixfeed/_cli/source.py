@@ -26,6 +26,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _USUAL_ORDER = {"train": 0, "valid": 1, "test": 2}
 _SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
+_OPEN_FLAGS += ("latents",)
 
 
 def _flag(metavar: str | None, text: str, *names: str) -> Any:
@@ -67,6 +68,9 @@ class Source:
     fields: Annotated[str | None, _flag("A,B", "The fields to keep.")] = None
     masks: Annotated[str | None, _flag("A,B", "The fields whose pixels are ids.")] = None
     axes: Annotated[str | None, _flag("LETTERS", "An array's layout, such as NCHW.")] = None
+    latents: Annotated[
+        str | None, _flag("FORM", "The arrays are latents: mean-std, mean-logvar or values.")
+    ] = None
     label_offset: Annotated[int | None, _flag("N", "Added to each class label.")] = None
     mode: Annotated[str | None, _flag("RGB|L|RGBA", "The channels of decoded images.")] = None
     plain_convert: Annotated[

@@ -37,6 +37,11 @@ class BucketIndex:
         """For a column of these rows. Some buckets may then be empty."""
         return BucketIndex(self.sizes, self.of_row[rows], self.lengths)
 
+    def arrays(self) -> dict[str, NDArray[np.integer]]:
+        """The constructor's arguments."""
+        lengths = {} if self.lengths is None else {"lengths": self.lengths}
+        return {"sizes": self.sizes, "of_row": self.of_row, **lengths}
+
     def size_of(self, row: int) -> list[int]:
         return list(self.sizes[self.of_row[row]].tolist())
 

@@ -1,5 +1,6 @@
 """`pf.Dataset`, the public face of a Table."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, overload
@@ -15,6 +16,7 @@ from pixfeed._dataset.fill.run import PLACES
 from pixfeed._dataset.map import mapped
 from pixfeed._dataset.names import Names
 from pixfeed._dataset.resize import DEFAULT_FILTER, resized
+from pixfeed._dataset.save.save import save
 from pixfeed._dataset.selection import Index
 from pixfeed._dataset.split import split
 from pixfeed._dataset.table import Table
@@ -360,6 +362,29 @@ class Dataset:
             raise ValueError("The dataset has no rows. Select at least one.")
         one_of("field", field, self._table.columns)
         return Dataset(encoded(self._table, encoder, fill))
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Writes this view's prepared rows, pixels or latents, as safetensors shards.
+
+        `pf.open(folder)` reads them anywhere, without the source or the cache, and a Loader gives
+        the same batches. The folder is whole or absent, even after a kill.
+
+        >>> data.resize(16).save("small")
+        >>> pf.open("small").fields["image"].shape
+        (16, 16, 3)
+
+        Args:
+            folder: A path or a URL.
+            overwrite: Replace a saved dataset. A folder with any other file is never replaced.
+            storage_options: For a URL's file system, as in `pf.open`.
+        """
+        save(self._table, os.fsdecode(folder), flag("overwrite", overwrite), storage_options or {})
 
 
 def table_of(data: Dataset) -> Table:

@@ -32,6 +32,7 @@ class Request:
     layout: str | None = None  # of image files; None chooses it from the evidence
     encoding: str | None = None  # of text that has no byte order mark
     videos: bool = False  # rows are videos even beside stills, and animations are videos too
+    latents: str | None = None  # the form of the main image's arrays, if they are latents
     key: str | None = None  # stands for the content of the user's own rows
     thread_safe: bool = True  # whether several threads may fetch those at once
     field: str = "image"  # the field that this source is for, in a dict of sources

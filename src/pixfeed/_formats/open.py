@@ -12,6 +12,7 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.text import UNSTORABLE, TextColumn, several
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Origin, Table
+from pixfeed._formats import saved
 from pixfeed._formats.arrays.named import read_array
 from pixfeed._formats.detect import read_files
 from pixfeed._formats.format import USUAL_MASKS, Request
@@ -25,6 +26,8 @@ from pixfeed._formats.join import (
     with_numbers,
 )
 from pixfeed._formats.labels import check_named, checked_labels, number_names
+from pixfeed._formats.latents.column import FORMS
+from pixfeed._formats.latents.read import as_latents, for_arrays, read_latents
 from pixfeed._formats.rows import as_stackable, has_items, read_rows
 from pixfeed._formats.splits import standard_split
 from pixfeed._image.decoding import Decoding
@@ -57,6 +60,7 @@ def open(
     layout: str | None = None,
     encoding: str | None = None,
     videos: bool = False,
+    latents: Literal["mean-std", "mean-logvar", "values"] | None = None,
     fields: Sequence[str] | None = None,
     masks: Sequence[str] = USUAL_MASKS,
     axes: str | None = None,
@@ -94,6 +98,8 @@ def open(
         encoding: Of tables and sidecars that are not Unicode, such as "gbk".
         videos: Take the videos of a source that has stills too. A still is then a clip of one
             frame, and an animated GIF, WebP or AVIF is a video. Videos alone need no option.
+        latents: The arrays are another trainer's latents, with channels first: a mean and then a
+            deviation or a log-variance, or "values" that are drawn already.
         fields: The fields to keep. The default is all.
         masks: The fields whose pixels are ids: they are never scaled or blended.
         axes: An array's layout where its shape is ambiguous, such as "NCHW" or "TNHWC".
@@ -132,6 +138,7 @@ def open(
         missing_caption=missing_caption,
         layout=layout,
         videos=flag("videos", videos),
+        latents=None if latents is None else one_of("latents", latents, FORMS),
         encoding=None if encoding is None else _codec(encoding),
     )
     if missing_caption is not None:
@@ -178,10 +185,16 @@ def joined(table: Table, sources: Mapping[str, object]) -> Table:
 
 
 def _read(source: object, request: Request) -> Table:
+    if request.latents and not (hasattr(source, "__array__") or _as_paths(source)):
+        problem = f"Latents are read from files or an array, not from {type(source).__name__}."
+        raise TypeError(Message(problem, "Stack them into an array, or leave {latents} out."))
     if is_hugging_face(source):
         return read_hugging_face(source, request)
     if hasattr(source, "__array__"):
-        return read_array(np.asarray(source), dataclasses.replace(request, source="an array"))
+        array, request = np.asarray(source), dataclasses.replace(request, source="an array")
+        if request.latents:
+            return as_latents(read_array(array, for_arrays(request, array.ndim)), request)
+        return read_array(array, request)
     paths = _as_paths(source)
     if not paths and has_items(source):
         return read_rows(source, request)
@@ -196,7 +209,8 @@ def _read(source: object, request: Request) -> Table:
     request = dataclasses.replace(
         request, source=described, is_folder=is_folder, is_list=len(paths) > 1
     )
-    table = read_files(files, request)
+    read = saved.read if saved.is_saved(files) else read_latents if request.latents else read_files
+    table = read(files, request)
     return table.replace(origin=table.origin._replace(ignored=table.origin.ignored + clutter))
 
 
@@ -239,6 +253,7 @@ def _read_field(field: str, source: object, request: Request) -> Table:
         caption=request.caption if field == "caption" else None,
         fields=("image",) if field == "image" else None,
         masks=(*request.masks, "image") if request.kind_of(field) == Kind.MASK else request.masks,
+        latents=request.latents if field == "image" else None,
         field=field,
     )
     return _read(source, field_request)

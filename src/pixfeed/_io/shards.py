@@ -9,6 +9,7 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.files import ByteRanges
 from pixfeed._util.dtypes import dtype_named
 from pixfeed._util.errors import DataError
 
@@ -101,6 +102,10 @@ class Shard(ABC):
         """How many items each of these rows has."""
         return self.read(output, slots)[0].lengths
 
+    def byte_ranges(self, output: str, slots: Slots) -> list[ByteRanges]:
+        """What these rows need of files, so that it can be read ahead."""
+        return []
+
 
 class Places(NamedTuple):
     """Where each of some rows is stored."""
@@ -122,6 +127,9 @@ class Places(NamedTuple):
             self.shards.append(shard)
             self.numbers[rows], self.slots[rows] = len(self.shards), slots
 
+    def take(self, rows: NDArray[np.int64]) -> "Places":
+        return Places(self.shards, self.numbers[rows], self.slots[rows])
+
     def or_else(self, other: "Places") -> "Places":
         """These places, and for the absent rows those of `other`."""
         if not self.shards:
@@ -135,8 +143,8 @@ class Places(NamedTuple):
     def by_shard(self) -> Iterator[tuple[Shard, NDArray[np.int64], Slots]]:
         """Each shard, with its rows and their slots."""
         for number, shard in enumerate(self.shards, 1):
-            rows = np.flatnonzero(self.numbers == number)
-            yield shard, rows, self.slots[rows]
+            if len(rows := np.flatnonzero(self.numbers == number)):
+                yield shard, rows, self.slots[rows]
 
 
 def failing(items: Items, slots: Slots, sums: NDArray[Any], checked: NDArray[np.bool_]) -> Slots:

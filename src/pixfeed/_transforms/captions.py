@@ -88,7 +88,7 @@ class ChooseCaption(BuiltIn):
                 batch.choices.pop(name).read_into(picks, _own_copy(batch, name, "ChooseCaption"))
 
     def _encoded_counts(self, batch: WorkingBatch, name: str) -> NDArray[np.int64]:
-        if name not in batch.specs or batch.specs[name].text_field is None:
+        if not _is_encoded(batch, name):
             raise ValueError(
                 f"ChooseCaption needs text, one for each sample, or what data.encode made of it, "
                 f"but {name!r} is neither. Choose another field=."
@@ -140,10 +140,12 @@ class DropCaption(BuiltIn):
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         dropped = rng.uniform() < float(self.p)
-        for name in _with_outputs(batch, self.field):
+        names = _with_outputs(batch, self.field)
+        lacking = [n for n in names if _is_encoded(batch, n) and batch.specs[n].empty is None]
+        for name in names:
             texts = _texts(batch, name, "DropCaption")
-            given = self.empty if name in _names(self.field) else None
-            if texts is not None and given is None:
+            given = self.empty if name in (*_names(self.field), *lacking) else None
+            if texts is not None and (given is None or lacking):
                 pairs = zip(texts, dropped.tolist(), strict=True)
                 batch.fields[name] = [_emptied(text) if drop else text for text, drop in pairs]
             elif texts is not None or name in batch.pixel_fields():
@@ -179,6 +181,10 @@ def _checked(field: str | Sequence[str]) -> str | tuple[str, ...]:
 
 def _names(field: str | Sequence[str]) -> tuple[str, ...]:
     return (field,) if isinstance(field, str) else tuple(field)
+
+
+def _is_encoded(batch: WorkingBatch, name: str) -> bool:
+    return name in batch.specs and batch.specs[name].text_field is not None
 
 
 def _with_outputs(batch: WorkingBatch, field: str | Sequence[str]) -> list[str]:

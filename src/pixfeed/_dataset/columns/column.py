@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,16 @@ from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
 
 
+class StoredChoices(NamedTuple):
+    """The captions of row i are the rows `bounds[i]` to `bounds[i + 1]` of `column`.
+
+    A row with one caption may have none there.
+    """
+
+    bounds: Rows
+    column: "Column"
+
+
 class Column(ABC):
     """`fetch` is the one way in which a column gives values.
 
@@ -29,6 +40,7 @@ class Column(ABC):
     children: Sequence["Column"] = ()  # the columns that it is made of
     rows_per_chunk = 1  # how many neighbouring rows cost no more to read than one
     worth_caching = True
+    choices: StoredChoices | None = None  # for a text encoder's output, if they are all stored
 
     @abstractmethod
     def __len__(self) -> int: ...

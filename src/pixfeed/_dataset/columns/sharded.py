@@ -7,6 +7,7 @@ import numpy as np
 
 from pixfeed._dataset.bucket_index import BucketIndex
 from pixfeed._dataset.columns.column import Column
+from pixfeed._io.files import ByteRanges
 from pixfeed._io.shards import Places
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
@@ -25,21 +26,10 @@ class Identity(NamedTuple):
     buckets: BucketIndex | None = None
 
 
-class StoredChoices(NamedTuple):
-    """The captions of row i are the rows `bounds[i]` to `bounds[i + 1]` of `column`.
-
-    A row with one caption has none there.
-    """
-
-    bounds: Rows
-    column: Column | None  # None if no row has several
-
-
 class ShardedColumn(Column):
     """Ragged rows are padded with zeros to the length in `spec`."""
 
     worth_caching = False
-    choices: StoredChoices | None = None  # for a text encoder's output, if they are all stored
 
     def __init__(self, spec: FieldSpec, places: Places, output: str, identity: Identity) -> None:
         self.spec = spec
@@ -59,6 +49,10 @@ class ShardedColumn(Column):
         groups = list(grouped(numbers.astype(np.int64)))
         parts = list(ordered_map(fetch, groups, REMOTE_THREADS * self.is_remote))
         return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
+
+    def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
+        parts = self._places.take(rows).by_shard()
+        return [each for shard, _, at in parts for each in shard.byte_ranges(self._output, at)]
 
     def sizes(self, rows: Rows) -> Sizes:
         if self.spec.is_one_size:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixfeed._dataset.columns.column import Column
-from pixfeed._dataset.columns.sharded import Identity, StoredChoices
+from pixfeed._dataset.columns.column import Column, StoredChoices
+from pixfeed._dataset.columns.sharded import Identity
 from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.encode.column import EncoderOutputColumn, PaddingMaskColumn
 from pixfeed._dataset.encode.encoder import Encoder

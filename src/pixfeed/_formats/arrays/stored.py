@@ -16,6 +16,7 @@ from pixfeed._dataset.columns.ranged import RangedColumn, UnmappedColumn, suits_
 from pixfeed._dataset.columns.text import UNSTORABLE
 from pixfeed._io.files import File, mmap_disabled
 from pixfeed._transforms.spec import Kind
+from pixfeed._util.dtypes import is_bfloat16
 from pixfeed._util.errors import DataError
 
 _MAX_READS_PER_ROW = 1024  # a row in more short pieces than this is mapped, not read
@@ -30,7 +31,7 @@ class StoredArray(ABC):
 
     @property
     def is_numbers(self) -> bool:
-        return self.dtype.kind in "buif"
+        return self.dtype.kind in "buif" or is_bfloat16(self.dtype)
 
     @property
     def is_text(self) -> bool:

@@ -5,25 +5,36 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from pixfeed._dataset.save.save import is_saved
 from pixfeed._dataset.table import Table
+from pixfeed._io.staging import staged
 from pixfeed._tools.export.arrays import ALWAYS_BESIDE, NpyWriter, name_beside
 from pixfeed._tools.export.nem import NemWriter
 from pixfeed._tools.export.pngs import FolderWriter, StyleganWriter, is_exported
 from pixfeed._tools.export.progan import ProganWriter
-from pixfeed._tools.export.staging import staged
+from pixfeed._tools.export.saved import SavedWriter
 from pixfeed._tools.export.writer import Writer
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.arguments import one_of
 from pixfeed._util.errors import Message, in_units
 
 _HDF5 = ".h5", ".hdf5"
-_SUFFIXES = {"png": (), "stylegan": (".zip",), "progan": _HDF5, "nem": _HDF5, "npy": (".npy",)}
+_SUFFIXES: dict[str, tuple[str, ...]] = {
+    "png": (),
+    "stylegan": (".zip",),
+    "progan": _HDF5,
+    "nem": _HDF5,
+    "npy": (".npy",),
+}
+_SUFFIXES["safetensors"] = ()
+_FOLDERS = FolderWriter, SavedWriter
 _WITH_LABELS_BESIDE = *_HDF5, ".npy"
 _WRITERS: dict[str, Callable[[Table, str], Writer]] = {
     "png": FolderWriter,
     "stylegan": StyleganWriter,
     "progan": ProganWriter,
     "npy": NpyWriter,
+    "safetensors": SavedWriter,
 }
 
 
@@ -38,7 +49,7 @@ def possible_formats(destination: Path, chosen: str | None, is_folder: bool) -> 
                 "folder of PNG files."
             )
         return fitting or ["png"]
-    if one_of("--format", chosen, _SUFFIXES) not in (fitting or ["png"]):
+    if one_of("--format", chosen, _SUFFIXES) not in (fitting or ["png", "safetensors"]):
         ending = next(iter(_SUFFIXES[chosen]), "/")
         raise ValueError(f"For the format {chosen}, DEST must end in {ending}. Rename it.")
     return [chosen]
@@ -68,7 +79,7 @@ def writer_for(format: str, splits: Mapping[str, Table], name: str, unit_range: 
 def targets(writer: Writer, destination: Path) -> list[Path]:
     """All that the export writes or removes, the destination first."""
     names = dict.fromkeys([destination.name, *writer.beside])
-    if destination.suffix.lower() in _WITH_LABELS_BESIDE and not isinstance(writer, FolderWriter):
+    if destination.suffix.lower() in _WITH_LABELS_BESIDE and not isinstance(writer, _FOLDERS):
         names |= dict.fromkeys(name_beside(destination.name, word) for word in ALWAYS_BESIDE)
     return list(map(destination.with_name, names))
 
@@ -80,7 +91,7 @@ def export(writer: Writer, destination: Path, overwrite: bool, threads: int) -> 
 
     def check() -> None:
         for path in filter(os.path.lexists, paths):
-            check_replaceable(path, isinstance(writer, FolderWriter), overwrite, "--overwrite")
+            check_replaceable(path, isinstance(writer, _FOLDERS), overwrite, "--overwrite")
         _check_not_shared(writer, paths)
 
     with staged(destination, [path.name for path in paths[1:]], check) as folder:
@@ -107,7 +118,7 @@ def check_replaceable(path: Path, by_folder: bool, overwrite: bool, switch: str)
             raise FileExistsError(f"{path} is in use as it is. Give a new folder within it.")
         if not any(path.iterdir()):
             return
-        if not is_exported(path):
+        if not (is_exported(path) or is_saved(path)):
             raise FileExistsError(
                 f"{path} holds files that no export wrote, so it is never replaced. Give a new "
                 "folder, or remove this one yourself."

@@ -16,9 +16,9 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from pixfeed._image.axes import plausible_layouts, rearranged
+from pixfeed._io.staging import staged
 from pixfeed._tools.export.export import check_replaceable
 from pixfeed._tools.export.pngs import LABELS, SIGNATURE, png_bytes, zip_member
-from pixfeed._tools.export.staging import staged
 from pixfeed._tools.preview.arrays import to_numpy
 from pixfeed._util.arguments import flag, one_of, real_number
 from pixfeed._util.errors import Message

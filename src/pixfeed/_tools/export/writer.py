@@ -24,14 +24,15 @@ class Writer(ABC):
     """The constructor writes nothing, and refuses what the format cannot hold without loss."""
 
     title: str  # completes "as ..."
+    holds_latents = False
 
     def __init__(self, table: Table, name: str) -> None:
         if not len(table):
             raise ValueError(f"{table.origin.source} has no rows to export.")
         for field, column in table.columns.items():
-            if column.spec.kind == Kind.LATENT:
-                problem = f"An export works on pixels, but {field!r} is a latent."
-                remedy = "Leave it out with {fields}, or export the images that it was made of."
+            if column.spec.kind == Kind.LATENT and not self.holds_latents:
+                problem = f"This export works on pixels, but {field!r} is a latent."
+                remedy = "Leave it out with {fields}, or give --format safetensors."
                 raise ValueError(Message(problem, remedy))
         self.table = table
         self.name = name  # of the destination, within its folder

@@ -38,6 +38,12 @@ def arrange(samples: Samples, request: Request) -> str | None:
     )
 
 
+def named_folder(path: str) -> tuple[int, str] | None:
+    """The repeats and the default caption, if the folder is named as kohya's are."""
+    match = _FOLDER.fullmatch(path.rstrip("/").rpartition("/")[2])
+    return (int(match[1]), match[2].strip()) if match else None
+
+
 def _is_evident(samples: Samples, found: dict[str, re.Match[str]]) -> bool:
     """Classes may be numbered in the same way, as 1_cat and 2_dog."""
     captioned, folders = (

@@ -1,0 +1,1 @@
+"""`data.save`: prepared rows as safetensors shards, which `pf.open` reads without the source."""

@@ -1,0 +1,1 @@
+"""`latents=`: the latents that other trainers have cached."""

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 from formats.records.writer import example, framed
 from PIL import Image
 from support import assert_same, joined, random_pixels
@@ -93,6 +94,16 @@ def _parquet(path, rows):
     pq.write_table(pa.table(table), path, row_group_size=4, compression="none")
 
 
+def _arrow(path, rows):
+    table = pa.table({"image": [_png(row) for row in rows], "label": LABELS[rows]})
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table, max_chunksize=4)
+
+
+def _mat(path, rows):
+    scipy.io.savemat(path, {"X": PIXELS[rows].transpose(1, 2, 3, 0), "y": LABELS[rows]}, False)
+
+
 WRITERS = {
     "folder": _loose,
     "zip": _zip64,
@@ -104,6 +115,8 @@ WRITERS = {
     "tfrecord": _encoded_records,
     "tfrecord-raw": _raw_records,
     "parquet": _parquet,
+    "arrow": _arrow,
+    "mat": _mat,
 }
 
 

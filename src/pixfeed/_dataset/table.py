@@ -1,7 +1,8 @@
 """Named columns, and which of their rows a view shows. `Dataset` is its public face."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+import contextvars
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.batch import Reference
 from pixfeed._transforms.lazy.sources import Sizes
 from pixfeed._transforms.spec import Field, Kind, Rows
-from pixfeed._util.digest import digest, evenly_spaced
+from pixfeed._util.digest import OTHER_FINGERPRINTS, digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError, Message, Option
 from pixfeed._util.lazy import lazy
 
@@ -126,11 +127,13 @@ class Table:
         columns = sorted((name, c.spec.kind, c.fingerprint()) for name, c in self.columns.items())
         return digest(*columns, self.selection.fingerprint())[:16]
 
-    @property
-    def earlier_fingerprint(self) -> str:
-        """The fingerprint without `origin.new_fields`, which a saved state may have."""
+    def other_fingerprints(self) -> Iterator[str]:
+        """Those that a state of these rows may have, from an earlier version or another copy."""
         kept = {name: c for name, c in self.columns.items() if name not in self.origin.new_fields}
-        return self.replace(columns=kept).fingerprint
+        yield self.replace(columns=kept).fingerprint
+        (context := contextvars.copy_context()).run(OTHER_FINGERPRINTS.set, True)
+        for columns in self.columns, kept:
+            yield context.run(getattr, self.replace(columns=columns), "fingerprint")
 
     @sharing_items()
     def read(self, rows: Rows, names: Iterable[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
@@ -246,6 +246,7 @@ class ByteRanges(NamedTuple):
     which: NDArray[np.int64]
     offsets: NDArray[np.int64]
     sizes: NDArray[np.int64]
+    prefetch: Callable[[], object] | None = None  # for rows that are no plain ranges of the files
 
     def read(self) -> Spans:
         return self.files.read(self.which, self.offsets, self.sizes)

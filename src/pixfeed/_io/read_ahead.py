@@ -66,17 +66,20 @@ class ReadAhead:
             by_files.setdefault(id(ranges.files), []).append(ranges)
         for parts in by_files.values():
             self._plan(
-                parts[0].files, _runs(np.concatenate([np.stack(p[1:]) for p in parts], axis=1))
+                parts[0].files, _runs(np.concatenate([np.stack(p[1:4]) for p in parts], axis=1))
             )
         cache_folder().mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
         self._reading = OrderedMap(self._read, self._chunks, _THREADS, len(self._chunks))
+        others = [r.prefetch for parts in by_files.values() for r in parts if r.prefetch]
+        self._prefetching = OrderedMap(operator.call, others, 1, len(others))
         _open.append(self)
 
     def close(self) -> None:
         if self in _open:
             _open.remove(self)
         self._reading.stop()
+        self._prefetching.stop()
         for chunk in self._chunks:
             chunk.done.set()
         with self._lock:

@@ -404,7 +404,7 @@ class Loader:
         run, batcher, earlier = (
             self._run(),
             self._batchers.for_state(),
-            self._table.earlier_fingerprint,
+            self._table.other_fingerprints,
         )
         if not flag("strict", strict):
             start = state.new_start(run, state_dict, earlier, batcher)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pixfeed._loader.plans.steps import Batcher
@@ -11,6 +11,8 @@ from pixfeed._util.errors import DataError, warn
 
 _VERSION = 1
 _RANGES = {"version": (1, _VERSION), "position": (0, MAX_POSITION)}
+
+Fingerprints = Callable[[], Iterable[str]]  # the others that the same rows may have
 
 
 class Run(NamedTuple):
@@ -54,9 +56,9 @@ def _other_batching(state: Mapping[str, Any], batcher: Batcher) -> str:
     return f"{there} there, {here} here"
 
 
-def load(run: Run, state: Mapping[str, Any], earlier_fingerprint: str) -> tuple[int, int]:
+def load(run: Run, state: Mapping[str, Any], others: Fingerprints) -> tuple[int, int]:
     """The position and label calls in `state`, provided that it was saved from the same run."""
-    if differences := _differences(run, state, earlier_fingerprint):
+    if differences := _differences(run, state, others):
         raise DataError(
             f"This state is from another run: {differences}. Build the Loader as it was then, or "
             "go on with a new epoch: load_state_dict(state, strict=False). Or set loader.position."
@@ -65,10 +67,10 @@ def load(run: Run, state: Mapping[str, Any], earlier_fingerprint: str) -> tuple[
 
 
 def new_start(
-    run: Run, state: Mapping[str, Any], earlier_fingerprint: str, batcher: Batcher
+    run: Run, state: Mapping[str, Any], others: Fingerprints, batcher: Batcher
 ) -> int | None:
     """Where to go on from a state that does not fit, with a warning. None if it does fit."""
-    differences = _differences(run, state, earlier_fingerprint)
+    differences = _differences(run, state, others)
     if not (differences := differences or _other_batching(state, batcher)):
         return None
     position, length = int(state["position"]), batcher.order.length
@@ -82,7 +84,7 @@ def new_start(
     return epoch * length
 
 
-def _differences(run: Run, state: object, earlier_fingerprint: str) -> str:
+def _differences(run: Run, state: object, others: Fingerprints) -> str:
     """What is not as it was in the run that saved `state`. Anything but a state is an error."""
     if not isinstance(state, Mapping):
         raise TypeError(f"A state is the dict from state_dict(), not {type(state).__name__}.")
@@ -99,8 +101,9 @@ def _differences(run: Run, state: object, earlier_fingerprint: str) -> str:
                 f"This is not a loader's state, or it is damaged: its {key!r} is {value!r}. Give "
                 "the dict from state_dict() as it was."
             )
-    if state["dataset"] == earlier_fingerprint:  # the same rows, before a caption was found
-        run = run._replace(dataset=earlier_fingerprint)
+    is_alike = state["dataset"] != run.dataset and state["rows"] == run.rows
+    if is_alike and state["dataset"] in others():
+        run = run._replace(dataset=state["dataset"])
     return "; ".join(
         f"{key} {state[key]!r} there, {value!r} here"
         for key, value in run._asdict().items()

@@ -1,5 +1,6 @@
 """The one hash behind fingerprints, cache keys and random keys. Saved runs depend on it."""
 
+import contextvars
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ class Chunks:
             return cls(array.nbytes, [np.asarray(array, dtype).tobytes()])
         parts = (array[start : start + step] for start in range(0, len(array), step))
         return cls(array.nbytes, (np.asarray(part, dtype).tobytes() for part in parts))
+
+
+# While this is set, data that has two fingerprints gives the other one, which may be slow.
+OTHER_FINGERPRINTS = contextvars.ContextVar("other_fingerprints", default=False)
 
 
 def digest(*parts: Part) -> str:

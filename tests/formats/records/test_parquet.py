@@ -191,7 +191,7 @@ def test_images_are_copied_once_and_again_after_an_edit(write, tmp_path, pixels,
     path = write(tmp_path / "a", {"image": cells(pixels)})
     fingerprint = pf.open(path).fingerprint
     with monkeypatch.context() as patch:
-        patch.setattr("pixfeed._io.parquet._cells", None)
+        patch.setattr("pixfeed._io.image_cells._parts", None)
         assert_same(pf.open(path)[:], {"image": pixels})
     (tmp_path / "copy").mkdir()
     assert pf.open(shutil.copy(path, tmp_path / "copy")).fingerprint == fingerprint

@@ -41,11 +41,15 @@ from pixfeed._formats.records.arrow_types import (
     is_text_list,
 )
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.parquet import ParquetImages, arrow, is_list, list_lengths, open_shard
+from pixfeed._io.image_cells import THREADS, IndexedCells
+from pixfeed._io.parquet import arrow, is_list, list_lengths, open_shard
+from pixfeed._io.row_groups import image_cells
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError, Message
+from pixfeed._util.threads import ordered_map
 
 _DOWNLOADS = "jpg", "png", "webp"  # img2dataset names its column after the encoding
+_FAILURES = "failed_to_download", "failed_to_resize"  # it keeps a row for each, without an image
 
 
 def read_shards(files: FileSet, other_splits: FileSet, request: Request) -> Table:
@@ -71,21 +75,23 @@ def read_shards(files: FileSet, other_splits: FileSet, request: Request) -> Tabl
     plain |= {key: None for field, key in keys.items() if field == "caption" and key in texts}
     lacks_label = "label" not in keys and request.fields is None
     absent = [key for key in RECORD_NAMES["label"] if lacks_label and key not in types]
-    table, counts = _read_columns(files, list(plain), absent)
+    status = ["status"] if "status" in texts and any(key in images for key in _DOWNLOADS) else []
+    table, counts = _read_columns(files, list(dict.fromkeys([*plain, *status])), absent)
     if not (length := sum(counts)):
         raise DataError(f"{request.source} has no rows. Give files that are not empty.")
 
     columns: dict[str, Column] = {}
     notes = [] if "caption" in keys else caption_notes(texts, request)
     class_names, present = classes.get(keys.get("label", "")), np.ones(length, bool)
+    if status and is_text(types["status"]):
+        failed = arrow().compute.is_in(table.column("status"), arrow().array(_FAILURES))
+        present = ~failed.to_numpy()
     list_rows = None  # the row of each image, where lists of different lengths are taken apart
     for field, key in keys.items():
         values = table.column(key).combine_chunks() if key in plain else None
         if key in images and not is_list(types[key]):
-            members = ParquetImages(files, key)
+            members = image_cells(files, key)
             columns[field] = ImageFileColumn(members, request.decoding, request.kind_of(field))
-            if field == "image" and key in _DOWNLOADS and "status" in types:
-                present = ~members.is_null  # img2dataset keeps a row for each failed download
         elif key in images and not request.requires(field):
             remedy = "Name it in {fields}, or make it the main image with {image}."
             notes.append(
@@ -131,7 +137,7 @@ def _image_lists(
     files: FileSet, key: str, field: str, request: Request
 ) -> tuple[Column, NDArray[np.int64] | None]:
     """Lists of one length are frames. Otherwise each image is a row, and its list is given too."""
-    lengths, members = list_lengths(files, key), ParquetImages(files, key, are_lists=True)
+    lengths, members = list_lengths(files, key), IndexedCells(files, key, are_lists=True)
     if not len(members):
         raise DataError(f"Every list of {key!r} in {request.source} is empty. Choose another key.")
     column = ImageFileColumn(members, request.decoding, request.kind_of(field))
@@ -238,27 +244,30 @@ def _holds_images(key: str, kind: Any, file: File, request: Request) -> bool:
 
 def _read_columns(files: FileSet, keys: list[str], absent: list[str]) -> tuple[Any, list[int]]:
     """These columns of all shards, and each shard's count of rows. None may have `absent` ones."""
-    pa, tables, counts, classes = arrow(), [], [], None
-    for file in files:
+    pa = arrow()
+    with open_shard(files[0]) as first:
+        classes = _class_names(first.schema)
+
+    def read(file: File) -> tuple[Any, int]:
         with open_shard(file) as shard:
-            schema = shard.schema
-            classes = _class_names(schema) if classes is None else classes
-            if extra := [key for key in absent if key in schema.names]:
+            names, own_classes = shard.schema.names, _class_names(shard.schema)
+            if extra := [key for key in absent if key in names]:
                 raise _shards_differ(file, files[0], f"it has the column {extra[0]!r}")
             for key in keys:
-                if key not in schema.names:
+                if key not in names:
                     raise _shards_differ(file, files[0], f"it has no column {key!r}")
-                if _class_names(schema).get(key) not in (None, classes.get(key)):
+                if own_classes.get(key) not in (None, classes.get(key)):
                     raise _shards_differ(file, files[0], f"it has other class names for {key!r}")
             table = shard.read(keys)
-            counts.append(shard.num_rows)
             columns = {key: table.column(key) for key in keys}
             wide = {k: c.cast(pa.large_string()) for k, c in columns.items() if is_text(c.type)}
             lists = pa.large_list(pa.large_string())
             wide |= {k: c.cast(lists) for k, c in columns.items() if is_text_list(c.type)}
-            tables.append(pa.table(columns | wide))
+            return pa.table(columns | wide), shard.num_rows
+
+    tables, counts = zip(*ordered_map(read, files, THREADS * files[0].is_remote), strict=True)
     try:
-        return pa.concat_tables(tables, promote_options="permissive"), counts
+        return pa.concat_tables(tables, promote_options="permissive"), list(counts)
     except pa.ArrowException as error:
         pairs = zip(files, tables, strict=True)
         other = next((file for file, each in pairs if each.schema != tables[0].schema), files[0])

@@ -13,6 +13,7 @@ import pytest
 from support import assert_same, joined, random_pixels, run_python, save_image
 
 import pixfeed as pf
+from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._transforms.lazy.encoded import EncodedImages
 
 PIXELS = random_pixels(30, 12, 10, 3)
@@ -201,3 +202,39 @@ def test_nothing_is_written_beside_the_data_or_for_a_mapped_array(folder, cache_
     before = sorted(folder.parent.rglob("*"))
     list(pf.Loader(pf.open(folder).resize(4).cache(), 8))
     assert sorted(folder.parent.rglob("*")) == before
+
+
+@pytest.mark.parametrize("size", [8, [(8, 8), (8, 6)]])
+@pytest.mark.parametrize("fill", [None, "threads"])
+def test_a_size_limit_keeps_the_first_rows_of_the_view(folder, monkeypatch, size, fill):
+    decoded, fetch = [], ImageFileColumn.fetch
+
+    def spy(column, rows):
+        decoded.extend(rows.tolist())
+        return fetch(column, rows)
+
+    monkeypatch.setattr(ImageFileColumn, "fetch", spy)
+    data = pf.open(folder).resize(size).select(slice(None, 5, -2))  # rows 29, 27, ..., 7
+    row_size = data[0]["image"].nbytes
+    options = {"transforms": [pf.Flip(), pf.Normalize()], "channels_first": True}
+    expected = joined(pf.Loader(data, 5, **options))
+    limited = data.cache(fill, max_size=4.5 * row_size)
+    assert_same(joined(pf.Loader(limited, 5, **options)), expected)
+    decoded.clear()
+    assert_same(joined(pf.Loader(limited, 5, **options)), expected)
+    assert set(decoded) == set(range(15, 30, 2))
+    decoded.clear()
+    data.cache("threads", max_size=6 * row_size)
+    assert set(decoded) == {15, 17}
+
+
+def test_a_size_limit_is_the_remedy_for_a_small_disk(folder, monkeypatch):
+    data = pf.open(folder).resize(64)
+    usage = shutil.disk_usage(folder)._replace(free=100_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    for options in {}, {"max_size": 200_000}:
+        with pytest.raises(pf.DataError, match=r"cache\(max_size=bytes\)"):
+            data.cache(**options)
+    for max_size in 0, 90_000:
+        limited = data.cache("threads", max_size=max_size)
+        assert_same(joined(pf.Loader(limited, 8)), joined(pf.Loader(data, 8)))

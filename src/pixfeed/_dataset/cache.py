@@ -19,8 +19,9 @@ from pixfeed._dataset.table import Table
 from pixfeed._io.cache_folder import CannotStoreError, check_room, note_use, unwritable
 from pixfeed._io.files import ByteRanges
 from pixfeed._io.row_store import RowStore, StoreRemovedError
+from pixfeed._io.shared import shared
 from pixfeed._transforms.lazy.batch import LazyBatch, Reference
-from pixfeed._transforms.lazy.executor import compute, each
+from pixfeed._transforms.lazy.executor import compute, each, interleave
 from pixfeed._transforms.lazy.sources import ArrayRows, RaggedArrays
 from pixfeed._transforms.spec import Kind, Rows
 from pixfeed._util.digest import digest
@@ -32,17 +33,22 @@ from pixfeed._util.version import VERSION
 _FILLED_AT_ONCE = 1 << 24  # bytes
 _MAX_PIECES = 1024  # of one column
 _MIN_PIECE = 64  # rows
+_SOME_ROWS = "keep fewer rows with cache(max_size=bytes)"
 
 
-def cached_table(table: Table, fill: str | None) -> Table:
+def cached_table(table: Table, fill: str | None, max_size: float | None) -> Table:
     """The table behind a cache, which is filled now if `fill` says where."""
     source = table.origin.source
     columns = {name: cached(table.storable_column(name, "cache")) for name in table.columns}
-    check_room(bytes_to_fill(columns.values(), len(table)), source)
+    if max_size is None:
+        check_room(bytes_to_fill(columns.values(), len(table)), source, _SOME_ROWS)
+    else:
+        fresh = [column for name, column in columns.items() if column is not table.columns[name]]
+        check_room(_limit(list(_cached_columns(fresh)), table, max_size), source, _SOME_ROWS)
     for name, column in columns.items():
         for cache in _all_caches(column):
             note_use(cache.store.path, source, f"{name} {column.spec.dtype} {cache.shape}")
-    table = table.replace(columns=columns, cached=True)
+    table = table.replace(columns=columns, cached=max_size is None)
     if fill is not None:
         _fill(table, fill)
     return table
@@ -62,10 +68,41 @@ def cached(column: Column) -> Column:
     return CachedColumn(column)
 
 
+def _limit(columns: list["CachedColumn"], table: Table, max_size: float) -> int:
+    """Has the columns keep the first rows that fit. Returns the bytes that are yet to be stored.
+
+    Each row is read once an epoch, so to replace some by others would gain nothing.
+    """
+    rows = np.unique(table.selection.all_rows())
+    if any(column.inner.rows_per_chunk > 1 for column in columns):  # neighbours are stored too
+        rows = np.arange(rows[-1] + 1)
+    sizes, absent = np.zeros((2, len(rows)), np.int64)
+    for column in columns:
+        split = column.buckets.split(rows) if column.buckets else [(0, np.arange(len(rows)), rows)]
+        for bucket, places, slots in split:
+            store = column.caches[bucket].store
+            sizes[places] += store.row_sizes(slots)
+            absent[places] += store.row_sizes(slots) * store.absent(slots)
+    count = sizes.cumsum().searchsorted(max_size, "right")
+    for column in columns:
+        column.kept = int(rows[count - 1]) + 1 if count else 0
+    return int(absent[:count].sum())
+
+
 class CachedColumn(StoredColumn):
     def __init__(self, inner: Column) -> None:
         super().__init__(inner)
         self.rows_per_chunk = 1
+        self.kept = len(inner)  # the rows from this one on are always read from `inner`
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        if self.kept == len(self) or (is_kept := rows < self.kept).all():
+            return super().fetch(rows)
+        kept, others = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        if not len(kept):
+            return self.inner.fetch(rows)
+        parts = [(kept, super().fetch(rows[kept])), (others, self.inner.fetch(rows[others]))]
+        return interleave(parts, self.spec.dtype, lambda place: self.name(int(rows[place])))
 
     @lazy
     def caches(self) -> dict[int, "BucketCache"]:
@@ -80,14 +117,20 @@ class CachedColumn(StoredColumn):
 
     def byte_ranges(self, rows: Rows) -> list[ByteRanges]:
         """Those of the rows that are not cached yet."""
-        ranges = []
-        for bucket, slots in bucket_slots(self, rows):
+        ranges = self.inner.byte_ranges(rows[rows >= self.kept]) if self.kept < len(self) else []
+        for bucket, slots in self.kept_slots(rows):
             cache = self.caches[bucket]
             ranges += cache.column.byte_ranges(slots[cache.store.absent(slots)])
         return ranges
 
+    def kept_slots(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
+        """Each bucket that keeps any of these rows, and their slots."""
+        rows = rows[rows < self.kept]
+        return bucket_slots(self, rows) if len(rows) else iter(())
+
     def lower_levels(self) -> Sequence[Column]:
-        return [cached(level) for level in self.inner.lower_levels()]
+        levels = self.inner.lower_levels()
+        return levels if self.kept < len(self) else [cached(level) for level in levels]
 
     def _fetch_slots(self, bucket: int, slots: Rows) -> LazyBatch:
         return self.caches[bucket].fetch(slots)
@@ -108,7 +151,7 @@ class BucketCache:
             spec = spec.with_size(None, None)
         elif spec.varies:
             spec = spec.with_size(*column.sizes(rows[:1])[0].tolist())
-        self._sizes = np.column_stack(sides) if sides else None  # each row's sides that are None
+        self._sizes = shared(np.column_stack(sides)) if sides else None  # the sides that vary
         self.shape = spec.shape
 
     def __getstate__(self) -> dict[str, Any]:
@@ -177,7 +220,7 @@ def caches_of(table: Table) -> Iterator[tuple[BucketCache, Rows]]:
     """The caches behind a table that `cached_table` gave, each with the sorted slots it shows."""
     rows = np.unique(table.selection.all_rows())
     for column in _cached_columns(table.columns.values()):
-        yield from ((column.caches[n], slots) for n, slots in bucket_slots(column, rows))
+        yield from ((column.caches[n], slots) for n, slots in column.kept_slots(rows))
 
 
 def bytes_to_fill(columns: Iterable[Column], rows: int) -> int:
@@ -221,6 +264,7 @@ def _fill(table: Table, place: str) -> None:
     if is_incomplete:
         job.together = [c for c in _cached_columns(table.columns.values()) if c.runs_user_code]
         key, rows = digest(*job.caches), np.unique(table.selection.all_rows())
+        rows = rows[rows < max(column.kept for column in job.together)]
         pieces += [Piece(key, rows[start : start + size]) for start in range(0, len(rows), size)]
         total += len(rows)
     title = f"Caching {table.origin.source}"

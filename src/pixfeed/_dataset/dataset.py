@@ -294,7 +294,9 @@ class Dataset:
         drop_short = flag("drop_short", drop_short)
         return Dataset(clips(self._table, lengths, step, rate, by, drop_short))
 
-    def cache(self, fill: Literal["threads", "ray"] | None = None) -> "Dataset":
+    def cache(
+        self, fill: Literal["threads", "ray"] | None = None, *, max_size: float | None = None
+    ) -> "Dataset":
         """The same dataset, with each row kept under `$PIXFEED_CACHE` once it has been prepared.
 
         The cache is lossless, lasts between runs, and is shared by all views and processes. An
@@ -307,10 +309,14 @@ class Dataset:
         Args:
             fill: Prepare all rows of this view now, on local "threads" or as tasks on a "ray"
                 cluster that shares the cache folder. By default each is kept when it is first read.
+            max_size: Keep only as many rows as fit into this many bytes. The others are read from
+                the source each time.
         """
         if fill is not None:
             one_of("fill", fill, PLACES)
-        return Dataset(cached_table(self._table, fill)) if len(self) else self
+        if max_size is not None:
+            real_number("max_size", max_size, 0)
+        return Dataset(cached_table(self._table, fill, max_size)) if len(self) else self
 
     def encode(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.shared import shared
 from pixfeed._transforms.lazy.sources import Sizes, grouped
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.lazy import lazy
@@ -18,7 +19,7 @@ class BucketIndex:
     ) -> None:
         self.sizes = sizes  # of the buckets; two of one size differ in length
         self.lengths = lengths  # in frames, if the buckets are by length too
-        self.of_row = of_row
+        self.of_row = shared(of_row)
 
     @classmethod
     def by_size(cls, sizes: Sizes) -> "BucketIndex":
@@ -48,7 +49,9 @@ class BucketIndex:
     @lazy
     def members(self) -> dict[int, Rows]:
         """The rows of each bucket that has any. A row's place there is its slot."""
-        return dict(grouped(self.of_row.astype(np.int64)))
+        counts = np.bincount(self.of_row)
+        parts = np.split(shared(self.of_row.argsort(kind="stable")), counts.cumsum()[:-1])
+        return {bucket: rows for bucket, rows in enumerate(parts) if len(rows)}
 
     def split(self, rows: Rows) -> Iterator[tuple[int, Rows, Rows]]:
         """Each bucket that has any of these rows, their places in `rows`, and their slots."""
@@ -60,4 +63,4 @@ class BucketIndex:
         slots = np.empty(len(self.of_row), np.int64)
         for rows in self.members.values():
             slots[rows] = np.arange(len(rows))
-        return slots
+        return shared(slots)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.shared import shared
 from pixfeed._kernels.permutation import Permutation
 from pixfeed._util.digest import digest
 
@@ -14,7 +15,7 @@ Index = int | slice | range | list[int] | list[bool] | NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Maps a view's rows to the columns' rows through `steps`. Only listed rows cost memory."""
+    """Maps a view's rows to the columns' rows through `steps`."""
 
     length: int
     steps: tuple[range | Permutation | NDArray[np.int64], ...] = ()
@@ -43,7 +44,7 @@ class Selection:
         rows = self.rows_at(index)
         if rows.ndim != 1:
             raise TypeError(f"Select rows with a slice or a flat list, such as [3], not {index!r}.")
-        return type(self)(len(rows), (self(rows),))
+        return type(self)(len(rows), (shared(self(rows)),))
 
     def shuffled(self, key: int) -> Self:
         return type(self)(self.length, (Permutation(key, self.length), *self.steps))

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from pixfeed._io.cache_folder import cache_folder, check_room, stored, unwritable
 from pixfeed._io.mapping import map_file
 from pixfeed._io.mounts import on_network
+from pixfeed._io.shared import shared
 from pixfeed._util.lazy import lazy
 
 _PAGE = 1 << 12
@@ -53,8 +54,9 @@ class RowStore:
     ) -> None:
         self.path = cache_folder() / name
         self.largest_row = int(np.max(row_size))
-        self._row_size, self._salt, self._durable = row_size, salt, durable
-        self._ends = None if isinstance(row_size, int) else row_size.cumsum()
+        self._salt, self._durable = salt, durable
+        self._row_size = row_size if isinstance(row_size, int) else shared(row_size)
+        self._ends = None if isinstance(row_size, int) else shared(row_size.cumsum())
         self._start = -(-8 * count // _PAGE) * _PAGE
         self._size = self._start + int(np.broadcast_to(row_size, count).sum())
         self._on_network = on_network(self.path)

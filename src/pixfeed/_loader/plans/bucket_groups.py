@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
+from pixfeed._io.shared import shared
 from pixfeed._loader.plans.order import sorted_by_group
 
 
@@ -14,10 +15,10 @@ class BucketGroups:
     """
 
     def __init__(self, numbers: NDArray[np.integer]) -> None:
-        self._numbers = numbers  # of each row's group, with gaps where a group is empty
+        self._numbers = shared(numbers)  # of each row's group, with gaps for empty groups
         rows, counts = sorted_by_group(numbers)
         self._present = np.flatnonzero(counts)
-        self.members = np.split(rows, np.cumsum(counts[self._present])[:-1])
+        self.members = np.split(shared(rows), np.cumsum(counts[self._present])[:-1])
 
     @classmethod
     def of(cls, table: Table) -> "BucketGroups | None":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._io.shared import shared
 from pixfeed._kernels.permutation import permute_runs
 from pixfeed._kernels.rng import Rng, derive_key
 from pixfeed._loader.plans.blocks import BlockPermutation
@@ -65,10 +66,10 @@ class Mixture(Order):
         among: Rows | None = None,
     ) -> None:
         super().__init__(length, seed, shuffle, purpose)
-        self.groups = groups
+        self.groups = shared(groups)
         self._repeats = repeats
         self._among = among
-        self._recent: tuple[tuple[int, Rows], ...] = ()  # a few rounds: first position, and rows
+        self._recent: tuple[tuple[int, Rows], ...] = ()  # two rounds: first position, and rows
 
     def rows(self, start: int, count: int) -> Rows:
         parts = [np.empty(0, np.int64)]
@@ -114,7 +115,7 @@ class Mixture(Order):
         keys = (derive_key(self.seed, purpose) for purpose in purposes)
         return _Groups(
             numbers,
-            members if among is None else among[members],
+            shared(members if among is None else among[members]),
             (lengths.cumsum() - lengths)[numbers],
             lengths[numbers],
             np.fromiter(keys, np.uint64) if self.shuffled else None,
@@ -144,8 +145,9 @@ class Mixture(Order):
             if first <= position < first + len(rows):
                 return first, rows
         offsets, counts, merge = self._interleaving.round(self._interleaving.round_of(position))
-        made = int(offsets.sum()), self._served.rows(offsets, counts)[merge]
-        self._recent = made, *recent[:2]
+        rows = self._served.rows(offsets, counts).astype(np.min_scalar_type(-len(self.groups)))
+        made = int(offsets.sum()), rows[merge]
+        self._recent = made, *recent[:1]
         return made
 
 

@@ -3,9 +3,11 @@
 Usage: python benchmarks/plans.py
 """
 
+import ctypes
 import time
 
 import numpy as np
+import psutil
 
 import pixfeed as pf
 
@@ -67,6 +69,38 @@ def planning() -> None:
         )
 
 
+def many_classes() -> None:
+    """10,000 balanced classes in 30 buckets, beside no weights, and a rank's private memory."""
+    sizes, count = [(5, 5 + i) for i in range(30)], 3_000_000
+    shapes = [(count // len(sizes), *size, 3) for size in sizes]
+    parts = [pf.open(np.broadcast_to(np.uint8(0), shape)) for shape in shapes]
+    labels = np.random.default_rng(0).integers(0, 10_000, count)
+    data = pf.concat([parts[0].resize(sizes), *parts[1:]]).join(label=labels)
+    rate(pf.Loader(data.select(slice(9999)), BATCH, plan=pf.Weighted(by="label"), endless=True))
+    for name, plan in ("30 buckets", None), ("10,000 classes", pf.Weighted(by="label")):
+        before = private_bytes()
+        loader = pf.Loader(data.select(labels % 10 > 0), BATCH, plan=plan, endless=True, threads=0)
+        batches, start = iter(loader), time.process_time()
+        for _ in range(100):  # each bucket is planned at its first batch
+            next(batches)
+        started = time.process_time()
+        for _ in range(count // BATCH):
+            next(batches)
+        seconds = (time.process_time() - started) / (count // BATCH)
+        print(
+            f"{name:15} {started - start:.1f} s of CPU to start, {seconds * 1e6:.0f} us a batch, "
+            f"{(private_bytes() - before) / count:.1f} private bytes a row"
+        )
+        del loader, batches
+
+
+def private_bytes() -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # glibc keeps what was freed
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
+
+
 if __name__ == "__main__":
     streaming()
     planning()
+    many_classes()

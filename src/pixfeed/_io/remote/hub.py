@@ -42,7 +42,7 @@ class HubClient(FsspecClient):
 
     @lazy
     def _headers(self) -> dict[str, str]:
-        from huggingface_hub.utils import build_hf_headers
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
         return dict(build_hf_headers(token=self._system.token))
 

@@ -35,6 +35,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.continuous import EDMNoise as EDMNoise
     from pixfeed._transforms.continuous import FlowMatch as FlowMatch
     from pixfeed._transforms.corrupt import Corrupt as Corrupt
+    from pixfeed._transforms.crop import CenterCrop as CenterCrop
     from pixfeed._transforms.crop import RandomCrop as RandomCrop
     from pixfeed._transforms.crop import RandomResizedCrop as RandomResizedCrop
     from pixfeed._transforms.diffuse import Diffuse as Diffuse
@@ -42,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from pixfeed._transforms.flip import Rotate90 as Rotate90
     from pixfeed._transforms.frames import ChannelsBeforeTime as ChannelsBeforeTime
     from pixfeed._transforms.frames import Frames as Frames
+    from pixfeed._transforms.frames import TimeMajor as TimeMajor
     from pixfeed._transforms.labels import DropLabel as DropLabel
     from pixfeed._transforms.labels import OneHot as OneHot
     from pixfeed._transforms.labels import grid_labels as grid_labels
@@ -58,6 +60,7 @@ else:
         "BitDepth": "_transforms.bits",
         "Buckets": "_image.buckets",
         "Cast": "_transforms.cast",
+        "CenterCrop": "_transforms.crop",
         "ChooseCaption": "_transforms.captions",
         "Corrupt": "_transforms.corrupt",
         "DataError": "_util.errors",
@@ -85,6 +88,7 @@ else:
         "ScaleLatent": "_transforms.latents",
         "Schedule": "_transforms.schedules",
         "ShuffleTags": "_transforms.tags",
+        "TimeMajor": "_transforms.frames",
         "Weighted": "_loader.plans.weighted",
         "Writer": "_tools.export.samples",
         "concat": "_dataset.concat",

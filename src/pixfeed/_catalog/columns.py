@@ -7,10 +7,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column, DenseColumn
+from pixfeed._dataset.columns.resized import ResizedColumn
+from pixfeed._image.resizing import Resizing
 from pixfeed._kernels.gather import gather
+from pixfeed._transforms.lazy.batch import LazyBatch
+from pixfeed._transforms.lazy.executor import compute
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import BadRowError, DataError, Message
 
 
 class _ConvertedColumn(DenseColumn):
@@ -104,6 +108,45 @@ class PaddedColumn(_ConvertedColumn):
 
     def fingerprint(self) -> str:
         return digest(self._inner.fingerprint(), "border", self._border)
+
+
+class MirroredColumn(_ConvertedColumn):
+    """Mirrors the rows from `first` on."""
+
+    worth_caching = False
+
+    def __init__(self, inner: Column, first: int) -> None:
+        super().__init__(inner, inner.spec.with_size(*inner.row_shape(0)[-3:-1]))
+        self._first = first
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        out[...] = compute(self._inner.fetch(rows).mirrored(rows >= self._first))
+
+    def name(self, row: int) -> str:
+        return self._inner.name(row)
+
+    def fingerprint(self) -> str:
+        return digest(self._inner.fingerprint(), "mirrored", self._first)
+
+
+class HalfColumn(ResizedColumn):
+    """Resizes the left or the right half of each image file. The right one has any odd column."""
+
+    def __init__(self, inner: Column, resizing: Resizing, *, right: bool) -> None:
+        super().__init__(inner, resizing)
+        self._right = right
+
+    def fetch(self, rows: Rows) -> LazyBatch:
+        images = self.inner.fetch(rows)
+        heights, widths = images.sizes().T
+        for row in rows[widths < 2].tolist():
+            raise BadRowError(f"{self.name(row)} is one pixel wide, so has no halves. Remove it.")
+        zeros, middles = np.zeros_like(widths), widths // 2
+        lefts, rights = (middles, widths) if self._right else (zeros, middles)
+        return images.resized(self._resizing, boxes=np.stack([lefts, zeros, rights, heights], 1))
+
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint(), "right half" if self._right else "left half")
 
 
 class ChannelsColumn(DenseColumn):

@@ -1,5 +1,6 @@
 """Finds the format of files from their content, reads them, and warns of what is left over."""
 
+import dataclasses
 import posixpath
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.images import archive, folder, layouts
 from pixfeed._formats.images.keyed import is_table
+from pixfeed._formats.images.layouts import torchvision
 from pixfeed._formats.images.listed import read_listed
 from pixfeed._formats.images.samples import (
     SIDECAR_SUFFIXES,
@@ -67,6 +69,9 @@ def read_files(files: FileSet, request: Request) -> Table:
     """The data in these files. All that a user should know about it goes into one warning."""
     if request.layout is not None:
         one_of("layout", request.layout, layouts.NAMES)
+    if request.layout == torchvision.NAME:
+        plain = dataclasses.replace(request, layout="plain", fields=("image",))
+        return torchvision.with_classes(read_files(files, plain))
     listed = None if request.is_main else read_listed(files, request.field, request)
     table = _read(files, choose_format(files, request), request) if listed is None else listed
     if table.origin.warnings:

@@ -87,7 +87,8 @@ class Assembler:
             batch, bad_rows = fetch(samples.rows), {}
         batch.fields["padding"] = samples.padding
         if levels:
-            zoom = 2 ** int(lod) if levels.plan.full_size else 1
+            full_size = levels.plan.full_size if batcher.full_size is None else batcher.full_size
+            zoom = 2 ** int(lod) if full_size else 1
             for name in batch.pixel_fields():
                 fade = lod % 1 if batch.kind(name) == Kind.IMAGE else 0.0
                 batch.fields[name] = batch.fields[name]._replace(fade=fade, zoom=zoom)

@@ -146,7 +146,7 @@ class Loader:
             shuffle=shuffle,
             stays_on_host=device is None and to != "jax",
         )
-        self._last_asked: tuple[int | None, float | None] = None, None  # of `next_batch`
+        self._last_asked: tuple[object, ...] = None, None, None  # of `next_batch`
 
     @property
     def dataset(self) -> Dataset:
@@ -306,25 +306,39 @@ class Loader:
         [assembled] = self._assembler.make(batcher, np.empty, [step])
         return self._assembler.deliver(assembled)
 
-    def next_batch(self, batch_size: int | None = None, lod: float | None = None) -> Batch:
+    def next_batch(
+        self,
+        batch_size: int | None = None,
+        lod: float | None = None,
+        *,
+        full_size: bool | None = None,
+    ) -> Batch:
         """The batch at `position`, at any size and level. It never runs out of epochs.
 
-        Batches are prefetched only while the arguments stay the same.
+        `full_size` overrides the plan's. Batches are prefetched only while the arguments stay the
+        same.
 
         >>> loader = pf.Loader(data, 8, plan=pf.Progressive(), endless=True)
         >>> loader.next_batch(64, lod=2)["image"].shape, loader.position
         ((64, 8, 8, 3), 64)
+        >>> loader.next_batch(64, lod=2, full_size=True)["image"].shape
+        (64, 32, 32, 3)
         """
         if batch_size is not None:
             batch_size = self._partition.per_shard("batch_size", batch_size)
-        if lod is not None:
-            if self._batchers.base.levels is None:
-                raise ValueError("lod= needs levels. Give the Loader plan=pf.Progressive().")
-            lod = self._batchers.base.levels.check_lod(lod)
-        batcher = self._batchers.for_training(fixed_size=batch_size, fixed_lod=lod)
+        if (levels := self._batchers.base.levels) is not None:
+            lod = None if lod is None else levels.check_lod(lod)
+            full_size = None if full_size is None else flag("full_size", full_size)
+        elif lod is not None or full_size is not None:
+            option = "full_size" if lod is None else "lod"
+            raise ValueError(f"{option}= needs levels. Give the Loader plan=pf.Progressive().")
+        asked = batch_size, lod, full_size
+        batcher = self._batchers.for_training(
+            fixed_size=batch_size, fixed_lod=lod, full_size=full_size
+        )
         with self._position.lock:
             step = self._next_step(batcher)
-            repeated, self._last_asked = self._last_asked == (batch_size, lod), (batch_size, lod)
+            repeated, self._last_asked = self._last_asked == asked, asked
             batch = self._fetcher.fetch(batcher, step, prefetch=repeated)
             self._position.advance(step)
             return batch

@@ -92,8 +92,9 @@ def build_chain(
     chain = Chain(transforms, seed, planar, latents, on_device)
     if chain.is_time_major and handoff.shards.total > 1:
         raise ValueError(
-            "The sharding cuts the first axis, which with time_major counts the frames. Leave "
-            "time_major out, or put the mesh's axis second, as in PartitionSpec(None, 'data')."
+            "The sharding cuts the first axis, which with pf.TimeMajor or time_major counts the "
+            "frames. Leave that out, or put the mesh's axis second, as in "
+            "PartitionSpec(None, 'data')."
         )
     return chain
 

@@ -1,4 +1,4 @@
-"""Cropping at random."""
+"""Cropping at random, or at the centre."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -62,55 +62,55 @@ class RandomCrop(BuiltIn):
                 whole_number("short_side", side, max(checked_size(self.size)), MAX_NEW_SIDE)
 
     def _check_sizes(self, batch: WorkingBatch) -> None:
-        self._window(batch, _Pairing.of(batch, "RandomCrop"))
+        self._size(batch, _Pairing.of(batch, "RandomCrop"))
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         pairing = _Pairing.of(batch, "RandomCrop")
-        size, sizes, step = self._window(batch, pairing), pairing.sizes, pairing.step
+        size, sizes, step = self._size(batch, pairing), pairing.sizes, pairing.step
         pairing.check_divides(size)
         if self.short_side is not None:
             sizes = _draw_short_sides(batch, rng, pairing, *self.short_side)
         corners = np.stack([rng.integers(room // step + 1) for room in (sizes - size).T], 1) * step
+        _cut(batch, pairing, corners, size, None if self.short_side is None else sizes)
 
-        def edit(name: str, field: LazyBatch) -> LazyBatch:
-            factor = pairing.factors[name]
-            if self.short_side is not None:
-                resizing = Resizing(size, HALVE_AND_STRETCH, "bicubic")
-                field = _resized(batch, name, field, resizing, targets=sizes)
-            elif field.fade or field.zoom > 1:  # both go by the blocks of the whole image
-                field = LazyBatch.of(compute(field, batch.allocate, batch.planar))
-            return field.cropped(corners // factor, (size[0] // factor, size[1] // factor))
+    def _size(self, batch: WorkingBatch, pairing: "_Pairing") -> Size:
+        if self.short_side is None:
+            return _window(batch, pairing, self.size)
+        return checked_size(self.size)
 
-        conditioning.crop(batch, corners, size, _is_uncropped(batch, pairing.lead))
-        move(batch, pairing.fields, edit)
-        _mark_cropped(batch)
 
-    def _window(self, batch: WorkingBatch, pairing: "_Pairing") -> Size:
-        name, field = pairing.lead, pairing.fields[pairing.lead]
-        is_uncropped = _is_uncropped(batch, name)
-        height, width = (batch.specs[name] if is_uncropped else field).shape[-3:-1]
-        if self.size is None:
-            if not is_uncropped:
-                raise ValueError(
-                    f"RandomCrop needs a size for {name!r}. Give it one, or prepare the dataset "
-                    'with resize(size, crop="random").'
-                )
-            return height, width
-        size: Any = self.size
-        if self.short_side is None and height is None:
-            for i in np.flatnonzero((pairing.sizes < size).any(axis=1)).tolist():
-                height, width = pairing.sizes[i]
-                raise BadRowError(
-                    f"{field.name(i)} is {width}x{height}, too small for a RandomCrop of "
-                    f"{size[1]}x{size[0]}. Give a smaller size, or keep only large images with "
-                    f"data.select((data.sizes >= {size}).all(axis=1))."
-                )
-        elif self.short_side is None and (size[0] > height or size[1] > width):
-            raise ValueError(
-                f"RandomCrop cannot cut {size} from {name!r}, whose (height, width) is "
-                f"{(height, width)}. Give a smaller size, or resize the dataset to a larger one."
-            )
-        return size[0], size[1]
+@dataclass(frozen=True)
+class CenterCrop(BuiltIn):
+    """Cuts the central window from each sample, as torchvision does: offsets round to even.
+
+    It takes what RandomCrop takes, and so stands in for it in evaluation.
+
+    >>> batch = pf.Loader(data, 8, transforms=[pf.CenterCrop(24)]).at(0)
+    >>> np.array_equal(batch["image"], data[batch["index"]]["image"][:, 4:28, 4:28])
+    True
+
+    Args:
+        size: A side, or (height, width). After `resize(size, crop="random")`, the default is that
+            size, or each batch's bucket.
+    """
+
+    size: int | tuple[int, int] | None = None
+
+    _takes_mixed_sizes = True
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", checked_size(self.size))
+
+    def _check_sizes(self, batch: WorkingBatch) -> None:
+        _window(batch, _Pairing.of(batch, "CenterCrop"), self.size)
+
+    def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        pairing = _Pairing.of(batch, "CenterCrop")
+        size = _window(batch, pairing, self.size)
+        pairing.check_divides(size)
+        corners = np.rint((pairing.sizes - size) // pairing.step / 2).astype(np.int64)
+        _cut(batch, pairing, corners * pairing.step, size)
 
 
 @dataclass(frozen=True)
@@ -247,6 +247,53 @@ class _Pairing(NamedTuple):
             )
             raise ValueError(Message(problem, "Select the pairs of one scale."))
         return int(factors[0])
+
+
+def _window(batch: WorkingBatch, pairing: _Pairing, size: Any) -> Size:
+    """The size to cut, which every sample must have room for."""
+    asker, name, field = pairing.asker, pairing.lead, pairing.fields[pairing.lead]
+    is_uncropped = _is_uncropped(batch, name)
+    height, width = (batch.specs[name] if is_uncropped else field).shape[-3:-1]
+    if size is None:
+        if not is_uncropped:
+            raise ValueError(
+                f"{asker} needs a size for {name!r}. Give it one, or prepare the dataset "
+                'with resize(size, crop="random").'
+            )
+        return height, width
+    if height is None:
+        for i in np.flatnonzero((pairing.sizes < size).any(axis=1)).tolist():
+            height, width = pairing.sizes[i]
+            raise BadRowError(
+                f"{field.name(i)} is {width}x{height}, too small for a {asker} of "
+                f"{size[1]}x{size[0]}. Give a smaller size, or keep only large images with "
+                f"data.select((data.sizes >= {size}).all(axis=1))."
+            )
+    elif size[0] > height or size[1] > width:
+        raise ValueError(
+            f"{asker} cannot cut {size} from {name!r}, whose (height, width) is "
+            f"{(height, width)}. Give a smaller size, or resize the dataset to a larger one."
+        )
+    return size[0], size[1]
+
+
+def _cut(
+    batch: WorkingBatch, pairing: _Pairing, corners: Rows, size: Size, scaled: Sizes | None = None
+) -> None:
+    """Keeps a window at each corner. With `scaled`, ADM's filters first resize to those sizes."""
+
+    def edit(name: str, field: LazyBatch) -> LazyBatch:
+        factor = pairing.factors[name]
+        if scaled is not None:
+            resizing = Resizing(size, HALVE_AND_STRETCH, "bicubic")
+            field = _resized(batch, name, field, resizing, targets=scaled)
+        elif field.fade or field.zoom > 1:  # both go by the blocks of the whole image
+            field = LazyBatch.of(compute(field, batch.allocate, batch.planar))
+        return field.cropped(corners // factor, (size[0] // factor, size[1] // factor))
+
+    conditioning.crop(batch, corners, size, _is_uncropped(batch, pairing.lead))
+    move(batch, pairing.fields, edit)
+    _mark_cropped(batch)
 
 
 def _checked_range(name: str, ends: Any) -> Any:

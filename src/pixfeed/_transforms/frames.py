@@ -148,19 +148,40 @@ class ChannelsBeforeTime(BuiltIn):
 
 @dataclass(frozen=True)
 class TimeMajor(BuiltIn):
-    """Turns all pixels, and the fields `per_frame`, from (B, T, ...) into (T, B, 1, ...).
+    """Lays clips out as Neural EM does: (B, T, ...) becomes (T, B, 1, ...). It belongs last.
 
-    They are plain arrays from then on, so it belongs last.
+    The axis of length 1 is for the model's components. Other fields stay as they are.
+
+    >>> clips = pf.open(np.zeros((100, 30, 16, 16, 3), np.uint8))
+    >>> pf.Loader(clips, 4, transforms=[pf.Frames(8), pf.TimeMajor()]).at(0)["image"].shape
+    (8, 4, 1, 16, 16, 3)
+
+    Args:
+        per_frame: The plain fields that have a value for each frame, and are turned likewise.
     """
 
     per_frame: Sequence[str] = ()
 
     _keeps_batch_axis = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.per_frame, list | tuple):
+            raise TypeError(f"per_frame must be a list of field names, not {self.per_frame!r}.")
+
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
+        for name in batch.latent_fields():
+            if name in batch.fields:
+                batch.array(name, "TimeMajor")  # once it is drawn, it counts as pixels
         pixels = batch.pixel_fields()
-        for name in (*pixels, *self.per_frame):
+        if not (names := dict.fromkeys([*pixels, *batch.maps(), *self.per_frame])):
+            raise ValueError("TimeMajor found no clip in the batch. Give it once, and last.")
+        for name in names:
             values = batch.array(name, "TimeMajor")
+            if values.ndim < (5 if name in pixels else 4 if name in batch.maps() else 2):
+                raise ValueError(
+                    f"TimeMajor needs frames, but {name!r} is {values.shape}. Put pf.Frames before "
+                    "it, and name in per_frame only the fields with a value for each frame."
+                )
             values = channels_first(values) if batch.planar and name in pixels else values
             moved = values.swapaxes(0, 1)[:, :, np.newaxis]
             batch.fields[name] = batch.allocate(moved.shape, moved.dtype)

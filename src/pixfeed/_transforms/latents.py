@@ -32,12 +32,14 @@ class ScaleLatent(BuiltIn):
         scale: One number, or one a channel: a VAE's `scaling_factor`.
         shift: Likewise: its `shift_factor`. None is 0.
         field: The latent to scale.
+        bias: Added last, for code that computes `z * scale + bias`, as EDM2 does.
     """
 
     scale: float | Sequence[float]
     shift: float | Sequence[float] | None = None
     _: KW_ONLY
     field: str = "image"
+    bias: float | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         check_names(field=self.field)
@@ -45,18 +47,17 @@ class ScaleLatent(BuiltIn):
             raise ValueError(f"scale must not be 0, but is {self.scale!r}.")
 
     @lazy
-    def _scaling(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        shift, scale = (
-            np.array([real_number(name, each) for each in np.ravel(given).tolist()], np.float32)
-            for name, given in (
-                ("shift", 0 if self.shift is None else self.shift),
-                ("scale", self.scale),
-            )
-        )
-        sizes = {len(shift), len(scale)}
+    def _scaling(self) -> list[NDArray[np.float32]]:
+        """The shift, the scale and the bias, with one length."""
+        given = {"shift": self.shift, "scale": self.scale, "bias": self.bias}
+        parts = [
+            [real_number(name, each) for each in np.ravel(0 if it is None else it).tolist()]
+            for name, it in given.items()
+        ]
+        sizes = set(map(len, parts))
         if 0 in sizes or len(sizes - {1}) > 1:
             raise ValueError("Give scale and shift as one number each, or as one for each channel.")
-        return np.resize(shift, max(sizes)), np.resize(scale, max(sizes))
+        return [np.resize(np.array(part, np.float32), max(sizes)) for part in parts]
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         name, value = self.field, batch.fields.get(self.field)
@@ -68,18 +69,20 @@ class ScaleLatent(BuiltIn):
                 f"ScaleLatent needs the floats that data.encode made of images, which {name!r} "
                 "is not. Choose them with field=, or scale images with pf.Normalize."
             )
-        fused = isinstance(value, LazyLatent) and value.scaling is None
+        fused = isinstance(value, LazyLatent) and value.scaling is None and self.bias is None
         values = value.stored if fused else batch.array(name, "ScaleLatent")
-        shift, scale = self._scaling
+        shift, scale, bias = self._scaling
         if len(scale) not in (1, values.shape[-1]):
             raise ValueError(
                 f"{name!r} has {values.shape[-1]} channels. Give ScaleLatent one scale and shift, "
                 "or that many."
             )
         if fused:
-            batch.fields[name] = value._replace(scaling=self._scaling)
+            batch.fields[name] = value._replace(scaling=(shift, scale))
         else:
             scaled = (values.astype(FLOAT32, copy=False) - shift) * scale
+            if self.bias is not None:
+                scaled += bias
             is_grid = isinstance(batch.fields[name], LazyBatch)
             batch.fields[name] = LazyBatch.of(scaled) if is_grid else scaled
 

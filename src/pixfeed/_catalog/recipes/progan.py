@@ -8,12 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pixfeed._catalog.columns import ChannelsColumn, OneHotColumn, PaddedColumn
+from pixfeed._catalog.columns import ChannelsColumn, PaddedColumn
 from pixfeed._catalog.known import celeba
 from pixfeed._catalog.known.card import checked_length, checked_size
 from pixfeed._catalog.recipes import originals
-from pixfeed._dataset.columns.array import ArrayColumn
-from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.table import Table
 from pixfeed._formats.open import Source
@@ -25,10 +23,9 @@ from pixfeed._loader.plans.progressive import Progressive
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.flip import Flip
 from pixfeed._util.arguments import flag, one_of, whole_number
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import Message
 
 _MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist"
-_MAX_CLASSES = 1 << 16  # larger numbers are dates or serial numbers
 
 
 def _recipe(
@@ -85,7 +82,8 @@ def _recipe(
         raise ValueError(Message("", template, table_of(data).origin.source, channels))
     if labels is not None:
         data = open_source({"image": data, "label": labels})
-    vectors = _label_vectors(data, max_labels)
+    remedy = Message("", "Give others with {labels}, or none with {max_labels}.", max_labels=0)
+    vectors = originals.label_vectors(data, remedy, max_labels)
     return originals.with_labels(data, vectors, (data.classes or [])[:max_labels] or None), {
         "batch_size": 16,
         "endless": split == "train",
@@ -93,27 +91,6 @@ def _recipe(
         "plan": own_plan if plan is None else plan,
         "transforms": transforms,
     }
-
-
-def _label_vectors(data: Dataset, max_labels: int | None) -> Column:
-    """The first columns of the labels as float32; class numbers count as one-hot."""
-    table = table_of(data)
-    if "label" not in table.columns or max_labels == 0:
-        return ArrayColumn(np.zeros((len(table), 0), np.float32))
-    values, source = table.values("label"), table.origin.source
-    remedy = "Give others with {labels}, or none with {max_labels}."
-    if values.dtype.kind not in "biuf" or values.ndim > 2:
-        problem = f"The labels of {source} are not a number or a vector for each row."
-        raise DataError(Message(problem, remedy, max_labels=0))
-    if values.ndim == 2 or values.dtype.kind == "f":
-        vectors = values.reshape(len(data), -1)[:, :max_labels]
-        return ArrayColumn(np.ascontiguousarray(vectors, np.float32))
-    low, high = int(values.min()), int(values.max())
-    if low < 0 or high >= _MAX_CLASSES:
-        problem = f"The labels of {source} run {low}..{high}, so cannot be one-hot."
-        raise DataError(Message(problem, remedy, max_labels=0))
-    width = max(len(data.classes or ()), high + 1)
-    return OneHotColumn(values.astype(np.int64), min(width, max_labels or width))
 
 
 def _mnist(root: Path, **options: Any) -> Dataset:

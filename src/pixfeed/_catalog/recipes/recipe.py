@@ -6,19 +6,27 @@ from collections.abc import Callable
 from typing import Any
 
 from pixfeed._catalog.load import local_root
-from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._catalog.recipes.originals import first_rows
+from pixfeed._dataset.dataset import Dataset
 from pixfeed._formats.splits import standard_split
 from pixfeed._loader.loader import Loader
-from pixfeed._util.arguments import check_options, flag, keyword_options, one_of, whole_number
+from pixfeed._util.arguments import check_options, flag, keyword_options, one_of
 from pixfeed._util.errors import Message, Option
 
 # Called as (root, split, *, its own options). It returns the data, and defaults for the Loader's
 # options and for those in _COMMON.
 Recipe = Callable[..., tuple[Dataset, dict[str, Any]]]
 
-FAMILIES = ("progan", "vdvae", "diffusion", "nem", "wae")  # modules that have a dict RECIPES
+# Modules that have a dict RECIPES.
+FAMILIES = (
+    *("adm", "dit", "edm", "edm2", "diffusers", "pix2pix", "cyclegan"),
+    *("progan", "vdvae", "diffusion", "nem", "wae"),
+)
 _COMMON = "limit", "select", "cache"
-_ONLY_IN_TRANSFORMS = "frames", "stride", "random_window", "noise", "p", "time_major", "symmetric"
+_ONLY_IN_TRANSFORMS = (
+    *("frames", "stride", "random_window", "noise", "p", "time_major", "symmetric"),
+    *("random_flip", "proportion_empty_prompts", "random_crop"),
+)
 
 
 def recipe(
@@ -29,13 +37,13 @@ def recipe(
     >>> loader = pf.recipe("vdvae/cifar10", "data", "valid", batch_size=64)  # doctest: +SKIP
 
     Args:
-        name: Such as "progan/celeba", "vdvae/cifar10", "diffusion/imagenet64", "nem/shapes" or
-            "wae/mnist". An unknown name gets the whole list.
+        name: Such as "dit/imagenet", "edm/custom", "diffusers/sdxl", "pix2pix/custom" or
+            "progan/celeba". An unknown name gets the whole list.
         root: The path of the original's files.
         split: "train", "valid" or "test".
         **options: The recipe's own options, any of the Loader's, and three that all recipes have.
-            `limit` keeps the first rows of the split, `select` gives the listed rows in their
-            order, and `cache` keeps the prepared rows on disk.
+            `limit` keeps the first rows of the split (0 keeps all), `select` gives the listed rows
+            in their order, and `cache` keeps the prepared rows on disk.
     """
     build = _find(name)
     own = keyword_options(build)
@@ -56,19 +64,9 @@ def recipe(
     if (rows := options.pop("select", None)) is not None:
         defaults |= {"shuffle": False, "limit": None, "last": "keep"}
     arguments = defaults | options
-    data = _first_rows(data, arguments.pop("limit"), split)
+    data = first_rows(data, arguments.pop("limit"), split)
     data = data if rows is None else data.select(rows)
     return Loader(data.cache() if flag("cache", arguments.pop("cache")) else data, **arguments)
-
-
-def _first_rows(data: Dataset, limit: int | None, split: str) -> Dataset:
-    if limit is None:
-        return data
-    if whole_number("limit", limit, 1) > len(data):
-        rows = f"{len(data):,} {split} rows of {table_of(data).origin.source}"
-        template = "{limit} is more than the {}. Give at most that, or None for all."
-        raise ValueError(Message("", template, rows, limit=limit))
-    return data.select(slice(limit))
 
 
 def _find(name: str) -> Recipe:

@@ -51,8 +51,9 @@ class Batcher:
     buckets: BucketGroups | None = None
     ranks: tuple[int, ...] = (0,)  # whose slices this process reads
     world_size: int = 1
-    fixed_size: int | None = None  # these two override the plan
+    fixed_size: int | None = None  # these three override the plan
     fixed_lod: float | None = None
+    full_size: bool | None = None
 
     def batching(self) -> tuple[int | str, str] | None:
         """The global batch size and how epochs end, if the rows at a position depend on them."""

@@ -12,6 +12,7 @@ from pixfeed._formats.images.layouts import (
     pairs,
     suffixes,
     table,
+    torchvision,
     webdataset,
 )
 from pixfeed._formats.images.samples import Samples, stem
@@ -33,7 +34,7 @@ _GROUPS: tuple[tuple[Layout, ...], ...] = (
     (table, webdataset, suffixes, pairs),
     (kohya, img2dataset, coco, archives),
 )
-NAMES = "plain", "imagefolder", *(layout.NAME for group in _GROUPS for layout in group)
+NAMES = "plain", "imagefolder", torchvision.NAME, *(it.NAME for each in _GROUPS for it in each)
 
 
 def arrange(samples: Samples, request: Request) -> None:

@@ -33,6 +33,7 @@ from pixfeed._formats.unused import (
     ARCHIVE_SUFFIXES,
     Note,
     first_images,
+    holds_latents,
     is_trainer_cache,
     one_warning,
     some_of,
@@ -49,6 +50,9 @@ _LFS_POINTER = b"version https://git-lfs."
 _ILLUSTRATION = re.compile(
     r"(?i)(^|/)((assets|docs?|figures?)/.*|(preview|teaser|banner|logo|overview|mosaic)\w*\.\w+)$"
 )
+_IN_KOHYA_FOLDER = re.compile(r"(^|/)[1-9][0-9]*_[^/]+/[^/]+$")
+# These are zips, but not of a dataset's images.
+_DOCUMENTS = ".xlsx", ".docx", ".pptx", ".ods", ".odt", ".kra", ".ora", ".pt", ".pth", ".ckpt"
 # What formats look for beside their own files.
 _COMPANION = re.compile(r"(?i)label|meta|features\.json|state\.json|dataset_dict\.json|lock\.mdb")
 
@@ -129,7 +133,7 @@ def choose_format(files: FileSet, request: Request) -> Choice:
         return loose
     names = list(files.names)
     has_files = is_image.any() or any(name.lower().endswith(ARCHIVE_SUFFIXES) for name in names)
-    text = (*_TEXT, "metadata.parquet") if has_files else _TEXT
+    text = (*_TEXT, "metadata.parquet", *_DOCUMENTS) if has_files else _TEXT
     is_text = np.array([name.lower().endswith(text) for name in names]) & (len(files) > 1)
     is_video = video_suffixes(files.names)
     if is_video.any() and (is_video | is_text).all():
@@ -191,23 +195,31 @@ def _images_have_companions(files: FileSet, names: list[str], is_image: NDArray[
     stems = {stem(name) for name, yes in zip(names, is_image.tolist(), strict=True) if yes}
     stems -= {each for each in stems if _ILLUSTRATION.search(f"{each}.png")}
     others = np.flatnonzero(~is_image).tolist()
-    by_suffix: dict[str, list[int]] = {}
-    for number in others:
-        if stem(names[number]) in stems:
-            by_suffix.setdefault(names[number].rpartition(".")[2].lower(), []).append(number)
-    if by_suffix.keys() & {"txt", "caption"}:
-        return True
-    if any(b"latents" in head(files[each[0]]) for key, each in by_suffix.items() if key == "npz"):
-        return True
-    are_rows = len(stems) > 1 and not any(split_mentioned(posixpath.basename(s)) for s in stems)
-    if are_rows and any(len(each) == len(stems) for each in by_suffix.values()):
+    if any(stem(names[n]) in stems and names[n].endswith((".txt", ".caption")) for n in others):
         return True
     kinds = {posixpath.basename(names[number]).lower() for number in others}
-    if kinds & {"metadata.csv", "metadata.jsonl", "metadata.parquet"} and len(stems) > 1:
-        return not any(name.endswith(ARCHIVE_SUFFIXES) for name in kinds)
-    starts = tuple(f"{posixpath.basename(each)}_" for each in stems)
-    caches = [posixpath.basename(names[n]) for n in others if is_trainer_cache(names[n])]
-    return any(name.startswith(starts) for name in caches[:_PROBED_CACHES])
+    has_archives = any(name.endswith(ARCHIVE_SUFFIXES) for name in kinds)
+    if not has_archives and stems and all(map(_IN_KOHYA_FOLDER.search, stems)):
+        return True
+    bare = set(map(posixpath.basename, stems))
+    data = [n for n in others if not names[n].lower().endswith(_TEXT)]
+    owners = {number: _named_after(posixpath.basename(names[number]), bare) for number in data}
+    owned = [number for number in data if owners[number]]
+    for number in owned[:_PROBED_CACHES]:
+        if is_trainer_cache(names[number]) or holds_latents(head(files[number])):
+            return True
+    # One or two arrays may each have a preview: train.npy and train.png.
+    rows = {owner for owner in owners.values() if owner and not split_mentioned(owner)}
+    if len(rows) > 1 and 2 * len(owned) > len(data):
+        return True
+    has_table = not kinds.isdisjoint(("metadata.csv", "metadata.jsonl", "metadata.parquet"))
+    return has_table and len(stems) > 1 and not has_archives
+
+
+def _named_after(name: str, stems: set[str]) -> str | None:
+    """The longest stem that a name such as x.npz or x_sdxl.npz starts with."""
+    starts = (name[: each.start()] for each in reversed(list(re.finditer(r"[-_.]", name))))
+    return next((start for start in starts if start in stems), None)
 
 
 def _check_unpacked(files: FileSet, is_image: NDArray[np.bool_], request: Request) -> None:

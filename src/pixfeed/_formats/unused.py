@@ -17,7 +17,8 @@ _HARMLESS = re.compile(
     (^|/)(readme|licen[sc]e|copying|copyright|notice|citation|authors|credits|changelog)[^/]*$
     | (^|/)((md5|sha\d+)sums?|checksums?|requirements)(\.txt)?$
     | \.(md|rst|pdf|html?|py|ipynb|sh|bat|toml|ya?ml|ini|cfg|log|lock|md5|sha\d*|url|lnk)$
-    | \.(ico|icns|xmp|aae|pp3|dop|thm|bak|orig|tmp|swp)$ | ~$         # left by editors
+    | \.(ico|icns|xmp|aae|pp3|dop|thm|bak|orig|tmp|swp)$ | [~#]$      # left by editors
+    | \.(xcf|kra|ora|clip|afphoto|pxd|jbf)$ | _tmp/\d+\.feather$
     | (^|/)(dataset_infos?|\d+_stats|metadata_cache|aspect_ratio_[^/]*)\.json$
     | (^|/)events\.out\.tfevents\.
     | (^|/)(wnids|words|n\d+_boxes)\.txt$                             # Tiny ImageNet
@@ -25,7 +26,10 @@ _HARMLESS = re.compile(
 )
 # What trainers keep beside the images: x_0512x0512_flux.npz, x_flux_te.npz, _latent_cache/x.pt.
 _TRAINER_CACHE = re.compile(
-    r"(?i)(_\d{3,}x\d{3,}_\w+|_te(_outputs)?|(^|/)[^/]*cache[^/]*/.*)\.(npz|safetensors|pt)$"
+    r"""(?ix)
+    (_\d{3,}x\d{3,}_\w+ | _te(_outputs)? | _latents?) \.(npz|safetensors|pt)$ | \.latents?$
+    | (^|/)([^/]*[-_.])?cached?([-_.][^/]*)?/ .* \.(np[yz]|safetensors|pt|pkl|arrow|bin|db)$
+    """
 )
 _TEXT_SUFFIXES = ".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv"
 _IMAGE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
@@ -41,6 +45,13 @@ class Note(NamedTuple):
 
 def is_trainer_cache(name: str) -> bool:
     return _TRAINER_CACHE.search(name) is not None
+
+
+def holds_latents(head: bytes) -> bool:
+    """An .npz or a safetensors file names its first array at its start."""
+    return (
+        re.search(rb'[\0"](latents?|hidden_state|l_pooled|t5_out|prompt_embeds)', head) is not None
+    )
 
 
 def is_harmless(name: str) -> bool:
@@ -85,9 +96,10 @@ def _note(names: list[str]) -> Note:
         remedy = "Unpack them, or open them by their own path."
         return Note(Message(f"Archives that are not read: {listed}.", remedy))
     if name.endswith(ARRAY_SUFFIXES):
-        remedy = "Add them with data.join(name=path), or name the {fields} that you want."
+        remedy = "If each is named like an image, add them with data.join(name=glob)."
     elif name.endswith(_TEXT_SUFFIXES):
-        remedy = "Add them with data.join(caption=path), or name the {fields} that you want."
+        remedy = "To read a caption, give it the name and the folder of its image."
     else:
-        remedy = "No option reads them here. Move them, or name the {fields} that you want."
+        remedy = "No option reads them here."
+    remedy += " To leave them out, name the {fields} that you want."
     return Note(Message(f"Files that are not read: {listed}.", remedy), is_about_fields=True)

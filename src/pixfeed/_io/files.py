@@ -22,8 +22,11 @@ from pixfeed._util.lazy import lazy
 _CLUTTER = {"__macosx", "icon\r", "lost+found", "__pycache__"}
 _CLUTTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
 _CLUTTER |= {"@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"}  # of a NAS
+_CLUTTER |= {"@__thumb", "@tmp", "@synoresource", "network trash folder", "temporary items"}
+_CLUTTER |= {"recycler", "found.000", "_vti_cnf", "albumartsmall.jpg", "zbthumbnail.info"}
 _CLUTTER_STARTS = ".", "~$"
-_CLUTTER_ENDS = ":zone.identifier", "\uf03azone.identifier"  # Windows' marks, as WSL shows them
+# The hidden streams of files, as WSL and a NAS show them.
+_CLUTTER_ENDS = ":zone.identifier", "\uf03azone.identifier", ":encryptable", "@synoeastream"
 
 
 def is_clutter(name: str) -> bool:

@@ -52,8 +52,8 @@ ADVISED = {
         "texts.csv",
         [{"image": [1, 2], "caption": [text, "two"]} for text in ("", "x")],
     ),
-    "a column of an unusual name": (
-        {"a.png": 1, "metadata.csv": "file_name,blip_caption\na.png,one"},
+    "two columns of unusual names": (
+        {"a.png": 1, "metadata.csv": "file_name,blip_caption,llava_caption\na.png,one,uno"},
         "blip_caption",
         [{"image": [1], "caption": ["one"]}],
     ),

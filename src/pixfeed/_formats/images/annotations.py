@@ -1,5 +1,6 @@
 """Reads the labels and captions that tables and sidecars offer."""
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ CAPTION_NAMES: tuple[str, ...]
 CAPTION_NAMES = (*_FIRST_CAPTIONS, "prompt", "prompts", "edit_prompt", "instruction", "txt")
 CAPTION_NAMES += ("description", "sentence", "sentences", "alt_text", "tags")
 _LIKE_A_CAPTION = re.compile(r"caption|prompt|descr|(?<![a-z])text(?![a-z])")
+_NO_CAPTION = re.compile(r"negative|(?<![a-z])(ids?|url|model|lang|len|length|type)(?![a-z])")
+_PROBED_CELLS = 100
 _PARSERS: dict[str, Callable[[Any], object]] = {
     "label": parse_label,
     "caption": captions.stored_caption,
@@ -54,17 +57,30 @@ class Annotations:
 
     @property
     def text_columns(self) -> list[str]:
-        return [key for key in self.keys if _LIKE_A_CAPTION.search(key.lower())]
+        alike = [key for key in self.keys if _LIKE_A_CAPTION.search(key.lower())]
+        return [
+            key for key in alike if key != FOLDER_CAPTION and not _NO_CAPTION.search(key.lower())
+        ]
 
 
 def read_annotations(samples: Samples, request: Request) -> Annotations:
+    """Where no caption has a usual name, the only key that is named like one is the caption."""
+    notes = list(samples.notes)
+    found = _read(samples, request, CAPTION_NAMES)
+    if not found.sources["caption"] and len(found.text_columns) == 1 and request.layout != "plain":
+        samples.notes = notes
+        found = _read(samples, request, (*CAPTION_NAMES, *found.text_columns))
+    return found
+
+
+def _read(samples: Samples, request: Request, caption_names: tuple[str, ...]) -> Annotations:
     sidecars = find_sidecars(samples, request)
     beside = {file for files in sidecars.values() for file in files.values()}
     tables, notes = find_tables(samples, beside)
     found = Annotations({"label": [], "caption": []}, beside | tables.keys(), notes)
     names = {
         "label": (request.label,) if request.label else METADATA_NAMES["label"],
-        "caption": (request.caption,) if request.caption else CAPTION_NAMES,
+        "caption": (request.caption,) if request.caption else caption_names,
     }
     if request.layout == "plain":
         names = {name: keys for name, keys in names.items() if getattr(request, name)}
@@ -74,6 +90,8 @@ def read_annotations(samples: Samples, request: Request) -> Annotations:
             read = _read_json_sidecars if kind.endswith("json") else _read_text_sidecars
             read(samples, kind, files, names, found)
     for name, sources in found.sources.items():
+        if name == "caption" and not request.caption:
+            sources[:] = [each for each in sources if not each.is_new or _holds_text(each)]
         sources.sort(key=lambda source: (source.is_new, source.is_optional))
         if (key := getattr(request, name)) not in (None, "label") and not sources:
             problem = f"{request.source} has no column or key {key!r}."
@@ -81,6 +99,15 @@ def read_annotations(samples: Samples, request: Request) -> Annotations:
                 raise DataError(Message(problem, "Leave {} out.", Option(name)))
             raise DataError(Message(problem, "Choose one of {}.", ", ".join(map(repr, found.keys))))
     return found
+
+
+def _holds_text(source: Annotation) -> bool:
+    """`tags` may be objects, and `description` a code."""
+    cells = itertools.islice(source.values.values(), _PROBED_CELLS)
+    texts = [each for cell in cells for each in (cell if isinstance(cell, list) else [cell])]
+    if not all(isinstance(each, str | None) for each in texts):
+        return False
+    return not any(texts) or any(isinstance(parse_label(each), str) for each in texts)
 
 
 def _is_new(name: str, key: str) -> bool:
@@ -151,8 +178,11 @@ def _merged(
 
 def _sidecar_source(name: str, key: str, kind: str, is_new: bool, is_asked: bool) -> Annotation:
     missing = f"has no {name} in a .{kind} file beside it. Add one"
+    place = f"the .{kind} files"
+    if folder := kind[: kind.find("/") + 1]:
+        place, missing = f"the files of {folder}", f"has no file in {folder}. Add one"
     is_new = is_new or kind not in USUAL_KINDS
-    return Annotation(key, f"the .{kind} files", missing, is_new, is_new and not is_asked)
+    return Annotation(key, place, missing, is_new, is_new and not is_asked)
 
 
 def _read_text_sidecars(

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import json
 import posixpath
+import re
 import zlib
 from collections import defaultdict
 from dataclasses import dataclass
@@ -22,13 +24,16 @@ from pixfeed._formats.unused import (
     PLAIN,
     Note,
     first_images,
-    is_trainer_cache,
+    holds_latents,
+    is_harmless,
+    some_of,
     unused_files,
     unused_images,
 )
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import DataError, Message, Option
 
 _MAX_NOTED_TABLES = 3
+_NO_CAPTION = re.compile(rb"[\0-\10]|^\s*[<{[]|^[-\d\s.,]*$")  # binary, markup or numbers
 
 
 @dataclass
@@ -71,12 +76,24 @@ def find_contents(samples: Samples, request: Request) -> Contents:
         names = _find_labels(list(splits.values()), samples, annotations, classes)
         if names is None and request.label in (None, "label"):
             names = annotations.classes
+    for split in splits.values():
+        _advise_sound_fields(split)
     unused = [file for file in samples.others if file not in annotations.used]
     if request.layout != "plain":
         _note_unused(samples, unused, annotations)
     if samples.text.warning:
         samples.notes.append(Note(samples.text.warning))
     return Contents(splits, names, len(unused) + samples.harmless)
+
+
+def _advise_sound_fields(split: Split) -> None:
+    """The advice to leave a faulty field out must not cost the others."""
+    fields = [*split.images, *["label"] * (split.labels is not None)]
+    fields += ["caption"] * (split.captions is not None)
+    sound = Option("fields", fields, f"fields={json.dumps(fields)}")
+    for name, problem in split.problems.items():
+        parts = [sound if part == ONLY_IMAGES else part for part in problem.parts]
+        split.problems[name] = Message("", "{}" * len(parts), *parts)
 
 
 def find_splits(samples: Samples) -> tuple[dict[str | None, Split], dict[int, str | None]]:
@@ -115,26 +132,32 @@ def find_splits(samples: Samples) -> tuple[dict[str | None, Split], dict[int, st
 def _find_labels(
     splits: list[Split], samples: Samples, annotations: Annotations, classes: dict[int, str | None]
 ) -> list[str] | None:
-    """Tables of any name give labels only where nothing else does, and only if they are sound."""
+    """Tables of any name give labels only if they are sound, and nothing else gives any."""
     sources = annotations.sources["label"]
     optional = [source for source in sources if source.is_optional]
-    annotations.sources["label"] = [source for source in sources if not source.is_optional]
+    stated = annotations.sources["label"] = [each for each in sources if not each.is_optional]
+    blank = copy.deepcopy(splits) if optional else []
     names = number_split_labels(splits, samples, annotations, classes)
     if not optional:
         return names
-    problem: object = "Other files or folders give them."
-    if not any(split.labels is not None or "label" in split.problems for split in splits):
-        annotations.sources["label"], trials = optional, copy.deepcopy(splits)
-        try:
-            number_split_labels(trials, samples, annotations, {})
-            problem = next(
-                (each.problems["label"] for each in trials if "label" in each.problems), ""
-            )
-        except DataError as error:
-            problem = error
-        if not problem:
-            return number_split_labels(splits, samples, annotations, {})
-    source = optional[0]
+    source, annotations.sources["label"] = optional[0], optional
+    try:
+        own_names = number_split_labels(blank, samples, annotations, {})
+        problem: object = next((s.problems["label"] for s in blank if "label" in s.problems), "")
+    except DataError as error:
+        own_names, problem = None, error
+    pairs = list(zip(splits, blank, strict=True))
+    if not problem:
+        if all(new.labels is None or np.array_equal(old.labels, new.labels) for old, new in pairs):  # type: ignore[arg-type]
+            return names
+        outranks_folders = not stated and source.place.endswith("metadata.parquet")
+        if outranks_folders or not any(
+            s.labels is not None or "label" in s.problems for s in splits
+        ):
+            for old, new in pairs:
+                vars(old).update(vars(new))
+            return own_names
+    problem = problem or "Other files or folders give them."
     remedy = "{} {label} asks for these."
     said = Message(f"The labels in {source.place} are not read.", remedy, problem, label=source.key)
     samples.notes.append(Note(said, is_about_fields=True))
@@ -144,17 +167,39 @@ def _find_labels(
 def _note_unused(samples: Samples, unused: list[int], annotations: Annotations) -> None:
     explained = dict(list(annotations.notes.items())[:_MAX_NOTED_TABLES])
     unused = [file for file in unused if file not in explained and not _is_harmless(samples, file)]
+    unused = _note_text_sidecars(samples, unused)
     names = [samples.members.names[file] for file in unused]
     samples.notes += unused_images([name for name in names if has_image_suffix(name)])
     samples.notes += unused_files(name for name in names if not has_image_suffix(name))
     samples.notes += explained.values()
 
 
+def _note_text_sidecars(samples: Samples, unused: list[int]) -> list[int]:
+    """Notes text of an unknown suffix that every image has beside it. Returns the other files."""
+    keys = set(samples.keys) if len(unused) >= len(samples.keys) else set()
+    by_suffix = defaultdict(list)
+    for file in unused:
+        key, _, suffix = samples.paths[file].rpartition(".")
+        by_suffix[suffix if key in keys else ""].append(file)
+    others = by_suffix.pop("", [])
+    for suffix, files in by_suffix.items():
+        [head] = samples.members.heads(np.array(files[:1], np.int64), 256)
+        if len(files) < len(keys) or _NO_CAPTION.search(head):
+            others += files
+            continue
+        problem = f"Files that are not read: {some_of([samples.paths[file] for file in files])}."
+        said = Message(problem, "If they are the captions, give {caption}.", caption=suffix)
+        samples.notes.append(Note(said, is_about_fields=True))
+    return sorted(others)
+
+
 def _is_harmless(samples: Samples, file: int) -> bool:
-    """An archive that has been unpacked here, or the latents that kohya keeps as x.npz."""
+    """An archive that has been unpacked here, or latents that a trainer keeps under any name."""
     name, files = samples.paths[file].lower(), np.array([file], np.int64)
-    if name.endswith(".npz") and not is_trainer_cache(name):
-        return b"latents" in samples.members.heads(files, 64)[0]
+    if is_harmless(name):
+        return not has_image_suffix(name)
+    if name.endswith((".npz", ".safetensors")):
+        return holds_latents(samples.members.heads(files, 256)[0])
     if not name.endswith(ARCHIVE_SUFFIXES):
         return False
     [head] = samples.members.heads(files, 1 << 16)

@@ -23,7 +23,7 @@ _REQUIRED = "metadata.csv", "metadata.tsv", "metadata.jsonl", "dataset.json", "v
 _TEXT_TABLE = re.compile(r"(caption|prompt|label|metadata|annotation)s?\.txt")
 _TINY_IMAGENET = ("file_name", "label", "left", "top", "right", "bottom")
 _IDENTIFIER = re.compile(r"[^\s\d]*\d\S*")  # one word with a digit
-_MAX_OTHER_TABLES = 1000
+_MAX_OTHER_TABLES, _PROBED_ENTRIES = 1000, 8
 
 
 @dataclass
@@ -131,12 +131,15 @@ class ImageLookup:
         self._samples = samples
         self._exact: dict[str, int] = {}
         self._by_name: dict[str, list[tuple[str, int]]] = {}
+        self._by_number: dict[str, list[tuple[str, int]]] = {}
 
     def match(self, table: MetadataFile, path: str, is_required: bool) -> Keyed:
         """`path` is the table's. One that is not required may name images that are absent."""
-        column = table.file_column()
-        if column is None:
+        columns = table.file_columns()
+        if not columns:
             raise DataError(f"{table.name} has no file_name. Add it to each line.")
+        fitting = (each for each in columns if columns[1:] and self._fits(table, each, path))
+        column = next(fitting, columns[0])
         keyed = Keyed(table, [], [column], is_required)
         names = ["" if cell is None else str(cell) for cell in table.column(column) or ()]
         prefix = path[: path.rfind("/") + 1]
@@ -159,6 +162,11 @@ class ImageLookup:
                 f"{self._samples.name(next(below, 0))}. Add them under file_name, or remove it."
             )
         return keyed
+
+    def _fits(self, table: MetadataFile, column: str, path: str) -> bool:
+        """Whether a column names files. `name` may be a person's, and `image` a URL."""
+        cells = enumerate((table.column(column) or [])[:_PROBED_ENTRIES])
+        return any(self.row(str(cell), path, table, i, False) is not None for i, cell in cells)
 
     def row(
         self, name: str, path: str, table: MetadataFile, entry: int, only_below: bool
@@ -186,7 +194,8 @@ class ImageLookup:
         if (split := split_mentioned(path)) is None:
             return rows
         samples, files = self._samples, self._samples.images["image"]
-        return [r for r in rows if split_mentioned(samples.folders[files[r]]) in (split, None)]
+        splits = {row: split_mentioned(samples.folders[files[row]]) for row in rows}
+        return [r for r in rows if splits[r] == split] or [r for r in rows if splits[r] is None]
 
     def _spellings(self) -> Iterator[tuple[str, int]]:
         for path, row in self._exact.items():
@@ -199,9 +208,14 @@ class ImageLookup:
             for spelling, row in self._spellings():
                 for key in spelling.rpartition("/")[2], f"/{spelling}":
                     self._by_name.setdefault(key, []).append((f"/{spelling}", row))
+                if (number := spelling.rpartition("/")[2]).isdecimal():
+                    self._by_number.setdefault(number.lstrip("0"), []).append((f"/{spelling}", row))
         prefix, name = "/" + fold_path(prefix), fold_path(name)
         if whole := self._by_name.get(posixpath.normpath(prefix + name)):
             return [row for _, row in whole]
+        if name.isdecimal() and name not in self._by_name:  # a spreadsheet drops leading zeros
+            padded = self._by_number.get(name.lstrip("0"), ())
+            return [row for path, row in padded if path.startswith(prefix)]
         name = "/" + posixpath.normpath(name).lstrip("/")
         return [
             row

@@ -162,8 +162,8 @@ def find_samples(members: FileRows, paths: list[str], request: Request) -> Sampl
     images, others = _find_images(members, paths, request)
     if not images:
         raise DataError(
-            f"{request.source} holds no images. Give PNG, JPEG or other image files. A zip inside "
-            "an archive must be unpacked first."
+            f"{request.source} holds no images. Give PNG, JPEG or other image files. An archive "
+            "within another must be unpacked first, unless it is a plain tar in a tar."
         )
 
     def texts() -> Iterator[bytes]:

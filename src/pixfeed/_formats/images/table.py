@@ -51,12 +51,18 @@ class MetadataFile:
 
     def file_column(self) -> str | None:
         """The name of the column that says which file each row is for."""
+        return next(iter(self.file_columns()), None)
+
+    def file_columns(self) -> list[str]:
+        """All that may be it, the surest first: by their names, then by their first cells."""
         ranks = {name: _rank_as_file_column(name) for name in self.header}
         ranked = {name: rank for name, rank in ranks.items() if rank is not None}
-        if not ranked:
-            return None
-        best = min(ranked, key=ranked.__getitem__)
-        return "file_name" if ranked[best] == 0 else best
+        if 0 in ranked.values():
+            return ["file_name"]
+        first = self.rows[0] if self.rows else {}
+        cells = first.items() if isinstance(first, dict) else zip(self.header, first, strict=False)
+        paths = [name for name, cell in cells if isinstance(cell, str) and has_row_suffix(cell)]
+        return list(dict.fromkeys([*sorted(ranked, key=ranked.__getitem__), *paths]))[:_MAX_COPIES]
 
     def cells(self, name: str) -> list[Any]:
         """The first column of exactly this name."""
@@ -126,8 +132,12 @@ def read_any(
         return _read_parquet(data, name)
     text = decode(data, name)
     if suffix not in ("json", "jsonl"):
-        return _read_separated(text, name)
+        return _read_separated(text, name, path.rpartition("/")[2].lower())
     table = _read_records(text, name)
+    if suffix == "json" and len(table.rows) == 1:  # as in {"version": 1, "data": [...]}
+        lists = [value for value in table.rows[0].values() if _is_records(value)]
+        if len(lists) == 1 and (inner := MetadataFile.of(name, lists[0])).file_column():
+            return inner
     if suffix == "json" and len(table.rows) == 1 and table.file_column() is None:
         # One object from each image to its text, or to an object of columns, as kohya writes.
         records = [
@@ -137,6 +147,10 @@ def read_any(
         ]
         return MetadataFile.of(name, records)
     return table
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and {dict} == set(map(type, value))
 
 
 def _is_texts(value: Any) -> bool:
@@ -152,7 +166,7 @@ def _read_parquet(data: bytes, name: str) -> MetadataFile:
         raise damaged(name, error) from error
 
 
-def _read_separated(text: str, name: str) -> MetadataFile:
+def _read_separated(text: str, name: str, file_name: str) -> MetadataFile:
     """A table with any usual separator. Its header is the row with the surest file column."""
     lines = text.split("\n", _PREAMBLE)[:_PREAMBLE]
     # A title may have a key among its words, so spaces are the last resort.
@@ -161,14 +175,34 @@ def _read_separated(text: str, name: str) -> MetadataFile:
         for (start, line), separator in itertools.product(enumerate(lines), separators):
             cells = _cells(line, separator)
             found = [rank for rank in map(_rank_as_file_column, cells) if rank is not None]
-            if found and not any(map(has_row_suffix, cells)):  # not a row whose class is "file"
+            if found and not _has_path(cells):  # not a row whose class is "file"
                 headers.append((len(cells) == 1, min(found), start, -len(cells), separator))
         if headers:
             _, _, start, _, separator = min(headers)
             rows = _rows(text, name, separator, start)
             return _table(name, next(rows)[1], rows)
+    if not file_name.startswith("metadata.") and (table := _by_its_paths(text, name, file_name)):
+        return table
     problem = "has no column 'file_name'" if text.strip() else "is empty"
     raise DataError(f"{name} {problem}. Give it a first row that names file_name and the others.")
+
+
+def _by_its_paths(text: str, name: str, file_name: str) -> MetadataFile | None:
+    """A table whose files are in a column of an unusual name, or captions.txt without a header."""
+    first, second, *_ = *text.lstrip().split("\n", 2), ""
+    for separator in _SEPARATORS[:-1]:
+        header, row = _cells(first, separator), _cells(second, separator)
+        if len(header) == 2 and has_row_suffix(header[0]):
+            if column := re.search("caption|prompt|label", file_name):
+                return _table(name, ["file_name", column[0]], _rows(text, name, separator, 0))
+        elif len(header) == len(row) > 1 and _has_path(row) and not _has_path(header):
+            rows = _rows(text, name, separator, 0)
+            return _table(name, next(rows)[1], rows)
+    return None
+
+
+def _has_path(cells: list[str]) -> bool:
+    return any(map(has_row_suffix, cells))
 
 
 def read_list(data: bytes, name: str, header: Sequence[str]) -> MetadataFile:

@@ -53,7 +53,7 @@ def _is_named_after(path: str, name: str) -> bool:
 
 def _inner(folder: str) -> str:
     """The part of a path that lies within a tar."""
-    return folder.partition(".tar/")[2]
+    return "".join(re.split(r"(?i)\.(?:tar(?:\.\w+)?|tgz|zip)/", folder, maxsplit=1)[1:])
 
 
 def _split_above(archive: str) -> str | None:

@@ -1,5 +1,6 @@
 """Folders side by side whose files pair up by name: source/1.png and target/1.png."""
 
+import re
 from collections import defaultdict
 
 from pixfeed._formats.format import Request
@@ -10,27 +11,41 @@ from pixfeed._formats.images.layouts.partners import (
     doubt,
     join_partners,
     main_name,
+    role,
 )
 from pixfeed._formats.images.samples import Samples, stem
 from pixfeed._formats.images.stems import spelled_like
 from pixfeed._formats.splits import split_named
+from pixfeed._formats.unused import Note
+from pixfeed._util.errors import Message
 
 NAME = "pairs"
 
 _RENAMED = {"masks": "mask", "conditioning_images": "conditioning_image"}
 _MAX_FOLDERS = 8
+_SCALE = re.compile(r"(?i)(^|/)x[2-8]$")  # as in DIV2K_train_LR_bicubic/X4
+_UNPAIRED = Note(
+    Message(
+        "The images of high and of low resolution are all rows, as their names do not pair up.",
+        'Give a dict such as {{"image": ..., "lr": ...}}, or keep them as rows with {layout}.',
+        layout="imagefolder",
+    )
+)
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
     """The evidence is a folder named for inputs, one named for outputs, and the same names."""
     is_forced = request.layout == NAME
-    levels = {name.lower() for folder in set(samples.folders) for name in folder.split("/")}
+    levels = {role(name) for folder in set(samples.folders) for name in folder.split("/")}
     if not is_forced and (len(levels) < 2 or levels.isdisjoint(ROLES)):
         return None
     if not (found := paired_folders(samples)):
+        if {"hr", "lr"} <= levels and not is_forced:
+            samples.notes.append(_UNPAIRED)
         return None
     depth, files = found
-    names = {name.lower() for name in files}
+    names = set(map(role, files))
+    names = names if names <= ROLES else set(map(str.lower, files))  # remote_control is a class
     if not is_forced and (names.isdisjoint(INPUT_NAMES) or names.isdisjoint(MAIN_NAMES)):
         if names & ROLES:
             samples.notes.append(doubt(f"The images in {', '.join(files)}", NAME))
@@ -51,7 +66,7 @@ def paired_folders(samples: Samples) -> tuple[int, dict[str, dict[str, int]]] | 
         names = {each[depth] for each in parts.values()}
         if not 1 < len(names) <= _MAX_FOLDERS or "" in names or any(map(split_named, names)):
             continue
-        rest = {folder: _without_level(folder, depth) for folder in parts}
+        rest = {folder: _SCALE.sub("", _without_level(folder, depth)) for folder in parts}
         files: dict[str, dict[str, int]] = defaultdict(dict)
         for key, file in zip(samples.keys, images, strict=True):
             folder = samples.folders[file]

@@ -1,29 +1,33 @@
 """Partners whose names differ by a constant suffix: x.jpg and x-masklabel.png."""
 
+import functools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.layouts.partners import (
     MAIN_NAMES,
     ROLES,
     captioned_stems,
+    described_images,
     doubt,
+    is_given,
     join_partners,
     main_name,
 )
-from pixfeed._formats.images.samples import Samples, stem
+from pixfeed._formats.images.samples import Samples
+from pixfeed._util.errors import DataError, Message
 
 NAME = "suffixes"
 
-_WORD = re.compile(r"[-_]([A-Za-z]+)$", re.MULTILINE)
+_WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))([A-Za-z]+|x[2-8])$", re.MULTILINE)
 _ONETRAINER = {"masklabel": "mask", "condlabel": "conditioning"}
 _RENAMED = _ONETRAINER | {"mask": "mask", "seg": "segmentation"}
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
     """The evidence is a word that names a role, or captions that only one of each pair has."""
-    if not _WORD.search("\n".join(samples.keys)) or len(set(samples.keys)) < len(samples.keys):
+    if not _WORD.search("\n".join(samples.keys)):
         return None
     by_word: dict[str, dict[str, int]] = defaultdict(dict)
     for key, file in zip(samples.keys, samples.images["image"], strict=True):
@@ -35,6 +39,10 @@ def arrange(samples: Samples, request: Request) -> str | None:
     taken = {file for word in chosen for file in by_word[word].values()}
     if not taken:
         return None
+    if (twice := Counter(samples.keys).most_common(1)[0])[1] > 1:
+        problem = f"Several images in {request.source} are named {twice[0]}, but for their suffix."
+        remedy = "Rename one, so that partners can be matched, or keep all as rows with {layout}."
+        raise DataError(Message(problem, remedy, layout="imagefolder"))
     files = {_RENAMED.get(word.lower(), word): by_word[word] for word in chosen}
     rest = zip(samples.keys, samples.images["image"], strict=True)
     if bare := {key: file for key, file in rest if file not in taken}:
@@ -46,32 +54,40 @@ def arrange(samples: Samples, request: Request) -> str | None:
 def _partner_words(
     samples: Samples, by_word: dict[str, dict[str, int]], is_forced: bool
 ) -> list[str]:
-    keys, captioned = set(samples.keys), captioned_stems(samples)
+    keys, described = set(samples.keys), functools.cache(lambda: described_images(samples))
 
-    def has_captions(word: str) -> bool:
-        return any(stem(samples.paths[file]) in captioned for file in by_word[word].values())
+    def are_described(word: str) -> bool:
+        return not described().isdisjoint(by_word[word].values())
+
+    def note_doubt(word: str) -> None:
+        example = samples.paths[next(iter(by_word[word].values()))]
+        samples.notes.append(doubt(f"Images such as {example}", NAME))
 
     # x_input.png and x_target.png: every file has a word, and all words have the same keys.
     first = next(iter(by_word.values())).keys()
     is_complete = len(first) * len(by_word) == len(keys) and len(by_word) > 1
     if is_complete and all(files.keys() == first for files in by_word.values()):
-        are_roles = all(word.lower() in ROLES for word in by_word)
-        is_evident = are_roles and not all(map(has_captions, by_word))
-        return sorted(by_word) if is_forced or is_evident else []
+        unknown = [word for word in by_word if word.lower() not in ROLES]
+        has_one_main = len(first) > 1 and sum(not is_given(word) for word in by_word) == 1
+        if is_forced or ((not unknown or has_one_main) and not all(map(are_described, by_word))):
+            return sorted(by_word)
+        are_alike = len(unknown) < len(by_word) or first <= captioned_stems(samples)
+        if len(first) > 1 and are_alike and not all(map(are_described, by_word)):
+            note_doubt(min(by_word))
+        return []
 
     # x.png and x_mask.png: every file with the word has a partner without it.
-    matched = [word for word in by_word if by_word[word].keys() <= keys or word in _ONETRAINER]
+    matched = [w for w in by_word if by_word[w].keys() <= keys or w.lower() in _ONETRAINER]
     bare = len(keys) - sum(len(by_word[word]) for word in matched)
     chosen = []
     for word in sorted(matched):
         files, is_role = by_word[word], word.lower() in ROLES
-        if is_forced or word in _ONETRAINER:
+        if is_forced or word.lower() in _ONETRAINER:
             chosen.append(word)
-        elif has_captions(word):
+        elif not (is_role or len(files) == bare) or are_described(word):
             continue
-        elif (is_role and 2 * len(files) >= bare) or (len(files) == bare and captioned >= {*files}):
+        elif 2 * len(files) >= bare if is_role else files.keys() <= captioned_stems(samples):
             chosen.append(word)
-        elif is_role or len(files) == bare > 1:
-            example = samples.paths[next(iter(files.values()))]
-            samples.notes.append(doubt(f"Images such as {example}", NAME))
+        elif is_role or bare > 1:
+            note_doubt(word)
     return chosen

@@ -1,5 +1,6 @@
 """A table that names several images a row: ControlNet's prompt.json, or `*_file_name` columns."""
 
+import contextlib
 import re
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from pixfeed._formats.images.keyed import ImageLookup, Keyed, is_table
 from pixfeed._formats.images.layouts.partners import MAIN_NAMES, field_name, main_name
 from pixfeed._formats.images.samples import Samples, has_row_suffix, stem
 from pixfeed._formats.images.table import MetadataFile, read_any
-from pixfeed._formats.splits import split_named
+from pixfeed._formats.splits import split_mentioned, split_named
 from pixfeed._util.errors import DataError
 
 NAME = "table"
@@ -27,19 +28,30 @@ _PROBED_ENTRIES = 8
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
-    lookup, found = ImageLookup(samples), {}
+    lookup, found, seen = ImageLookup(samples), {}, set[object]()
     for file in _candidates(samples, request.layout == NAME):
         path, name = samples.paths[file], samples.members.name(file)
         try:
             table = read_any(samples.read(file), path, name, samples.text.decode)
         except DataError:
             continue  # reported with the other tables
-        if columns := _image_columns(table, path, lookup):
-            found[file] = table, columns
+        if not (columns := _image_columns(table, path, lookup)):
+            continue
+        entries = set(zip(*(map(str, cells) for _, cells in columns.values()), strict=True))
+        entries = {(samples.folders[file], entry) for entry in entries}
+        if 2 * len(entries & seen) > len(entries):  # as an older copy does
+            samples.readers[file] = _repeated_table
+        else:
+            found[file], seen = (table, columns), seen | entries
     if not found:
         return None
     names = list(dict.fromkeys(name for _, columns in found.values() for name in columns))
-    main = main_name(names, MAIN_NAMES, request) if names[1:] else names[0]
+    firsts = [name for name in names if re.sub(r"_\d+$", "", name) not in {*names} - {name}]
+    is_clear = len(names if request.image else firsts) == 1
+    main = firsts[0] if is_clear else main_name(names, MAIN_NAMES, request)
+    splits = {file: split_mentioned(samples.paths[file].rpartition("/")[2]) for file in found}
+    if has_splits := len(set(splits.values())) > 1:  # train.jsonl and test.jsonl
+        samples.outer_splits = samples.outer_splits or [None] * len(samples.paths)
     files, images = samples.images["image"], {name: list[int]() for name in names}
     for file, (table, columns) in found.items():
         first, path = len(images[main]), samples.paths[file]
@@ -58,12 +70,18 @@ def arrange(samples: Samples, request: Request) -> str | None:
         samples.readers[file] = partial(Keyed, table, pairs, headers, is_required=True)
         for image in images[main][first:]:  # source/ and target/ are no classes
             samples.folders[image] = _folder_of_rows(samples.folders[image], samples.folders[file])
+            if has_splits:
+                samples.outer_splits[image] = splits[file]
     listed = {file for each in images.values() for file in each}
     samples.others = sorted({*samples.others, *files} - listed)
     samples.images = {"image": images.pop(main)} | {field_name(n): f for n, f in images.items()}
     samples.keys = [stem(samples.paths[file]) for file in samples.images["image"]]
     first_table = samples.paths[next(iter(found))]
     return f"Each entry of {first_table} is a row, with the images {', '.join(samples.images)}."
+
+
+def _repeated_table() -> Keyed:
+    raise DataError("It repeats the entries of another table. Remove the one that is out of date.")
 
 
 def _candidates(samples: Samples, is_forced: bool) -> list[int]:
@@ -88,12 +106,16 @@ def _image_columns(
 
     def names_an_image(cell: Any) -> bool:
         is_path = isinstance(cell, str) and has_row_suffix(cell) and "://" not in cell
-        return is_path and lookup.row(cell, path, table, 0, False) is not None
+        with contextlib.suppress(DataError):  # it fits several
+            return is_path and lookup.row(cell, path, table, 0, False) is not None
+        return False
 
     columns, has_lists = {}, False
     for header in dict.fromkeys(table.header[:256]):
         cells, declared = table.cells(header), _DECLARED.fullmatch(header)
         name = (declared[1] or "image") if declared else re.sub("_(path|file)$", "", header)
+        if cells and not names_an_image(cells[0]) and names_an_image(f"{name}/{cells[0]}"):
+            cells = [cell and f"{name}/{cell}" for cell in cells]  # it is named after its folder
         if declared and (lengths := [len(cell) for cell in cells if isinstance(cell, list)]):
             has_lists, lists = True, [cell if isinstance(cell, list) else [] for cell in cells]
             for i in range(max(lengths)):

@@ -4,8 +4,14 @@ import re
 from collections import Counter
 
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.layouts.partners import captioned_stems, join_partners, main_name
-from pixfeed._formats.images.samples import Samples, stem
+from pixfeed._formats.images.layouts.partners import (
+    MAIN_NAMES,
+    described_images,
+    join_partners,
+    main_name,
+)
+from pixfeed._formats.images.samples import Samples
+from pixfeed._util.errors import DataError
 
 NAME = "webdataset"
 
@@ -29,10 +35,11 @@ def arrange(samples: Samples, request: Request) -> str | None:
     counts = Counter(key for key, *_ in parts)
     has_masks = any(tag == "mask" and counts[key] > 1 for key, tag, *_ in parts)
     if not (has_masks or is_forced):
-        captioned = captioned_stems(samples)
-        own = {(key, tag) for key, tag, _, file in parts if stem(paths[file]) in captioned}
-        have_own_captions = len({key for key, _ in own}) < len(own)
-        if have_own_captions or 2 * sum(count > 1 for count in counts.values()) < len(counts):
+        if 2 * sum(count > 1 for count in counts.values()) < len(counts):
+            return None
+        described = described_images(samples)
+        own = {(key, tag) for key, tag, _, file in parts if file in described}
+        if len({key for key, _ in own}) < len(own):
             return None
     kinds = {(tag, suffix) for _, tag, suffix, _ in parts}
     by_suffix = (is_forced or (samples.is_sharded and len(counts) > 1)) and kinds in (
@@ -46,6 +53,9 @@ def arrange(samples: Samples, request: Request) -> str | None:
         if key in files or (is_odd and not is_forced):
             return None
         files[key] = file
-    main = main_name(tagged, ("", "image", "video", "jpg", "jpeg"), request)
+    main = main_name(tagged, ("", "image", "video", "jpg", "jpeg", *MAIN_NAMES), request)
+    if orphans := [file for key, _, _, file in parts if key not in tagged[main]]:
+        orphan = samples.members.name(orphans[0])
+        raise DataError(f"{orphan} has no main image. Add it, or remove this.")
     fields = join_partners(samples, tagged, main)
     return f"Images that share a name up to its first dot are one row: {fields}."

@@ -92,6 +92,31 @@ ADVISED = {
         "images, masks",
         [{"image": [1], "mask": [2]}],
     ),
+    "a missing mask": (
+        TWO | {"a.txt": "one", "b.txt": "two", "a-masklabel.png": 9},
+        "has no mask",
+        [{"image": [1, 2], "caption": ["one", "two"]}],
+    ),
+    "a mask for two images": (
+        {"a.bmp": 1, "a.png": 2, "a-masklabel.png": 9},
+        "named a,",
+        [{"image": [9, 1, 2]}],
+    ),
+    "names that only look like tags": (
+        {"Mr.Jones.png": 1, "Mr.Smith.png": 2},
+        "'Jones', 'Smith'",
+        [{"image": [1, 2]}],
+    ),
+    "a scale in the name": (
+        {"1.png": 1, "1x4.png": 11, "2.png": 2, "2x4.png": 12},
+        "1x4.png",
+        [{"image": [1, 2], "x4": [11, 12]}, {"image": [1, 11, 2, 12]}],
+    ),
+    "captions of an unknown suffix": (
+        TWO | {"a.joy": "one", "b.joy": "two"},
+        "a.joy, b.joy",
+        [{"image": [1, 2], "caption": ["one", "two"]}],
+    ),
     "a code page": (
         TWO | {"a.txt": "窗台上的一只小猫".encode("gbk"), "b.txt": "déjà vu"},
         "a.txt",

@@ -55,6 +55,39 @@ def test_numbered_classes_are_not_kohyas(write, names):
     assert (list(data.fields), data.classes) == (["image", "label"], names.split())
 
 
+@pytest.mark.parametrize(
+    ("folders", "repeats", "text"),
+    [
+        ("4_ohwx man,5_ohwx woman", [4, 5], "ohwx woman"),
+        ("05_elk,1000_fox", [5, 1000], "fox"),
+        ("3_,7_007", [3, 7], "007"),
+        ("train/8_sks dog", [8], "sks dog"),
+    ],
+)
+def test_kohya_takes_any_number_and_any_text(write, folders, repeats, text):
+    first, *others = folders.split(",")
+    files = {f"{first}/a.png": 1, f"{first}/a.txt": "own", f"{[first, *others][-1]}/b.png": 2}
+    data = pf.open(write("set", files))
+    assert (data["caption"].tolist(), sorted(set(data["repeats"]))) == (["own", text], repeats)
+
+
+def test_a_kohya_folder_by_its_own_path(write, rows):
+    assert rows(pf.open(write("6_sks dog", {"a.png": 1}))) == {"image": [1], "caption": ["sks dog"]}
+    assert rows(pf.open(write("6_dog", {"a.png": 1}))) == {"image": [1]}  # it may be a class
+
+
+def test_what_a_training_run_leaves_beside_its_images_is_harmless(write, rows):
+    outputs = {"model/last.safetensors": bytes(10**6), "model/last.json": "{}", "log/1/x": "log"}
+    root = write("run", {"img/20_elk/a.png": 1, "model/sample/prompt.txt": "an elk"} | outputs)
+    assert rows(pf.open(root)) == {"image": [1], "caption": ["elk"]}
+
+
+def test_one_class_with_a_number_makes_no_kohya_folder(write):
+    files = {f"{name}/a.png": 1 for name in ("3_wheeler", "bus", "car")}
+    root = write("set", files | {"3_wheeler/a_0512x0512_sd.npz": npz(latents=np.zeros(1))})
+    assert pf.open(root).classes == ["3_wheeler", "bus", "car"]
+
+
 def test_a_layout_can_be_forced_and_a_wrong_one_is_refused(write):
     root = write("set", {"1_ant/a.png": 1, "2_bee/a.png": 2})
     assert pf.open(root, layout="kohya")["repeats"].tolist() == [1, 2]
@@ -66,7 +99,10 @@ def test_a_layout_can_be_forced_and_a_wrong_one_is_refused(write):
 
 @pytest.mark.parametrize(
     "cache",
-    ["{}.npz", "{}_1024x0768_sdxl.npz", "{}_sd3_te.npz", "_latent_cache/{}_f3a9.safetensors"],
+    [
+        *("{}.npz", "{}.png.npz", "{}_newmodel.npz", "{}_1024x0768_sdxl.npz", "{}_sd3_te.npz"),
+        *("{}_latents.pt", "_latent_cache/{}_f3a9.safetensors", "cache/flux/{}.npy"),
+    ],
 )
 def test_a_trainers_caches_are_harmless_however_large(write, rows, cache):
     latents = npz(latents=np.zeros((4, 64, 64), np.float32))
@@ -74,14 +110,24 @@ def test_a_trainers_caches_are_harmless_however_large(write, rows, cache):
     assert rows(pf.open(write("set", files))) == {"image": [1, 2]}
 
 
+def test_an_array_with_a_preview_is_still_the_data(write):
+    root = write("set", {"faces.png": 1, "faces.npz": npz(images=np.zeros((90, 32, 32), "u1"))})
+    with pytest.warns(pf.DataWarning, match="faces.png"):
+        assert len(pf.open(root)) == 90
+
+
 def test_what_devices_and_editors_leave_is_no_data(pack, rows):
     junk = ["@eaDir/a.png/SYNOPHOTO_THUMB_M.jpg", "#recycle/z.png", "$RECYCLE.BIN/y.png", "a.png~"]
-    junk += ["a.png.bak", "a.png:Zone.Identifier"]
-    files = {"a.png": 1, "a.xmp": "<x/>", "config.toml": "x = 1"} | dict.fromkeys(junk, 9)
+    junk += ["a.png.bak", "a.png:Zone.Identifier", "@__thumb/defaulta.png", "RECYCLER/x.png"]
+    files = {"a.png": 1, "a.xmp": "<x/>", "a.xcf": "gimp", "config.toml": "x = 1"} | dict.fromkeys(
+        junk, 9
+    )
     assert rows(pf.open(pack(files))) == {"image": [1]}
 
 
-@pytest.mark.parametrize("name", ["{}-masklabel.png", "{}_mask.png", "{}.mask.png"])
+@pytest.mark.parametrize(
+    "name", ["{}-masklabel.png", "{}-MaskLabel.PNG", "{}_mask.png", "{}.mask.png"]
+)
 def test_a_mask_is_named_after_its_image(pack, rows, name):
     files = {"x.jpg": 1, "x.txt": "ex", name.format("x"): 7}
     files |= {"y_1.jpg": 2, "y_1.txt": "why", name.format("y_1"): 8}
@@ -95,7 +141,18 @@ def test_masks_within_kohyas_folders(write, rows):
     assert rows(pf.open(root)) == {"image": [1], "mask": [2], "caption": ["elf"]}
 
 
+def test_a_mask_whose_image_was_deleted_is_named(write, rows):
+    root = write("set", {"a.png": 1, "a-masklabel.png": 2, "b-masklabel.png": 3})
+    with pytest.warns(pf.DataWarning, match="in no row: b-masklabel.png"):
+        assert rows(pf.open(root)) == {"image": [1], "mask": [2]}
+
+
 def test_both_partners_may_have_a_suffix(write, rows):
+    files = {"0_sat.png": 1, "0_mask.png": 2, "1_sat.png": 3, "1_mask.png": 4}
+    assert rows(pf.open(write("roads", files))) == {"image": [1, 3], "mask": [2, 4]}
+    files = {"0.input.png": 1, "0.output.png": 2, "0.instruction.txt": "add a hat"}
+    expected = {"image": [2], "input": [1], "caption": ["add a hat"]}
+    assert rows(pf.open(write("edits.tar", files))) == expected
     files = {"0_input.png": 1, "0_target.png": 2, "1_input.png": 3, "1_target.png": 4}
     assert rows(pf.open(write("set", files))) == {"image": [2, 4], "input": [1, 3]}
 
@@ -105,6 +162,39 @@ def test_images_with_captions_of_their_own_are_rows(pack, other):
     names = ["elk", other.format("elk"), "fox", other.format("fox")]
     data = pf.open(pack({f"{n}.{s}": v for n in names for s, v in [("png", 1), ("txt", n)]}))
     assert sorted(data["caption"]) == sorted(names)
+
+
+@pytest.mark.parametrize("other", ["{}.mirrored", "{}_mask"])
+@pytest.mark.parametrize("kind", ["png.txt", "json", "table"])
+def test_images_that_are_described_in_other_ways_are_rows_too(write, other, kind):
+    names = ["ski", other.format("ski"), "gas", other.format("gas")]
+    texts = {f"{n}.{kind}": json.dumps({"caption": n}) if kind == "json" else n for n in names}
+    if kind == "table":
+        texts = {"metadata.jsonl": jsonl(*({"file_name": f"{n}.png", "text": n} for n in names))}
+    data = pf.open(write("set", {f"{n}.png": 1 for n in names} | texts))
+    assert [f"{text}.png" for text in data["caption"]] == sorted(f"{n}.png" for n in names)
+
+
+def test_div2k_as_downloaded(write, rows):
+    files = {"DIV2K_train_HR/0001.png": 1, "DIV2K_train_LR_bicubic/X4/0001x4.png": 2}
+    assert rows(pf.open(write("set", files))) == {"image": [1], "DIV2K_train_LR_bicubic": [2]}
+
+
+def test_classes_that_only_contain_such_words_are_no_pairs(write):
+    names = ["remote_control", "shooting_target", "toaster"]
+    assert pf.open(write("set", {f"{name}/1.png": 1 for name in names})).classes == names
+
+
+@pytest.mark.parametrize("folder", ["source", "target", "captions"])
+def test_the_captions_of_pairs_may_lie_with_either_image_or_apart(pack, rows, folder):
+    path = pack({"source/a.png": 1, "target/a.png": 2, f"{folder}/a.txt": "one"})
+    assert rows(pf.open(path)) == {"image": [2], "source": [1], "caption": ["one"]}
+
+
+def test_a_folder_of_captions_mirrors_that_of_the_images(pack, rows):
+    files = {"images/elk/1.png": 1, "images/fox/1.png": 2}
+    path = pack(files | {"text/elk/1.txt": "an elk", "text/fox/1.txt": "a fox"})
+    assert rows(pf.open(path)) == {"image": [1, 2], "label": [0, 1], "caption": ["an elk", "a fox"]}
 
 
 def test_folders_of_inputs_and_outputs_are_pairs(pack, rows):
@@ -143,6 +233,27 @@ def test_a_table_pairs_images_by_name(pack, rows, table, given, wanted, text, fi
     assert (list(data.metadata), data["seed"].tolist()) == (["seed"], [3, 3, 5])
 
 
+PAIRS = {"source/0.png": 1, "source/1.png": 2, "target/0.png": 11, "target/1.png": 12}
+ENTRIES = [{"source": f"source/{i}.png", "target": f"target/{i}.png"} for i in range(2)]
+
+
+def test_a_column_may_be_named_after_its_folder(write, rows):
+    root = write("set", PAIRS | {"pairs.csv": "source,target\n0.png,1.png\n1.png,0.png"})
+    assert rows(pf.open(root)) == {"image": [12, 11], "source": [1, 2]}
+
+
+def test_tables_of_pairs_may_be_splits(pack, rows):
+    path = pack(PAIRS | {"train.jsonl": jsonl(ENTRIES[1]), "test.jsonl": jsonl(ENTRIES[0])})
+    assert rows(pf.open(path, "train")) == {"image": [12], "source": [2]}
+    assert rows(pf.open(path, "test")) == {"image": [11], "source": [1]}
+
+
+def test_a_copy_of_a_table_does_not_double_the_rows(write):
+    root = write("set", PAIRS | dict.fromkeys(["prompt.json", "prompt_old.json"], jsonl(*ENTRIES)))
+    with pytest.warns(pf.DataWarning, match="prompt_old.json is not read: It repeats"):
+        assert len(pf.open(root)) == 2
+
+
 def test_a_table_of_pairs_names_a_missing_image(write):
     records = [{"source": f"s/{i}.png", "target": f"t/{i}.png"} for i in range(2)]
     root = write("set", {"s/0.png": 1, "t/0.png": 2, "t/1.png": 3, "prompt.json": jsonl(*records)})
@@ -165,6 +276,9 @@ def test_a_column_that_points_to_other_rows_makes_no_pairs(write, rows):
         ("meta_cap.json", '{"/data/b.png": {"caption": "two"}, "/data/a.png": {"caption": "one"}}'),
         ("texts.json", '{"b": "two", "a": "one"}'),
         ("data.json", '[{"image": "b.png", "text": "two"}, {"image": "a.png", "text": "one"}]'),
+        ("all.json", '{"rows": [{"id": "b", "text": "two"}, {"id": "a", "text": "one"}], "v": 1}'),
+        ("data.csv", "photo,prompt\nb.png,two\na.png,one"),
+        ("captions.csv", "b.png,two\na.png,one"),
         ("metadata.parquet", {"file_name": ["b.png", "a.png"], "text": ["two", "one"]}),
     ],
 )
@@ -177,6 +291,33 @@ def test_captions_in_any_table_are_matched_by_name(write, rows, name, content):
     if not name.endswith(".txt"):
         sources = {"image": write("bare", images), "caption": write("set", {}) / name}
         assert rows(pf.open(sources)) == expected
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,name,description\n2,Bo,two\n1,Al,one",
+        "id,image,text\n02,https://example.com/x.png,two\n01,https://example.com/y.png,one",
+        "file_name,blip_caption,caption_length,negative_prompt\n02.png,two,3,no\n01.png,one,3,no",
+    ],
+)
+def test_columns_are_told_by_their_cells_too(write, rows, table):
+    root = write("set", {"01.png": 1, "02.png": 2, "data.csv": table})
+    assert rows(pf.open(root)) == {"image": [1, 2], "caption": ["one", "two"]}
+
+
+def test_objects_are_no_captions(write):
+    table = jsonl({"file_name": "a.png", "tags": [{"id": 3, "score": 0.5}]})
+    data = pf.open(write("set", {"a.png": 1, "metadata.jsonl": table}))
+    assert (list(data.fields), list(data.metadata)) == (["image"], ["tags"])
+
+
+def test_labels_in_a_table_beside_class_folders(write, rows):
+    files = {"elk/a.png": 1, "fox/b.png": 2}
+    agreeing = write("a", files | {"labels.csv": "file_name,label\na.png,elk\nb.png,fox"})
+    assert pf.open(agreeing).classes == ["elk", "fox"]
+    table = parquet(file_name=list(files), label=[7, 3])
+    assert rows(pf.open(write("b", files | {"metadata.parquet": table})))["label"] == [7, 3]
 
 
 def test_a_table_of_one_split_is_not_about_another(write, rows):
@@ -199,6 +340,10 @@ def test_coco(pack):
     assert pf.open(path, "valid")["width"].tolist() == [5]
     alone = pack({name: each for name, each in files.items() if "train" in name})
     assert len(pf.open(alone, "train")) == 1
+    only_val = pack({name: each for name, each in files.items() if name != "train2017/07.jpg"})
+    assert pf.open(only_val)[0]["caption"] == "a van"
+    renamed = {"photos/07.jpg": 1, "notes.json": files["annotations/captions_val2017.json"]}
+    assert pf.open(pack(renamed))[0]["caption"] == "a van"
 
 
 def test_tagged_sidecars_in_a_tar(write):
@@ -226,6 +371,26 @@ def test_img2dataset(write, rows, output):
     assert list(data.fields) == ["image", "caption"]
     assert sorted(data["key"]) == ["000000000", "000000002", "000020001"]
     assert data["key"].tolist() == data["caption"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("names", "are_classes"),
+    [
+        ("00000/000000007.jpg 00001/000010003.jpg", False),  # img2dataset's, without their JSON
+        ("00000/00999.png 01000/01000.png", False),  # FFHQ
+        ("00000/img00000999.png 00001/img00001000.png", False),  # StyleGAN's, without dataset.json
+        ("00000/00000_00001.png 00001/00000_00001.png", True),  # GTSRB
+        ("00000/00001.png 00001/00001.png", True),
+    ],
+)
+def test_numbered_folders(pack, names, are_classes):
+    assert ("label" in pf.open(pack(dict.fromkeys(names.split(), 1))).fields) == are_classes
+
+
+def test_imagenet_21k_is_a_compressed_tar_of_a_folder_of_tars(write, rows):
+    tars = [write(f"n0{i}000000.tar", {f"n0{i}000000_1.JPEG": i}) for i in (1, 2)]
+    path = write("winter21.tgz", {f"winter21/{each.name}": each.read_bytes() for each in tars})
+    assert rows(pf.open(path)) == {"image": [1, 2], "label": [0, 1]}
 
 
 def test_imagenet_as_a_tar_for_each_class_and_as_a_tar_of_those(write, rows, cache_folder):

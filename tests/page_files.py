@@ -42,6 +42,14 @@ def _birds():
     Path("birds/metadata.csv").write_text("file_name,species\n" + "".join(rows))
 
 
+def _videos():
+    from video_files import write as write_video
+
+    for seed, (count, size) in enumerate([(60, (48, 64)), (30, (64, 48))] * 5):
+        path = write_video(f"videos/{seed}.mp4", count, size=size, seed=seed)
+        path.with_suffix(".txt").write_text("a pan across coloured tiles")
+
+
 def _mnist(folder, train=20):
     for stem, rows in ("train", train), ("t10k", 20):
         write_idx(Path(folder), stem, random_pixels(rows, 28, 28), np.arange(rows) % 10)
@@ -109,7 +117,8 @@ _MAKERS = {
     '"birds/"': _birds,
     '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),
     '"laion/': _shards,
-    '"videos/"': lambda: _images("videos/run/take1/frame{0}.jpg", 152, PIXELS.repeat(4, 0)),
+    '"videos/"': _videos,
+    '"frames/"': lambda: _images("frames/run/take1/frame{0}.jpg", 152, PIXELS.repeat(4, 0)),
     '"JPEGImages/"': lambda: _images("JPEGImages/bear/{0}.jpg"),
     '"Annotations/"': lambda: _images("Annotations/bear/{0}.png", 20, PIXELS[..., :1] % 3),
     '"ffhq-256.npy"': lambda: np.save("ffhq-256.npy", random_pixels(7010, 8, 8, 3)),

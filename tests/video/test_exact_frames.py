@@ -105,6 +105,9 @@ def test_a_mirrored_file_is_shown_as_a_player_does(tmp_path):
     plain = played(write(tmp_path / "plain.mp4"))
     mirrored = pf.open(write(tmp_path / "mirrored.mp4", **turned(0, hflip=True)))
     np.testing.assert_array_equal(mirrored[0]["image"], plain[:, :, ::-1])
+    flipped = pf.open(write(tmp_path / "flipped.mp4", **turned(0, vflip=True)))
+    expected = pf.open(plain[np.newaxis, :, ::-1]).resize(40)
+    np.testing.assert_array_equal(flipped.resize(40)[0]["image"], expected[0]["image"])
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])

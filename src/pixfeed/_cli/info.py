@@ -66,6 +66,8 @@ def _report(split: str | None, opened: Opened) -> Report:
             field["lower_levels"] = len(levels)
         if column.spec.varies:
             field["sizes"] = size_report(summary.sampled_sizes(table, name))
+        if videos := summary.video_summary(table, name):
+            field["videos"] = videos
         fields[name] = field
     if summary.has_classes(table):
         names = dict(enumerate(table.classes or ())) | {summary.UNLABELLED: "(unlabelled)"}
@@ -99,6 +101,7 @@ def _lines(report: Report) -> list[str]:
         "rows": [f"{report['rows']:,}"],
         "fields": aligned(_field_cells(*each) for each in report["fields"].items()),
         "sizes": list(_size_lines(report)),
+        "lengths": list(_length_lines(report)),
         "classes": list(_class_lines(report)),
         "ignored": [ignored and counted(ignored, "other file")],
         **{key: [report[key]] for key in ("fingerprint", "license", "citation", "python")},
@@ -126,6 +129,21 @@ def _size_lines(report: Report) -> Iterator[str]:
         first, *others = size_lines(sizes)
         yield f"{name}: " * (len(sized) > 1) + first + _sampled(sizes, report["rows"])
         yield from others
+
+
+def _length_lines(report: Report) -> Iterator[str]:
+    timed = {name: its["videos"] for name, its in report["fields"].items() if "videos" in its}
+    for name, videos in timed.items():
+        spans = [
+            _span(videos[unit], unit) for unit in ("frames", "seconds", "fps") if unit in videos
+        ]
+        spans += [f"{videos['unreadable']:,} unreadable"] * bool(videos["unreadable"])
+        yield f"{name}: " * (len(timed) > 1) + ", ".join(spans) + _sampled([videos], report["rows"])
+
+
+def _span(spread: Report, unit: str) -> str:
+    low, median, high = (f"{value:,.10g}" for value in spread.values())
+    return f"{low} {unit}" if low == high else f"{low} to {high} {unit} (median {median})"
 
 
 def _class_lines(report: Report) -> Iterator[str]:

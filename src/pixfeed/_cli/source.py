@@ -26,7 +26,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _USUAL_ORDER = {"train": 0, "valid": 1, "test": 2}
 _SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
-_OPEN_FLAGS += ("latents",)
+_OPEN_FLAGS += ("latents", "videos")
 
 
 def _flag(metavar: str | None, text: str, *names: str) -> Any:
@@ -76,6 +76,9 @@ class Source:
     plain_convert: Annotated[
         bool, _flag(None, "Decode with Pillow's convert alone.", "--plain-convert")
     ] = False
+    videos: Annotated[
+        bool, _flag(None, "Take videos beside stills, and animations as videos.", "--videos")
+    ] = False
     settings: Annotated[
         list[str] | None,
         _flag("NAME=VALUE", "Any other option, such as rows=1000. Repeatable.", "--set"),
@@ -93,9 +96,11 @@ class Source:
         str | None, _flag("CROP", "center, cover, stretch, adm, ..., or LEFT,TOP,RIGHT,BOTTOM.")
     ] = None
     filter: Annotated[str | None, _flag("NAME", "lanczos, bicubic, bilinear, box, nearest.")] = None
-    clips: Annotated[str | None, _flag("LENGTH[,STEP]", "Make clips of each folder's frames.")] = (
-        None
-    )
+    clips: Annotated[
+        str | None,
+        _flag("LENGTH[,STEP]", "Cut videos or folders of frames. A LENGTH of 17/33 makes buckets."),
+    ] = None
+    fps: Annotated[float | None, _flag("RATE", "The clips' frames a second.")] = None
 
     @lazy
     def function(self) -> str:
@@ -218,8 +223,13 @@ class Source:
         elif options:
             raise ValueError(f"--{next(iter(options))} needs a size. Add one, as in --resize 64.")
         if self.clips is not None:
-            numbers = _numbers("--clips", self.clips, "LENGTH[,STEP]", 1, 2)
-            steps.append(Call("clips", numbers, take("by", "drop_short")))
+            *others, last = self.clips.split("/")
+            length, *step = _numbers("--clips", last, "LENGTH[,STEP]", 1, 2)
+            lengths = [_numbers("--clips", each, "LENGTH/LENGTH", 1, 1)[0] for each in others]
+            options = take("by", "drop_short") | ({} if self.fps is None else {"fps": self.fps})
+            steps.append(Call("clips", [[*lengths, length] if others else length, *step], options))
+        elif self.fps is not None:
+            raise ValueError("--fps is the rate of clips. Give their length, as in --clips 17.")
         return steps
 
     def _with_nearest_name(self, error: DataError) -> DataError:

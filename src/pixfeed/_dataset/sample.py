@@ -1,5 +1,6 @@
 """A few random rows of a table, read to be shown."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from pixfeed._transforms.spec import Kind, Rows
 from pixfeed._util.errors import BadRowError, Message
 
 DEFAULT_POINTS = 2000  # in a scatter plot
+_VIDEO_FRAMES = 48  # that are shown of a whole video
 
 
 class Sample(NamedTuple):
@@ -26,6 +28,7 @@ class Sample(NamedTuple):
     sizes: list[tuple[int, int]]  # height and width, before any shrinking; none for points
     names: list[str]  # each row's path within the source; empty unless rows are files
     faults: list[BadRowError]  # of the rows that are left out
+    cut: bool = False  # whether a video has more frames than were read
 
     def sheet(self, classes: list[str] | None) -> Sheet:
         """Under each image: its label, caption and name; and its size if those differ."""
@@ -38,6 +41,8 @@ class Sample(NamedTuple):
             if len(set(self.sizes)) > 1:
                 texts[i].append(f"{width}x{height}")
         sheet = Sheet(self.batch, self.hints, texts)
+        if self.cut:
+            sheet.notes.append(f"Only the first {_VIDEO_FRAMES} frames of a video are shown.")
         if self.faults:
             sheet.notes.append(f"Left out as unreadable: {len(self.faults):,}. {self.faults[0]}")
         return sheet
@@ -86,12 +91,20 @@ def read_sample(
         if sample.rows and time.monotonic() > deadline:
             break
         try:
-            values = table.read(np.array(row, np.int64), sample.batch)
+            videos = {name: _first_frames(table, name, stored, side) for name in pixels}
+            rest = [name for name in sample.batch if videos.get(name) is None]
+            values = videos | table.read(np.array(row, np.int64), rest)
         except BadRowError as fault:
             sample.faults.append(fault)
             continue
+        if pixels[0] not in rest and table.columns[pixels[0]].row_shape(stored)[0] > _VIDEO_FRAMES:
+            sample = sample._replace(cut=True)
         sample.rows.append(row)
-        sample.sizes.append(values[pixels[0]].shape[-3:-1])
+        sample.sizes.append(
+            values[pixels[0]].shape[-3:-1]
+            if pixels[0] in rest
+            else table.columns[pixels[0]].row_shape(stored)[-3:-1]
+        )
         if paths is not None:
             sample.names.append(paths[stored])
         for name, value in values.items():
@@ -100,6 +113,15 @@ def read_sample(
     if not sample.rows:
         raise sample.faults[0]
     return sample._replace(hints=hints_for(table, pixels, sample.batch, shown))
+
+
+def _first_frames(table: Table, name: str, row: int, side: int) -> NDArray[Any] | None:
+    """Shrunk, if the row is a whole video, which may be far too large to read at once."""
+    column = table.columns[name]
+    if not column.spec.is_clip or column.timeline(row) is None:
+        return None
+    frames = itertools.islice(column.each_frame(row), _VIDEO_FRAMES)
+    return np.stack([_shrunk(frame, side, column.spec.kind) for frame in frames])
 
 
 def _read_points(table: Table, rows: Rows, shown: Range | None) -> Sample:

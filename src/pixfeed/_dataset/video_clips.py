@@ -50,7 +50,8 @@ def video_clips(
         for name, column in table.columns.items()
     }
     names = SelectedColumn(table.names, selection)
-    own = Metadata.of({"video": names, "start": ArrayColumn(windows.starts)})
+    start, length = ArrayColumn(windows.starts), ArrayColumn(windows.lengths)
+    own = Metadata.of({"video": names, "start": start, "length": length})
     metadata = Metadata.merged([own, table.metadata.selected(selection)])
     origin = table.origin._replace(names=_paths(table, windows), parts=_parts(table, windows))
     return Table(columns, origin, table.classes, metadata=metadata, names=names)

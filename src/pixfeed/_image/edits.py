@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +114,17 @@ class Edits(NamedTuple):
             self.run(jobs)
         else:
             self._run_in_python(stacks, jobs, FILTERS.index(filter or "nearest"))
+
+    def apply_to_frames(self, frames: Iterable[Array], size: Size) -> None:
+        """Edits the frames of one clip as they come. They are bytes, with adjacent pixels."""
+        job, fits = self.plan(np.array([size], np.int64))
+        if not fits[0]:
+            raise self._misfit(0, size)
+        for frame in frames:
+            assert (frame.shape, frame.dtype) == ((*size, self.channels), self.out.dtype)
+            job[0, SOURCE], job[0, STRIDE] = frame.ctypes.data, frame.strides[0]
+            self.run(job)
+            job[0, TARGET] += self.sizes.prod() * self._pixel
 
     def plan(self, sizes: Numbers, scales: Numbers | None = None) -> tuple[Jobs, NDArray[np.bool_]]:
         """The jobs for images of these sizes, without their sources; and which are possible.

@@ -11,7 +11,6 @@ from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.conditioning import is_per_sample
 from pixfeed._transforms.layout import channels_first
-from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.latents import LazyLatent
 from pixfeed._transforms.spec import Kind
 from pixfeed._transforms.working_batch import WorkingBatch
@@ -59,17 +58,14 @@ class Frames(BuiltIn):
     def _span(self) -> int:
         return (int(self.count) - 1) * int(self.stride) + 1
 
-    def _check_fits(self, length: int, field: str, clips: LazyBatch, sample: int) -> None:
-        if length == 1 or length >= self._span:
-            return
-        spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
-        what, remedy = f"{field!r} has {length} a clip", ""
-        if clips.source.is_video or clips.shape[1] is None:
-            what = f"{clips.source.name(int(clips.rows[sample]))} has {length}"
-            remedy = f', or select the videos with data["frames"] >= {self._span}'
-        most = (length - 1) // self.stride + 1
-        problem = f"{self.count} frames{spread} are too many: {what}."
-        raise ValueError(Message(problem, "Ask for at most {}{}.", most, remedy))
+    def _check_fits(self, length: int, what: str, is_video: bool = False) -> None:
+        if length != 1 and length < self._span:
+            spread = f" at stride {self.stride} span {self._span}, and" * (self.stride > 1)
+            select = f', or select the videos with data["frames"] >= {self._span}' * is_video
+            problem = f"{self.count} frames{spread} are too many: {what} has {length}"
+            problem += "." if is_video else " a clip."
+            most = (length - 1) // self.stride + 1
+            raise ValueError(Message(problem, "Ask for at most {}{}.", most, select))
 
     def _apply(self, batch: WorkingBatch, rng: Rng) -> None:
         own = self._stored_lengths(batch)
@@ -103,7 +99,10 @@ class Frames(BuiltIn):
                 found = ", ".join(f"{name!r} has {length}" for length, name in clips.items())
                 raise ValueError(f"Frames needs clips of one length, but {found}. Leave one out.")
             for length, name in clips.items():
-                self._check_fits(length, name, batch.fields[name], sample)
+                lazy, what = batch.fields[name], repr(name)
+                if is_video := lazy.source.is_video or lazy.shape[1] is None:
+                    what = lazy.source.name(int(lazy.rows[sample].flat[0]))
+                self._check_fits(length, what, is_video)
         return own
 
     def _plain_fields(self, batch: WorkingBatch, length: int | None) -> list[str]:

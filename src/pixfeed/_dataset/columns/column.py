@@ -11,7 +11,8 @@ from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.files import ByteRanges
 from pixfeed._transforms.lazy.batch import LazyBatch, check_one_length
 from pixfeed._transforms.lazy.executor import compute, each
-from pixfeed._transforms.lazy.sources import Array, Reader, Sizes, row_number
+from pixfeed._transforms.lazy.sources import Array, Reader, Request, Sizes, row_number
+from pixfeed._transforms.lazy.videos import VideoFrames
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.bad_rows import isolate_bad_rows
 from pixfeed._util.buffers import Allocate
@@ -128,6 +129,13 @@ class Column(ABC):
         if self.spec.uncropped or not len(rows):
             return (self.read(row)[0] for row in rows[:, np.newaxis])
         return each(self.fetch(rows))
+
+    def each_frame(self, row: int) -> Iterator[Array]:
+        """The frames of one clip. A video is decoded only as far as they are taken."""
+        lazy = self.fetch(rows := np.array([row], np.int64))
+        if isinstance(lazy.source, VideoFrames) and lazy.is_whole_rows:
+            return lazy.source.each_frame(Request(lazy.rows))
+        return iter(next(self.each(rows)))
 
     def row_shape(self, row: int) -> tuple[int, ...]:
         """The shape in which `read` gives this row. Pixels are not read for that."""

@@ -1,7 +1,6 @@
 """Rows that are video files, and clips of rows that have frames."""
 
 from fractions import Fraction
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,26 +9,19 @@ from pixfeed._dataset.bucket_index import BucketIndex
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.selected import SelectedColumn
 from pixfeed._dataset.columns.sizes import all_sizes
+from pixfeed._dataset.columns.video_index import video_index
 from pixfeed._dataset.selection import Selection
-from pixfeed._image.decoding import CHANNELS, DecodeError, Decoding
-from pixfeed._image.video.reading import timeline_of
+from pixfeed._image.decoding import CHANNELS, Decoding
 from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.byte_rows import ByteRows
-from pixfeed._io.index import Index, stored_index
-from pixfeed._io.packed import Spans
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
 from pixfeed._transforms.lazy.sources import Sizes, common_shape, grouped
-from pixfeed._transforms.lazy.videos import VideoFrames, VideoIndex
+from pixfeed._transforms.lazy.videos import VideoFrames
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
-from pixfeed._util.cores import usable_cores
 from pixfeed._util.digest import digest
-from pixfeed._util.errors import BadRowError, Message
+from pixfeed._util.errors import Message
 from pixfeed._util.lazy import lazy
-from pixfeed._util.progress import progress
-from pixfeed._util.threads import ordered_map
-
-_MAX_THREADS = 16
 
 
 class VideoFileColumn(Column):
@@ -46,11 +38,8 @@ class VideoFileColumn(Column):
         if decoding.mode == "native":
             raise ValueError(Message("Videos are read with 8 bits.", "Leave {mode} out."))
         self._files, self._decoding = files, decoding
-        key = digest("videos", self.fingerprint(), self.source_version())
-        arrays = stored_index(key, partial(_scan, files, decoding), source)
-        entries = Spans(arrays["entries"], arrays["starts"], arrays["stops"])
-        self._index = VideoIndex(arrays["shapes"], entries)
-        good = np.unique(arrays["shapes"][arrays["shapes"][:, 0] > 0], axis=0)
+        self._index = video_index(files, decoding, source)
+        good = np.unique(self._index.shapes[self._index.shapes[:, 0] > 0], axis=0)
         channels = CHANNELS.get(decoding.mode) or int(good[:, 3].max(initial=1))
         shapes = [(*sides, channels) for sides in good[:, :3].tolist()]
         shape = common_shape(shapes or [(None, None, None, channels)])
@@ -80,31 +69,6 @@ class VideoFileColumn(Column):
 
     def source_version(self) -> str:
         return self._files.source_version()
-
-
-def _scan(files: ByteRows, decoding: Decoding) -> Index:
-    def scan_one(row: int) -> tuple[tuple[int, ...], bytes]:
-        try:
-            with files.open(row) as file:
-                timeline = timeline_of(file, decoding)
-        except (DecodeError, BadRowError) as error:
-            return (0, 0, 0, 0), str(error).rstrip(".").encode(errors="replace")
-        return (timeline.length, *timeline[:2], 1 if timeline.is_grey else 3), timeline.packed()
-
-    shapes, entries = np.zeros((len(files), 4), np.int64), []
-    threads = min(2 * usable_cores(), _MAX_THREADS)
-    with progress("Indexing the videos", len(files)) as advance:
-        for row, (shape, entry) in enumerate(ordered_map(scan_one, range(len(files)), threads)):
-            shapes[row] = shape
-            entries.append(entry)
-            advance(1)
-    packed = Spans.of(entries)
-    return {
-        "shapes": shapes,
-        "entries": packed.buffer,
-        "starts": packed.starts,
-        "stops": packed.stops,
-    }
 
 
 class VideoWindows(NamedTuple):

@@ -1,7 +1,8 @@
 """A digest of each row that stays the same wherever the row lies, and changes with its values.
 
-Any column's rows can be read and hashed. Image files, their resizes and their clips have a quicker
-way, which decodes nothing. Users' latents are found by these digests, so they never change.
+Any column's rows can be read and hashed. Image and video files, their resizes and their clips have
+a quicker way, which decodes nothing. Users' latents are found by these digests, so they never
+change.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.resized import BucketedColumn, ResizedColumn
 from pixfeed._dataset.columns.selected import ClipColumn
+from pixfeed._dataset.columns.videos import VideoClipColumn, VideoFileColumn
 from pixfeed._dataset.underlying import underlying
 from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.cache_folder import cache_folder
@@ -77,8 +79,33 @@ def _of_values(column: Column, rows: Rows) -> RowDigests:
 
 
 def _of_image_files(column: ImageFileColumn, rows: Rows) -> RowDigests:
-    files = _file_hashes(column._members, rows)
+    members = column._members
+    files = _file_hashes(members, rows, lambda some: _hashes(members.read(some)))
     return RowDigests(files, _combined(files, digest(*column._decoding.identity())))
+
+
+def _of_video_files(column: VideoFileColumn, rows: Rows) -> RowDigests:
+    def hashed(row: int) -> bytes:
+        hasher = hashlib.sha256()
+        with column._files.open(row) as file:  # it may be too large to read whole
+            while block := file.read(1 << 20):
+                hasher.update(block)
+        return hasher.digest()
+
+    files = _file_hashes(column._files, rows, lambda some: _hashes(map(hashed, some.tolist())))
+    channels = np.full((len(rows), 1), column.spec.shape[-1])
+    return RowDigests(files, _combined(files, digest(*column._decoding.identity()), channels))
+
+
+def _of_video_clips(column: VideoClipColumn, rows: Rows) -> RowDigests:
+    videos, starts, lengths, fps = column._windows
+    distinct, places = np.unique(videos[rows], return_inverse=True)
+    windows = np.column_stack([starts[rows], lengths[rows]])
+    originals, prepared = (
+        _combined(keys[places], f"clip at {fps}", windows)
+        for keys in _digests(column.inner, distinct)
+    )
+    return RowDigests(originals, prepared)
 
 
 def _of_resized(column: ResizedColumn, rows: Rows) -> RowDigests:
@@ -109,10 +136,12 @@ _QUICKER: dict[type[Column], Callable[[Any, Rows], RowDigests]] = {
     ResizedColumn: _of_resized,
     BucketedColumn: _of_resized,
     ClipColumn: _of_clips,
+    VideoFileColumn: _of_video_files,
+    VideoClipColumn: _of_video_clips,
 }
 
 
-def _file_hashes(members: ByteRows, rows: Rows) -> Keys:
+def _file_hashes(members: ByteRows, rows: Rows, hashed: Callable[[Rows], Keys]) -> Keys:
     """They are remembered by each file's path, size and time."""
     store = KeyedStore(cache_folder() / "hashes" / "files", {})
     versions = _hashes(text.encode("utf-8", "surrogatepass") for text in members.versions(rows))
@@ -126,7 +155,7 @@ def _file_hashes(members: ByteRows, rows: Rows) -> Keys:
     left = np.flatnonzero(~hashes.any(axis=1))
     for start in range(0, len(left), _REMEMBERED_AT_ONCE):
         some = left[start : start + _REMEMBERED_AT_ONCE]
-        hashes[some] = _in_batches(lambda each: _hashes(members.read(each)), rows[some], _BATCH)
+        hashes[some] = _in_batches(hashed, rows[some], _BATCH)
         with contextlib.suppress(DataError):
             store.put(versions[some], _HASHES, {"hash": Items.packed(hashes[some])})
     return hashes

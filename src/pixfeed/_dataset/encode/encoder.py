@@ -79,7 +79,10 @@ class Encoder:
 
     def inputs(self, values: NDArray[Any], kind: Kind) -> list[Any]:
         """These rows as `fn` is to get them, and their mirrors if those are stored."""
-        chain, batches = Chain(self.transforms, 0, bool(self.channels_first)), []
+        steps = list(self.transforms)
+        if values.ndim == 5 and _is_video_vae(self.fn) and ChannelsBeforeTime() not in steps:
+            steps.append(ChannelsBeforeTime())
+        chain, batches = Chain(steps, 0, bool(self.channels_first)), []
         for mirrored in (False, True)[: 1 + self.mirrors]:
             spec = FieldSpec(values.shape[1:], values.dtype, kind)
             batch = WorkingBatch(len(values), {self.field: spec}, np.empty)
@@ -108,6 +111,14 @@ class Encoder:
     def _without_gradients(self) -> contextlib.AbstractContextManager[object]:
         torch = sys.modules.get("torch")  # a text encoder is given strings, whatever `to` is
         return torch.no_grad() if torch else contextlib.nullcontext()
+
+
+def _is_video_vae(fn: object) -> bool:
+    """Whether it is `encode` of one of diffusers' 3D autoencoders, which take (B, C, T, H, W)."""
+    if not str(getattr(fn, "__module__", "")).startswith("diffusers."):
+        return False
+    encoder = getattr(getattr(fn, "__self__", None), "encoder", None)
+    return encoder is not None and any(weight.ndim == 5 for weight in encoder.parameters())
 
 
 def _chosen_arguments(transform: Any) -> str:

@@ -14,12 +14,13 @@ from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.image_lists import ImageListColumn
 from pixfeed._dataset.columns.selected import selected
 from pixfeed._dataset.columns.text import TextColumn
+from pixfeed._dataset.columns.videos import VideoFileColumn
 from pixfeed._dataset.metadata import Metadata, column_of
 from pixfeed._dataset.names import NumberedNames
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import ONLY_IMAGES, Request
-from pixfeed._formats.images.samples import has_image_suffix, is_image
+from pixfeed._formats.images.samples import has_image_suffix, has_video_suffix, is_image
 from pixfeed._formats.keys import (
     RECORD_NAMES,
     caption_notes,
@@ -40,6 +41,7 @@ from pixfeed._formats.records.arrow_types import (
     is_text,
     is_text_list,
 )
+from pixfeed._image.video.containers import container_of
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.image_cells import THREADS, IndexedCells
 from pixfeed._io.parquet import arrow, is_list, list_lengths, open_shard
@@ -57,7 +59,8 @@ def read_shards(files: FileSet, other_splits: FileSet, request: Request) -> Tabl
     with open_shard(files[0]) as first:
         schema = first.schema
     types, classes = {field.name: field.type for field in schema}, _class_names(schema)
-    images = [key for key, kind in types.items() if _holds_images(key, kind, files[0], request)]
+    contents = {key: _content(key, kind, files[0], request) for key, kind in types.items()}
+    images = [key for key, content in contents.items() if content]
     texts = [key for key, kind in types.items() if is_text(kind) or is_text_list(kind)]
     singles = [key for key in images if not is_list(types[key])] or images
     keys = record_fields(
@@ -91,7 +94,11 @@ def read_shards(files: FileSet, other_splits: FileSet, request: Request) -> Tabl
         values = table.column(key).combine_chunks() if key in plain else None
         if key in images and not is_list(types[key]):
             members = image_cells(files, key)
-            columns[field] = ImageFileColumn(members, request.decoding, request.kind_of(field))
+            options = request.decoding, request.kind_of(field)
+            if contents[key] == "videos" or (request.videos and field == "image"):
+                columns[field] = VideoFileColumn(members, *options, request.source)
+            else:
+                columns[field] = ImageFileColumn(members, *options)
         elif key in images and not request.requires(field):
             remedy = "Name it in {fields}, or make it the main image with {image}."
             notes.append(
@@ -218,17 +225,17 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
         return {}
 
 
-def _holds_images(key: str, kind: Any, file: File, request: Request) -> bool:
-    """Audio and other files are stored in the same way, so the first values decide."""
+def _content(key: str, kind: Any, file: File, request: Request) -> str | None:
+    """Images or videos. Audio and other files are stored alike, so the first values decide."""
     types, are_lists = arrow().types, is_list(kind)
     kind = kind.value_type if are_lists else kind
     is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
     content = kind.field("bytes").type if is_struct else kind
     is_linked = is_struct and types.is_null(content) and is_text(kind.field("path").type)
     if not (is_linked or types.is_binary(content) or types.is_large_binary(content)):
-        return False
-    if key in (request.image, *RECORD_NAMES["image"], *_DOWNLOADS):
-        return True
+        return None
+    if key in (*RECORD_NAMES["image"], *_DOWNLOADS):
+        return "images"
     with open_shard(file) as shard:
         piece = next(shard.pieces(key, 16), None)
         values = [] if piece is None else piece.to_pylist()
@@ -236,10 +243,12 @@ def _holds_images(key: str, kind: Any, file: File, request: Request) -> bool:
         values = [value for row in values for value in row or ()]
     values = [value for value in values if value]
     cells = [value if is_struct else {"bytes": value} for value in values]
-    return (is_struct and not cells) or any(
-        is_image(cell["bytes"]) if cell["bytes"] else has_image_suffix(str(cell.get("path")))
-        for cell in cells
-    )
+    heads = [cell["bytes"] for cell in cells if cell["bytes"]]
+    paths = [str(cell.get("path")) for cell in cells if not cell["bytes"]]
+    if not are_lists and (any(map(container_of, heads)) or any(map(has_video_suffix, paths))):
+        return "videos"
+    has_images = any(map(is_image, heads)) or any(map(has_image_suffix, paths))
+    return "images" if has_images or key == request.image or (is_struct and not cells) else None
 
 
 def _read_columns(files: FileSet, keys: list[str], absent: list[str]) -> tuple[Any, list[int]]:

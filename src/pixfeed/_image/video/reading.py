@@ -1,5 +1,6 @@
 """Chooses how a file's frames are read, by its content: PyAV for videos, Pillow for the rest."""
 
+import io
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -13,7 +14,7 @@ from pixfeed._image.decoding import DecodeError, Decoding, check_size
 from pixfeed._image.video import scanning, seeking
 from pixfeed._image.video.containers import container_of
 from pixfeed._image.video.timeline import Integers, Timeline
-from pixfeed._util.limits import MAX_FRAMES
+from pixfeed._util.limits import MAX_FRAMES, MAX_MEMBER_BYTES
 from pixfeed._util.threads import check_wanted
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ _NO_DELAY, _USUAL_DELAY = 10, 100  # ms: browsers and FFmpeg show such a frame f
 def timeline_of(file: BinaryIO, decoding: Decoding) -> Timeline:
     if container := _container(file):
         return scanning.scan(file, container)
+    if file.seek(0, io.SEEK_END) > MAX_MEMBER_BYTES:  # Pillow is given a file as a whole
+        raise DecodeError("it is no MP4, MOV, MKV, WebM or AVI video, and too large for an image")
+    file.seek(0)
     data = memoryview(file.read())
     try:
         with pillow.reporting_damage():

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
-from pixfeed._tools.inspect.reading import as_rows, main_field, map_pieces, read_stacks
+from pixfeed._tools.inspect.reading import (
+    as_rows,
+    has_whole_videos,
+    main_field,
+    map_pieces,
+    read_frames,
+    read_stacks,
+)
 from pixfeed._tools.inspect.summary import UNLABELLED, has_classes
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.bad_rows import isolate_bad_rows
@@ -170,6 +177,8 @@ class _Scanner:
         return FieldScan(readable, flawed, sizes, digests)
 
     def _read(self, field: str, rows: Rows) -> list[FieldScan]:
+        if has_whole_videos(self._table, field, rows):
+            return [self._read_video(field, row) for row in rows.tolist()]
         parts = []
         for values in read_stacks(self._table, field, rows):
             part = self.blank(field, len(values))
@@ -181,6 +190,15 @@ class _Scanner:
                 part.digests[:] = _digests(values)
             parts.append(part)
         return parts
+
+    def _read_video(self, field: str, row: int) -> FieldScan:
+        part, hasher = self.blank(field, 1), hashlib.sha256()
+        for frame in read_frames(self._table, field, row):
+            part.sizes[:] = frame.shape[:2]
+            hasher.update(_digests(frame[np.newaxis]).tobytes())
+        part.readable[:] = True
+        part.digests[:] = np.frombuffer(hasher.digest(), _DIGEST, 1)
+        return part
 
     def _check_storage(self, error: DataError) -> None:
         """If the storage is gone, every further row would wait for it again."""

@@ -9,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
-from pixfeed._tools.inspect.reading import as_rows, map_pieces, read_stacks, row_name
+from pixfeed._tools.inspect.reading import (
+    as_rows,
+    has_whole_videos,
+    map_pieces,
+    read_frames,
+    read_stacks,
+    row_name,
+)
 from pixfeed._transforms.spec import Kind
 from pixfeed._util.errors import DataError, Message
 
@@ -74,6 +81,10 @@ def measure(table: Table, fields: Sequence[str], threads: int) -> dict[str, Mome
 
     def blocks(field: str, piece: range) -> Iterator[Moments]:
         start, is_latent = piece.start, table.columns[field].spec.kind == Kind.LATENT
+        if has_whole_videos(table, field, as_rows(piece)):
+            for frame in (frame for row in piece for frame in read_frames(table, field, row)):
+                yield from _blocks(frame[np.newaxis], False)
+            return
         for values in read_stacks(table, field, as_rows(piece)):
             for moments in _blocks(values, is_latent):
                 if not np.isfinite(moments.squares).all():

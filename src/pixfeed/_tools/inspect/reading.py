@@ -41,6 +41,16 @@ def read_stacks(table: Table, field: str, rows: Rows) -> Iterator[NDArray[Any]]:
         yield column.read(stored)
 
 
+def has_whole_videos(table: Table, field: str, rows: Rows) -> bool:
+    """One may be far too large for memory, so such rows are read with `read_frames`."""
+    column = table.columns[field]
+    return column.spec.is_clip and any(map(column.timeline, table.selection(rows).tolist()))
+
+
+def read_frames(table: Table, field: str, row: int) -> Iterator[NDArray[Any]]:
+    return table.columns[field].each_frame(table.selection.row(row))
+
+
 def as_rows(piece: range) -> Rows:
     return np.arange(piece.start, piece.stop, dtype=np.int64)
 

@@ -26,7 +26,6 @@ from pixfeed._transforms.lazy.sources import (
     Sizes,
     Source,
     fill,
-    stacked,
 )
 from pixfeed._transforms.lazy.videos import check_clip_bytes
 from pixfeed._transforms.spec import Rows
@@ -122,19 +121,12 @@ class _Edited(Source):
         self.skips_frames = len(self.shape) == 4 and not (
             lazy.rows.ndim == 2 and None in self.shape
         )
-        self.is_video = lazy.source.is_video and lazy.resizing is lazy.reference is None
+        self.is_video = lazy.source.is_video
         self.skips_pixels = _skips_pixels(lazy) and lazy.rows.ndim == 1 and lazy.frames is None
         self._lazy = lazy
 
     def lengths(self, rows: Rows) -> Rows:
         return self._lazy.take(rows).lengths()
-
-    def each_frame(self, request: Request) -> Iterator[Array]:
-        if not self.is_video:
-            return super().each_frame(request)
-        lazy = self._lazy.take(request.rows)
-        lazy = lazy if request.frames is None else lazy.with_frames(request.frames)
-        return lazy.source.each_frame(request._replace(rows=lazy.rows, frames=lazy.frames))
 
     def sizes(self, rows: Rows) -> Sizes:
         return self._lazy.take(rows).sizes()
@@ -146,6 +138,10 @@ class _Edited(Source):
             _read_into(self._lazy.take(rows), out)
 
     def read_edited(self, request: Request, edits: Edits) -> None:
+        if self.is_video and self._lazy._replace(frames=None).is_whole_rows:
+            lazy = self._lazy.take(request.rows)
+            lazy = lazy if request.frames is None else lazy.with_frames(request.frames)
+            return lazy.source.read_edited(Request(lazy.rows, lazy.frames), edits)
         if edits.corners is None or edits.resizing or edits.required or not self.skips_pixels:
             return super().read_edited(request, edits)
         size = tuple(edits.sizes[0].tolist())
@@ -167,20 +163,6 @@ class _Edited(Source):
             return _stacks(lazy.cropped(corners, tuple(sizes[0].tolist())))
         edges = zip(each(lazy), boxes.tolist(), strict=True)
         return (row[np.newaxis, ..., box[1] : box[3], box[0] : box[2], :] for row, box in edges)
-
-
-class _FrameStream(Source):
-    """The frames of one clip as stills, which are read once and in order."""
-
-    def __init__(self, clip: LazyBatch) -> None:
-        super().__init__((None, None, clip.shape[-1]), clip.source.dtype, clip.source.name)
-        self._frames = clip.source.each_frame(Request(clip.rows, clip.frames, clip.boxes))
-
-    def read_into(self, rows: Rows, out: Array) -> None:
-        fill(out, self._whole_stacks(rows), rows)
-
-    def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
-        return stacked(self._frames, self.dtype)
 
 
 def _with_source(lazy: LazyBatch, source: Source, rows: Rows, owned: bool) -> LazyBatch:
@@ -208,11 +190,7 @@ def _read_into(lazy: LazyBatch, out: Array) -> None:
     if lazy.rows.ndim == 2:
         lazy, out = lazy.as_stills(), out.reshape(-1, *out.shape[2:])
     if _needs_edits(lazy):
-        if lazy.source.is_video:
-            for _ in _resized_videos(lazy, out):
-                pass
-        else:
-            _edit(lazy, Edits.filling(out))
+        _edit(lazy, Edits.filling(out))
         return
     try:
         if lazy.frames is None and lazy.window is None:
@@ -286,12 +264,12 @@ def _needs_edits(lazy: LazyBatch) -> bool:
 
 
 def _edited_stacks(lazy: LazyBatch) -> Iterator[Array]:
-    if lazy.source.is_video:
-        yield from _resized_videos(lazy, None)
-        return
     sizes, shape = lazy.sizes(), lazy.shape
     frames = lazy.lengths() if len(shape) == 5 else np.ones(len(sizes), np.int64)
-    for run in runs_within(sizes.prod(axis=1) * frames, _EDITED_AT_ONCE):
+    pixels = sizes.prod(axis=1) * frames
+    if lazy.source.is_video:
+        check_clip_bytes(_namer(lazy)(int(pixels.argmax())), int(pixels.max()) * shape[-1])
+    for run in runs_within(pixels, _EDITED_AT_ONCE):
         places = Edits.allocate(sizes[run], shape[-1], lazy.source.dtype, frames[run])
         _edit(lazy.take(run), places)
         yield from places.results(frames[run] if len(shape) == 5 else None)
@@ -319,17 +297,6 @@ def _edit(lazy: LazyBatch, places: Edits) -> None:
             raise sizes_differ(reference, name, error.size) from None
         problem = f"{name} is {width}x{height}, but"
         raise BadRowError(Message(problem, "{}.", error.reason)) from None
-
-
-def _resized_videos(lazy: LazyBatch, out: Array | None) -> Iterator[Array]:
-    """Frame by frame, so that no clip is in memory at its full size."""
-    for i, shape in enumerate(np.column_stack([lazy.lengths(), lazy.sizes()]).tolist()):
-        clip, shape = lazy.take(slice(i, i + 1)), (1, *shape, lazy.shape[-1])
-        check_clip_bytes(_namer(clip)(0), math.prod(shape))
-        result = np.empty(shape, lazy.source.dtype) if out is None else out[i : i + 1]
-        stills = clip._replace(source=_FrameStream(clip), frames=None, boxes=None, reference=None)
-        _read_into(stills.take(np.zeros(shape[1], np.int64)), result[0])
-        yield result
 
 
 def _final_pass(lazy: LazyBatch, allocate: Allocate, planar: bool) -> Array:

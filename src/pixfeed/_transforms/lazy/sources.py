@@ -53,7 +53,7 @@ class Source(ABC):
     rows_per_chunk = 1  # how many neighbouring rows cost no more to read than one
     is_remote = False
     skips_frames = False  # whether a few frames of a row cost less than all
-    is_video = False  # whether `each_frame` needs less memory than `stacks`
+    is_video = False  # whether a small file may stand for any number of frames
     skips_pixels = False  # whether a window of a row costs less than the whole
 
     def __init__(self, shape: tuple[Any, ...], dtype: np.dtype[Any], name: Namer) -> None:
@@ -71,10 +71,6 @@ class Source(ABC):
     def lengths(self, rows: Rows) -> Rows:
         """How many frames each of these clips has."""
         return np.full(len(rows), self.shape[-4], np.int64)
-
-    def each_frame(self, request: Request) -> Iterator[Array]:
-        """The requested frames of clips, end to end."""
-        return (frame for stack in self.stacks(request) for clip in stack for frame in clip)
 
     def stacks(self, request: Request) -> Iterator[Array]:
         """The requested pixels in order, with neighbours of one shape perhaps in one array.
@@ -223,12 +219,6 @@ class Interleaved(Source):
         for source, places in self._split(rows):
             lengths[places] = source.lengths(self._rows[rows[places]])
         return lengths
-
-    def each_frame(self, request: Request) -> Iterator[Array]:
-        for place, row in enumerate(request.rows.tolist()):
-            one = request.take(np.array([place]))._replace(rows=self._rows[[row]])
-            frames = self._sources[self._numbers[row]].each_frame(one)
-            yield from (frame.astype(self.dtype, copy=False) for frame in frames)
 
     def read_into(self, rows: Rows, out: Array) -> None:
         def read(part: tuple[Source, Rows]) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixfeed._image.decoding import DecodeError, Decoding
+from pixfeed._image.edits import Edits
 from pixfeed._image.video.reading import frames_of
 from pixfeed._image.video.timeline import Timeline
 from pixfeed._io.byte_rows import ByteRows
@@ -39,7 +40,7 @@ class VideoFrames(Source):
     No file stays open between reads.
     """
 
-    skips_frames = True
+    skips_frames = is_video = True
 
     def __init__(
         self, files: ByteRows, index: VideoIndex, decoding: Decoding, channels: int, rows: Rows
@@ -75,7 +76,13 @@ class VideoFrames(Source):
                 clip[0, t] = frame
             yield clip
 
+    def read_edited(self, request: Request, edits: Edits) -> None:
+        for place, (height, width) in enumerate(self.sizes(request.rows).tolist()):
+            frames = self.each_frame(request.take(np.array([place])))
+            edits.take(slice(place, place + 1)).apply_to_frames(frames, (height, width))
+
     def each_frame(self, request: Request) -> Iterator[Array]:
+        """The requested frames, end to end. Only one at a time need be in memory."""
         for place, row in enumerate(request.rows.tolist()):
             length, height, width, _ = self._index.shapes[row].tolist()
             frames = np.arange(length) if request.frames is None else request.frames[place]
@@ -89,13 +96,12 @@ class VideoFrames(Source):
         wanted, repeats = np.unique(frames, return_counts=True)
         timeline = Timeline.unpacked(self._index.entries[row])
         shape = timeline.height, timeline.width, self.shape[3]
-        turned = any(timeline.turn)
         try:
             with self._files.open(row) as file:
                 for i, frame in enumerate(frames_of(file, timeline, wanted, self._decoding)):
                     if frame.dtype != self.dtype or frame.shape[2] not in (1, shape[2]):
                         raise DecodeError("a mask among videos must be grey or RGB, of 8 bits")
-                    if frame.shape != shape or not frame[0].flags.c_contiguous or turned:
+                    if frame.shape != shape or not frame[0].flags.c_contiguous:
                         frame = np.broadcast_to(frame, shape).copy()
                     if i + 1 < len(wanted):
                         yield from [frame] * repeats[i]

@@ -98,3 +98,8 @@ def test_frames_keep_their_order_beside_rows_that_are_no_files(tmp_path):
     arrays = pf.open({"image": np.zeros((11, 5, 5, 3), np.uint8), "label": ["jump"] * 11})
     clips = pf.concat([pf.open(tmp_path), arrays]).clips(11, by="label")
     assert clips[:2]["image"][:, :, 0, 0, 0].tolist() == [list(range(11))] * 2
+
+
+def test_in_asks_for_a_column_and_reads_no_row(data, monkeypatch):
+    forbid_decoding(monkeypatch)
+    assert ("label" in data, "score" in data) == (True, False)

@@ -39,7 +39,7 @@ def test_batches_are_written_in_order_with_their_labels(tmp_path, name):
     with pytest.raises(FileExistsError, match="overwrite=True"), pf.Writer(path):
         pass
     with pf.Writer(path, (0, 1), axes="NHW", overwrite=True) as writer:
-        writer.write(np.full((3, 5, 5), [[[-1]], [[0.25]], [[2]]]))
+        writer.write(np.full((3, 5, 5), [[[-0.1]], [[0.25]], [[1.1]]]))
     assert read(path)[:, 0, 0].tolist() == [[0], [64], [255]]
 
 
@@ -85,3 +85,20 @@ def test_after_an_error_nothing_is_left(tmp_path, images, labels, message):
     with pytest.raises((ValueError, TypeError), match=message):
         run()
     assert not list(tmp_path.glob("*out*"))
+
+
+@pytest.mark.parametrize(
+    ("images", "ends", "message"),
+    [
+        (PIXELS / 255, (-1, 1), "darker half"),
+        (FLOATS, (0, 1), "far outside"),
+        (PIXELS / 1, (-1, 1), "far outside"),
+    ],
+)
+def test_floats_of_another_range_get_a_warning(tmp_path, images, ends, message, recwarn):
+    with pf.Writer(tmp_path / "right.npz") as writer:
+        writer.write(1.1 * FLOATS)
+    assert not recwarn
+    with pytest.warns(pf.DataWarning, match=message), pf.Writer(tmp_path / "a.npz", ends) as writer:
+        writer.write(images)
+    assert len(read(tmp_path / "a.npz")) == len(images)

@@ -107,6 +107,8 @@ def test_an_ambiguous_shape_needs_axes():
 def test_an_item_is_fetched_once_however_many_fields_it_has(give):
     rows = Rows(lambda row: record(row) | {"img": give(PIXELS[row]), "mask": PIXELS[row, ..., 0]})
     data = pf.open(rows)
+    assert rows.calls.total() <= 12
+    rows.calls.clear()
     with pf.Loader(data, 4, shuffle=False, threads=0) as loader:
         got = joined(loader)
     assert set(rows.calls.values()) == {1}
@@ -122,7 +124,7 @@ def test_storing_needs_a_key_which_stands_for_the_content():
         with pytest.raises(ValueError, match="Give pf.open a key"):
             store()
     first = pf.open(rows := Rows(record), key="v1").cache("threads")
-    assert set(rows.calls.values()) == {1}
+    assert rows.calls.total() == 24 + 4  # a few are compared with a second read
     again = pf.open(rows := Rows(record), key="v1").cache()
     assert_same(again[:], data[:])
     assert len(rows.calls) == 8
@@ -222,6 +224,7 @@ def test_a_hugging_face_dataset(monkeypatch):
     assert pf.open(rows, fields=["image", "score"])[0]["score"] == 11
     as_arrays = rows.select_columns(["photo", "label"]).with_format("numpy")
     assert np.array_equal(pf.open(as_arrays)[0]["image"], MIXED[11])
+    assert pf.open(as_arrays).classes == ["even", "odd"]
     splits = datasets.DatasetDict(train=rows, validation=rows.select([0]))
     assert len(pf.open(splits, "valid")) == 1
     with pytest.raises(pf.DataError, match="split="):
@@ -229,3 +232,16 @@ def test_a_hugging_face_dataset(monkeypatch):
     forbid_decoding(monkeypatch)
     np.testing.assert_array_equal(data["score"], [*range(11, 0, -1), np.nan])
     assert data.sizes.tolist() == [list(pixels.shape[:2]) for pixels in MIXED[::-1]]
+
+
+def test_rows_that_still_have_their_augmentation_are_noticed(recwarn):
+    pf.open(Rows(lambda row: record(row) | {"score": np.nan, "img": encoded(PIXELS[row])}))
+    assert not recwarn
+    rng = np.random.default_rng(0)
+    with pytest.warns(pf.DataWarning, match="two different values of 'image'.*PerSample"):
+        pf.open(Rows(lambda row: PIXELS[row, :, :: rng.choice([1, -1])]))
+
+
+def test_an_array_of_images_of_mixed_sizes():
+    data = pf.open(np.fromiter(MIXED, object))
+    assert np.array_equal(data[5]["image"], MIXED[5])

@@ -114,3 +114,13 @@ def test_the_manuals_examples_are_reproducible_on_threads(data, library):
     assert_same(alone, epoch(2, threads=4))
     assert len({image.tobytes() for image in alone["image"]}) > 24
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_grey_pil_image_stays_an_image(data):
+    def grey(sample, rng):
+        return sample | {"image": Image.fromarray(sample["image"][..., 0])}
+
+    batch = first(data, pf.PerSample(grey), pf.RandomResizedCrop(4, (1, 1), (0.1, 10)), pf.Flip())
+    assert batch["image"].shape == (6, 4, 4, 1)
+    flipped = first(data.select([2]), pf.PerSample(grey), pf.Flip(1))["image"][0]
+    np.testing.assert_array_equal(flipped, IMAGES[2][:, ::-1, :1])

@@ -66,6 +66,10 @@ class Dataset:
             raise TypeError(f"{index!r} holds pixels. Read some rows, as in data[rows][{index!r}].")
         return table.values(index)
 
+    def __contains__(self, name: object) -> bool:
+        """Whether it has a field or a column of `metadata` of this name."""
+        return name in self._table.columns or name in self._table.metadata.columns
+
     def __repr__(self) -> str:
         source = self._table.origin.source
         lines = [f"Dataset of {len(self):,} row{'s' * (len(self) != 1)} from {source}"]

@@ -37,7 +37,7 @@ def read_hugging_face(rows: Any, request: Request) -> Table:
         key = request.key and f"{request.key}/{split}"  # the splits may be equally long
         request = dataclasses.replace(request, split=None, key=key)
     if rows.format["type"] is not None:  # its items are not what it stores
-        return read_rows(rows, request)
+        return _read_formatted(rows, request)
     request, features = request_for(rows, request), rows.features
     arrays = datasets.Array2D, datasets.Array3D, datasets.Array4D
     pixels = [key for key, each in features.items() if isinstance(each, (datasets.Image, *arrays))]
@@ -70,6 +70,14 @@ def read_hugging_face(rows: Any, request: Request) -> Table:
     others = {name: key for name, key in keys.items() if name not in columns}
     metadata = Metadata(partial(_whole_columns, partial(_values, rows), others))
     return Table(columns, Origin(request.source), classes, metadata=metadata)
+
+
+def _read_formatted(rows: Any, request: Request) -> Table:
+    """A format keeps the labels, and so their names. A transform may not."""
+    table = read_rows(rows, request)
+    names = getattr(rows.features.get(request.label or "label"), "names", None)
+    has_names = names and "label" in table.columns and rows.format["type"] != "custom"
+    return table.replace(classes=names) if has_names else table
 
 
 def _chosen_split(splits: Mapping[str, Any], request: Request) -> tuple[str, Any]:

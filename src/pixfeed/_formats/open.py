@@ -190,6 +190,8 @@ def _read(source: object, request: Request) -> Table:
         raise TypeError(Message(problem, "Stack them into an array, or leave {latents} out."))
     if is_hugging_face(source):
         return read_hugging_face(source, request)
+    if isinstance(source, np.ndarray) and source.dtype == object and source.ndim == 1:
+        return read_rows(source, request)  # images of mixed sizes
     if hasattr(source, "__array__"):
         array, request = np.asarray(source), dataclasses.replace(request, source="an array")
         if request.latents:

@@ -25,6 +25,7 @@ from pixfeed._util.digest import digest
 from pixfeed._util.errors import BadRowError, DataError, Message, warn
 
 _ADDED_BY_LOADER = "index", "padding"
+_READ_AGAIN = 4  # rows; a random flip escapes them once in 16 times
 _NOT_PIXELS = "1", "P", "PA", "CMYK", "YCbCr", "HSV"  # modes whose numbers are no grey or RGB
 
 
@@ -93,6 +94,7 @@ class UserItems(Items):
         self._fields = self._infer(list(probed.values()), next(iter(probed)))
         self._keys = {name: self._keys[name] for name in self._fields}
         self.keep(probed)
+        self._warn_if_random(probed)
 
     def columns(self) -> dict[str, Column]:
         columns: dict[str, Column] = {}
@@ -143,6 +145,22 @@ class UserItems(Items):
             }
         except DataError as error:  # it is not the user's code that failed
             return error
+
+    def _warn_if_random(self, probed: dict[int, Item]) -> None:
+        """A dataset that was written for a DataLoader often still has its augmentation."""
+        for row in list(probed)[:_READ_AGAIN]:
+            try:
+                [again] = self.make(np.array([row], np.int64))
+            except DataError:  # reported if it recurs
+                continue
+            for name in self._fields:
+                if not _is_same(probed[row].get(name), again.get(name)):
+                    warn(
+                        f"Read twice, {self.name(row)} gave two different values of {name!r}. "
+                        "Runs will not repeat, and a cache would keep one draw for good. Move the "
+                        "random work to the Loader's transforms, as with pf.PerSample."
+                    )
+                    return
 
     def _choose_keys(self, item: Mapping[str, Any], row: int) -> dict[str, str]:
         names = [key for key in item if isinstance(key, str) and key not in _ADDED_BY_LOADER]
@@ -217,10 +235,8 @@ class UserItems(Items):
         try:
             value = item.get("image")
             if isinstance(value, bytes):
-                height, width = item_fields.decoded("", value, self._decoding("image"), "").shape[
-                    :2
-                ]
-                return height, width
+                pixels = item_fields.decoded("", value, self._decoding("image"), "")
+                return pixels.shape[0], pixels.shape[1]
         except BadRowError:
             return None
         is_alike = item_fields.is_grid(value) and np.ndim(value) == len(main.axes)
@@ -246,6 +262,13 @@ class UserItems(Items):
         elif name == "label" and not dtype.hasobject:
             dtype = FLOAT32 if shape or dtype.kind == "f" else np.dtype(np.int64)
         return ItemField(FieldSpec(shape, dtype))
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, bytes | str):
+        return bool(one == other)
+    one, other = np.asarray(one), np.asarray(other)
+    return one.dtype.hasobject or one.tobytes() == other.tobytes()
 
 
 def _encoded_field(kind: Kind) -> ItemField:

@@ -448,9 +448,10 @@ class Loader:
 
     def __repr__(self) -> str:
         batch_size = self._batchers.base.batch_size * self._handoff.shards.total
+        size = f"up to {batch_size}" if self._batch_size is None else batch_size
         return (
             f"Loader of {len(self._table):,} {self._batchers.base.order.name} rows in batches of "
-            f"{batch_size}, at position {self.position:,} (epoch {self.epoch})"
+            f"{size}, at position {self.position:,} (epoch {self.epoch})"
         )
 
     def _run(self) -> state.Run:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pixfeed._kernels.rng import Rng
 from pixfeed._transforms.base import BuiltIn
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.samples import from_samples, to_samples
 from pixfeed._transforms.lazy.sources import Namer
-from pixfeed._transforms.spec import FieldSpec
+from pixfeed._transforms.spec import FieldSpec, Kind
 from pixfeed._transforms.working_batch import WorkingBatch, kind_of_new
 from pixfeed._util.errors import Message
 
@@ -65,7 +66,7 @@ class PerSample(BuiltIn):
 
         stacked = {}
         for field in results[0]:
-            values = [result[field] for result in results]
+            values = [_with_channels(field, result[field], batch) for result in results]
             is_unchanged = field in shared and all(value is shared[field] for value in values)
             stacked[field] = shared[field] if is_unchanged else _stacked(field, values, name)
             if isinstance(lazy := stacked[field], LazyBatch) and field not in batch.specs:
@@ -94,6 +95,12 @@ def _namer(batch: WorkingBatch) -> Namer:
             return lazy.name  # type: ignore[no-any-return]
     index = batch.fields.get("index")
     return lambda i: f"sample {i}" if index is None else f"row {index[i]}"
+
+
+def _with_channels(field: str, value: Any, batch: WorkingBatch) -> Any:
+    """A grey PIL image has no axis of channels, without which it would no longer be an image."""
+    is_image = isinstance(value, Image.Image) and batch.kind(field) != Kind.MASK
+    return np.atleast_3d(np.asarray(value)) if is_image else value
 
 
 def _has_rows(value: object, count: int) -> bool:

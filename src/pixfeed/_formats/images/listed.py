@@ -79,14 +79,13 @@ def _from_table(
     wanted = (key,) if (key := request.label or request.caption) else usual
     images, cells = table.column(table.file_column() or "file_name"), table.column(*wanted)
     if images is None or cells is None:
-        raise DataError(
-            Message(
-                f"{table.name} needs the columns file_name and {wanted[0]}, but has "
-                f"{', '.join(table.header)}.",
-                "Rename them, or choose one with {}.",
-                Option("caption" if field == "caption" else "label"),
-            )
+        problem = (
+            f"{table.name} needs the columns file_name and {wanted[0]}, but has "
+            f"{', '.join(table.header)}."
         )
+        if field not in ("label", "caption"):
+            raise DataError(Message(problem, "Rename them, or call the field as its column is."))
+        raise DataError(Message(problem, "Rename them, or choose one with {}.", Option(field)))
     names = [tidy("" if each is None else str(each)).replace("\\", "/") for each in images]
     remarks = are_remarks(names)
     few = 2 * sum(remarks) < len(names)  # or else the files have such names

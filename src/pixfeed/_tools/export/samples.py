@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import os
 import shutil
 import zipfile
@@ -21,7 +22,7 @@ from pixfeed._tools.export.export import check_replaceable
 from pixfeed._tools.export.pngs import LABELS, SIGNATURE, png_bytes, zip_member
 from pixfeed._tools.preview.arrays import to_numpy
 from pixfeed._util.arguments import flag, one_of, real_number
-from pixfeed._util.errors import Message
+from pixfeed._util.errors import Message, warn
 from pixfeed._util.ranks import cores_of_this_rank
 from pixfeed._util.threads import ordered_map
 
@@ -93,6 +94,12 @@ class Writer:
         traceback: TracebackType | None,
     ) -> None:
         self._writing.__exit__(kind, error, traceback)
+        if error is None and (fault := self._usage.fault()):
+            problem = (
+                f"The images in {self._dest} were scaled from range=({self._black:g}, "
+                f"{self._white:g}), but {fault}."
+            )
+            warn(Message(problem, "Give pf.Writer the range of your model's output."))
 
     def write(self, images: Any, labels: Any = None) -> None:
         """Adds a batch of any framework, on any device, with channels first or last.
@@ -117,7 +124,7 @@ class Writer:
                 check_replaceable(dest, is_folder, self._overwrite, "overwrite=True")
 
         dest.parent.mkdir(parents=True, exist_ok=True)
-        self._count, self._labels = 0, []
+        self._count, self._labels, self._usage = 0, [], _RangeUsage()
         with staged(dest, [], check) as folder, contextlib.ExitStack() as stack:
             path = folder / dest.name
             archive = None if is_folder else stack.enter_context(zipfile.ZipFile(path, "x"))
@@ -159,6 +166,7 @@ class Writer:
         if not (finite := np.isfinite(values).all(axis=(1, 2, 3))).all():
             raise ValueError(f"Image {self._count + finite.argmin()} has NaN or infinite values.")
         scaled = (values.astype(np.float64) - self._black) * (255 / (self._white - self._black))
+        self._usage.add(scaled)
         return np.ascontiguousarray(np.rint(scaled).clip(0, 255), np.uint8)
 
     def _checked_labels(self, labels: Any, count: int) -> NDArray[Any] | None:
@@ -173,6 +181,27 @@ class Writer:
                 f"labels must be numbers of shape {shape}, not {values.dtype} {values.shape}."
             )
         return values
+
+
+class _RangeUsage:
+    """Notices floats that do not fit `range`: 0 to 1 taken for -1 to 1, the reverse, or bytes."""
+
+    def __init__(self) -> None:
+        self._count = self._far_outside = 0
+        self._low, self._high = math.inf, -math.inf
+
+    def add(self, scaled: NDArray[np.float64]) -> None:
+        self._count += scaled.size
+        self._far_outside += int(np.count_nonzero((scaled < -32) | (scaled > 255 + 32)))
+        self._low, self._high = scaled.min(initial=self._low), scaled.max(initial=self._high)
+
+    def fault(self) -> str:
+        if self._far_outside > self._count / 5:
+            share = self._far_outside / self._count
+            return f"{share:.0%} of their values lay far outside it, and were clipped"
+        if 127 <= self._low < self._high:
+            return "none of their values lay in its darker half"
+        return ""
 
 
 class _Sink(Protocol):

@@ -75,7 +75,7 @@ def test_metadata_follows_views_and_a_part_may_lack_a_column():
         both.clips(1, by=None),
     ):
         view = view.select([3, 0, 1, 2])
-        assert view.metadata == ["score", "url", "tag", "size"]
+        assert view.metadata[:4] == ["score", "url", "tag", "size"]  # clips add their own
         np.testing.assert_array_equal(view["score"], [np.nan, 3, 2, 0.5])
         np.testing.assert_array_equal(view["size"], [5, np.nan, np.nan, 4])
         assert view["url"].tolist() == ["", "c", "", ""]

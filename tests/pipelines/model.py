@@ -3,6 +3,8 @@
 A row is a dict of fields. Keys that start with "_" are the model's own notes:
 
     _path       the row's file, as a tuple that sorts in playing order
+    _name       how `data.names` ends for it, unless it is a clip
+    _times      its metadata, if its source has any
     _part       its part of the last concat
     _window     the size that `pf.RandomCrop()` has yet to cut
     _mirror     the latent of the mirrored image, or None; only latents have the key
@@ -86,6 +88,10 @@ def _resized(pixels, target, crop, filter, is_mask):
             image = scaled(_central(image, box), target)
         case "cover" | "celeba-resize":
             image = _central(scaled(image, covering((h, w), target)), target)
+        case "torchvision":
+            image = scaled(image, whole := covering((h, w), target))
+            top, left = (round((a - b) / 2) for a, b in zip(whole, target, strict=True))
+            image = image.crop((left, top, left + width, top + height))
         case "random":
             image = scaled(image, covering((h, w), target))
         case "wide":
@@ -240,6 +246,29 @@ def rounded(row):
 
 
 # Transforms
+
+
+def upside_down(row):
+    new = changed(row, lambda x: x[..., ::-1, :, :])
+    if "flipped" in row:
+        new["crop_top_left"] = corner = row["crop_top_left"].copy()
+        corner[..., 0] = (row["resized_size"] - row["target_size"] - corner)[..., 0]
+    return new
+
+
+def turned(row, quarters):
+    return changed(rounded(row), lambda x: np.rot90(x, quarters, (-3, -2)))
+
+
+def resized_crop(row, box, size, filter):
+    return resize(rounded(row), size, tuple(box), filter, False) | {"crop_box": np.array(box)}
+
+
+def shuffled_tags(row, keep, got):
+    """What was delivered, if that is the row's tags with the first `keep` in place."""
+    tags, drawn = [tag.strip() for tag in row["caption"].split(",")], str(got).split(", ")
+    fits = drawn[:keep] == tags[:keep] and sorted(drawn) == sorted(tags)
+    return row | {"caption": got if fits else ", ".join(tags)}
 
 
 def flip(row):

@@ -1,6 +1,7 @@
 """Random rows, and the ways to store them. To add a format, add a function with `@source`."""
 
 import io
+import json
 import random
 import tarfile
 import zipfile
@@ -34,7 +35,7 @@ def make_rows(seed, lengths, sizes, channels, fields, *, suffixes=(), named=Fals
                 "pair": noise.integers(0, 256, (*size, channels), np.uint8),
                 "mask": noise.integers(0, 20, (*size, 1), np.uint8),
                 "label": label,
-                "caption": f"café {seed} {label}" + f" {frame}" * (not steady),
+                "caption": f"café,{seed} , {label}" + f", {frame}" * (not steady),
             }
             row = {name: row[name] for name in ("image", *fields)}
             rows.append(_as_files(row, label, frame, rng.choice(suffixes)) if suffixes else row)
@@ -51,7 +52,9 @@ def _as_files(row, folder, frame, suffix):
             row[name] = model.from_pillow(Image.open(content))  # JPEG is lossy
     if "caption" in row:
         files[f"{stem}.txt"] = row["caption"].encode()
-    return row | {"_files": files, "_path": (str(folder), frame)}
+    files[f"{stem}.json"] = json.dumps({"times": 1 + frame % 3}).encode()
+    notes = {"_path": (str(folder), frame), "_name": f"{stem}.{suffix}", "_times": 1 + frame % 3}
+    return row | notes | {"_files": files}
 
 
 def _columns(rows):

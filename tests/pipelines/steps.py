@@ -53,6 +53,11 @@ def bucket_of(row):
     return row.get("_encoded") or row.get("_window") or size_of(row)
 
 
+def batch_factor(shape):
+    """For a batch size by bucket."""
+    return 1 + (shape[-3] > shape[-2]) + (shape[-3] >= 10)
+
+
 @dataclass(frozen=True)
 class Data:
     code: str
@@ -106,7 +111,7 @@ def draw_source(rng, form):
         # Of several files a row, the suffix tells the field, so it must be the same in all rows.
         several = {"mask", "pair"} & set(form["fields"])
         options["suffixes"] = rng.choice([["png"], *lossy[: 1 if several else 2]])
-    rows = sources.make_rows(seed, **options)
+    rows = [{"_name": f"#{i}"} | row for i, row in enumerate(sources.make_rows(seed, **options))]
     has_names = form["named"] and "label" in form["fields"]
     classes = sorted({row["label"] for row in rows}) if has_names else None
     name = f"source{seed}"
@@ -211,7 +216,8 @@ def _resizing(rng, size, target_of, crops, bucketed):
     conditioning &= crop in (None, "cover", "random", "stretch")
     filter = rng.choice(["lanczos", "bicubic", "bilinear", "box", "nearest"])
     options = {"crop": crop} if crop else {}
-    options |= {"filter": filter} if crop != "adm" and filter != "lanczos" else {}
+    usual = "bilinear" if crop == "torchvision" else "lanczos"
+    options |= {"filter": filter} if crop != "adm" and filter != usual else {}
     options |= {"conditioning": True} if conditioning else {}
     crop = crop or ("cover" if bucketed or conditioning else "center")
 
@@ -229,6 +235,7 @@ def resize(rng, data):
     size = rng.choice([8, 8, 12, 16, (4, 8), (rng.randint(3, 14), rng.randint(3, 14))])
     box = (rng.randrange(3), rng.randrange(3), rng.randint(4, 8), rng.randint(4, 8))
     crops = [None, "center", "cover", "random", "random", "stretch", "wide", "adm", box]
+    crops += ["torchvision"] * isinstance(size, int)
     if data.sizes == {CELEBA}:
         crops = ["celeba-close", "celeba-resize", "celeba-progan", "adm"]
     target = (size, size) if isinstance(size, int) else size
@@ -319,7 +326,8 @@ def draw_data(rng):
     for _ in range(rng.randint(0, 6)):
         with contextlib.suppress(UnfitError):
             data = first_fit(rng, rng.choice([VIEWS, PREPARATIONS]), data)
-    if not data.can_batch or CELEBA in data.sizes:
+    may_stay_mixed = rng.random() < 0.4 and not any(map(data.has, ["_window", "flipped"]))
+    if not (data.can_batch or may_stay_mixed) or CELEBA in data.sizes:
         data = first_fit(rng, [resize, buckets], data)
     return data
 
@@ -331,6 +339,7 @@ class Plan(NamedTuple):
     code: str = "None"
     repeats: Callable = lambda row: 1  # how often a row comes up in an epoch
     shares: tuple = ()  # or else: (row -> group, {group: its share of an epoch})
+    per_batch: tuple = ()  # or else: (row -> group, the groups of the smallest batch)
     lod: Callable | None = None  # of a position
     apply: Callable = lambda row, lod: row
 
@@ -340,14 +349,20 @@ def no_plan(rng, data):
     return Plan()
 
 
-@step(PLANS, 2)
-def weighted(rng, data):
+def _groups(rng, data):
+    """The model's key that groups the rows, its values, and the options that choose it."""
     if data.parts and rng.random() < 0.7:
         key, groups, options = "_part", range(data.parts), {}
         require({row[key] for row in data.rows} == set(groups))
     else:
         require(data.has("label") and np.ndim(data.rows[0]["label"]) == 0)
         key, groups, options = "label", sorted({row["label"] for row in data.rows}), {"by": "label"}
+    return key, groups, options
+
+
+@step(PLANS, 2)
+def weighted(rng, data):
+    key, groups, options = _groups(rng, data)
     numbers = {group: rng.randint(1, 3) for group in groups}
     given = numbers if options else list(numbers.values())
     if data.bucketed or rng.random() < 0.5:
@@ -357,7 +372,30 @@ def weighted(rng, data):
 
 
 @step(PLANS, 2)
+def exact_shares(rng, data):
+    key, groups, options = _groups(rng, data)
+    if key == "label" and data.classes:
+        groups = sorted(groups, key=data.classes.index)
+    for size in data.sizes if data.bucketed else ():
+        require({row[key] for row in data.rows if bucket_of(row) == size} == set(groups))
+    numbers = dict.fromkeys(groups, 1) | {rng.choice(groups): rng.randint(1, min(len(groups), 2))}
+    code = call(
+        "pf.Weighted", numbers if options else [*numbers.values()], per_batch=True, **options
+    )
+    return Plan(code, per_batch=(lambda row: row[key], [*collections.Counter(numbers).elements()]))
+
+
+@step(PLANS, 3)
+def repeats_of_a_column(rng, data):
+    name, key = rng.choice([("times", "_times"), ("score", "score")])
+    require(all(key in row and np.ndim(row[key]) == 0 for row in data.rows))
+    require(0 < sum(row[key] for row in data.rows) < 70)
+    return Plan(call("pf.Weighted", repeats=name), lambda row: int(row[key]))
+
+
+@step(PLANS, 2)
 def progressive(rng, data):
+    require(data.can_batch)
     require(not (data.bucketed or any(map(data.has, ["_window", "_mirror", "flipped"]))))
     (size,) = data.sizes
     most = max(level for level in range(3) if not any(side % 2**level for side in size))
@@ -400,6 +438,51 @@ def flip(rng, rows):
         lambda row, sample, mirrored: model.flip(row) if mirrored else row,
         lambda row: {"mirrored": [0, 1] if p == 0.5 else [p]},
     )
+
+
+@step(TRANSFORMS)
+def vertical_flip(rng, rows):
+    require("_mirror" not in rows[0])
+    return Transform(
+        "pf.Flip(axis='vertical')",
+        lambda row, sample, mirrored: model.upside_down(row) if mirrored else row,
+        lambda row: {"mirrored": [0, 1]},
+    )
+
+
+@step(TRANSFORMS, 2)
+def rotate(rng, rows):
+    require(not {"_mirror", "_window", "flipped"} & rows[0].keys())
+    require(all(len(set(size_of(row))) == 1 for row in rows))
+    return Transform(
+        "pf.Rotate90()",
+        lambda row, sample, quarters: model.turned(row, quarters),
+        lambda row: {"quarters": range(4)},
+    )
+
+
+@step(TRANSFORMS)
+def resized_crop(rng, rows):
+    require(not {"_mirror", "_window", "flipped", "crop_box"} & rows[0].keys())
+    require(rows[0]["image"].dtype != np.float32)
+    size = rng.choice([(6, 6), (6, 6), (5, 9)])
+    filter = rng.choice(["bilinear", "bicubic", "nearest"])
+
+    def apply(row, sample):
+        return model.resized_crop(row, sample.get("crop_box", (0, 0, 1, 1)), size, filter)
+
+    return Transform(call("pf.RandomResizedCrop", size, filter=filter), apply)
+
+
+@step(TRANSFORMS)
+def shuffle_tags(rng, rows):
+    require(isinstance(rows[0].get("caption"), str) and "_shuffled" not in rows[0])
+    keep = rng.randrange(3)
+
+    def apply(row, sample):
+        return model.shuffled_tags(row, keep, sample["caption"]) | {"_shuffled": True}
+
+    return Transform(call("pf.ShuffleTags", keep), apply)
 
 
 @step(TRANSFORMS, 2)
@@ -452,10 +535,16 @@ def stamp(batch, rng):
     return batch
 
 
-@step(TRANSFORMS)
+def stamp_one(sample, rng):
+    sample["stamp"] = sample["image"][..., 0, 0, :] = rng.integers(4)
+    return sample
+
+
+@step(TRANSFORMS, 2)
 def own_function(rng, rows):
     require("_window" not in rows[0] and "stamp" not in rows[0])
-    return Transform("steps.stamp", lambda row, sample: model.stamp(row, sample["stamp"]))
+    code = rng.choice(["pf.PerSample(steps.stamp_one)", "steps.stamp"])
+    return Transform(code, lambda row, sample: model.stamp(row, sample["stamp"]))
 
 
 def diffuse(rng, rows):
@@ -473,7 +562,7 @@ def cast(rng, rows):
     return Transform(call("pf.Cast", name), lambda row, sample: model.cast(row, dtype))
 
 
-def draw_transforms(rng, rows):
+def draw_transforms(rng, rows, can_batch):
     """The rows go through each transform as it is drawn, to show what may follow."""
     chosen = []
 
@@ -487,6 +576,8 @@ def draw_transforms(rng, rows):
                 for row in rows
             ]
 
+    if not can_batch:
+        add([random_crop, resized_crop])
     for _ in range(rng.randint(0, 4)):
         add(TRANSFORMS)
     if "_window" in rows[0]:

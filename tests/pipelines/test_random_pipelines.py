@@ -41,21 +41,35 @@ class Pipeline:
         self.data = data = steps.draw_data(rng)
         self.plan = plan = steps.first_fit(rng, steps.PLANS, data)
         smallest = [plan.apply(row, plan.lod and plan.lod(0)) for row in data.rows]
-        self.transforms = steps.draw_transforms(rng, smallest)
-        self.epoch_length = sum(map(plan.repeats, data.rows))
-        self.global_batch = rng.choice([1, 2, 3, 4, 6, 6, 6, 9, 12])
+        self.transforms = steps.draw_transforms(rng, smallest, data.can_batch)
+        self.period = period = len(plan.per_batch[1]) if plan.per_batch else 1
+        self.lengths = collections.Counter()  # of an epoch in each bucket
+        for row in data.rows:
+            self.lengths[self.bucket_of(row)] += plan.repeats(row)
+        self.lengths = {bucket: n + -n % period for bucket, n in self.lengths.items()}
+        self.epoch_length = sum(self.lengths.values())
+        sizes = [1, 2, 3, 6] if plan.per_batch else [1, 2, 3, 4, 6, 6, 6, 9, 12]
+        self.global_batch = period * rng.choice(sizes)
+        self.sizes_vary = data.bucketed and rng.random() < 0.5
         endings = ["keep", "keep", "pad", "endless"]
         self.last = rng.choice(endings + ["drop"] * (self.global_batch <= self.epoch_length))
         self.options = {
             "transforms": [steps.Code(each.code) for each in self.transforms],
             "plan": steps.Code(plan.code),
             "seed": rng.randrange(100),
-            "shuffle": rng.random() < 0.8,
+            "shuffle": rng.choice([True, True, True, "blocks", False]),
             "channels_first": rng.random() < 0.4,
         } | ({"endless": True} if self.last == "endless" else {"last": self.last})
         self.script = []
         self.names = {"pf": pf, "model": model, "sources": sources, "steps": steps}
         self.names["new_folder"] = lambda: Path(tempfile.mkdtemp(dir=folder))
+
+    def bucket_of(self, row):
+        return steps.bucket_of(row) if self.data.bucketed else None
+
+    def global_batch_of(self, row):
+        shape = model.as_indexed(row)["image"].shape
+        return self.global_batch * (steps.batch_factor(shape) if self.sizes_vary else 1)
 
     def execute(self, name, code):
         if "\n" in code:
@@ -72,19 +86,23 @@ class Pipeline:
     def open_twin(self):
         """The same rows without their caches, or with one if they had none."""
         bare = re.sub(r"\n *\.cache\(.*\)", "", self.data.code)
-        return self.execute("twin", "data.cache()" if bare == self.data.code else bare)
+        adds_cache = bare == self.data.code and self.data.can_batch
+        return self.execute("twin", "data.cache()" if adds_cache else bare)
 
     def draw_job(self, data, any_batch=False):
         rng, size = self.rng, self.global_batch
-        if any_batch and not (self.data.bucketed or self.plan.lod or self.last == "drop"):
+        is_fixed = self.data.bucketed or self.plan.lod or self.plan.per_batch or self.last == "drop"
+        if any_batch and not is_fixed:
             size = rng.choice([2, 3, 5, 6, 9])
-        ranks = rng.choice([n for n in (1, 2, 3) if size % n == 0])
+        ranks = rng.choice([n for n in (1, 2, 3) if size % (n * self.period) == 0])
         return Job(data, size // ranks, ranks, rng.choice([0, 0, 1, 3]))
 
     def run(self, job, state=None):
         """The steps up to the end of the last epoch."""
         data, batch_size, ranks, threads = job
         options = self.options | {"rank": steps.Code("r"), "world_size": ranks, "threads": threads}
+        if self.sizes_vary:
+            batch_size = steps.Code(f"lambda shape: {batch_size} * steps.batch_factor(shape)")
         code = steps.call("pf.Loader", steps.Code(data), batch_size, **options)
         loaders = self.execute("loaders", f"[{code} for r in range({ranks})]")
         if state:
@@ -118,6 +136,10 @@ class Pipeline:
                 batch = model.changed(batch, moved, model.PIXELS + model.NOISED)
             for i in range(len(batch["index"])):
                 samples.append({n: v if n == "lod" else v[i] for n, v in batch.items()})
+        if self.plan.per_batch:
+            for batch in batches:
+                check_shares(self, batch)
+            samples.sort(key=as_bytes)  # each rank sorts its own by group
         return Step(samples, json.loads(states[0]))
 
 
@@ -126,6 +148,11 @@ class Step(NamedTuple):
 
     samples: list
     state: dict
+
+
+def as_bytes(sample):
+    arrays = {name: np.asarray(value) for name, value in sample.items()}
+    return [(name, str(a.dtype), a.shape, a.tobytes()) for name, a in sorted(arrays.items())]
 
 
 def real_samples(run):
@@ -170,10 +197,24 @@ def check_rows(pipeline, data):
     rows, classes = pipeline.data.rows, pipeline.data.classes
     assert len(data) == len(rows)
     assert not classes or data.classes == classes
+    assert data.sizes.tolist() == [list(model.size_of(model.as_indexed(row))) for row in rows]
+    if not pipeline.data.has("_per_frame"):
+        for name, row in zip(data.names, rows, strict=True):
+            assert name.endswith(row["_name"])
+    if any("_times" in row for row in rows):
+        np.testing.assert_array_equal(data["times"], [row.get("_times", np.nan) for row in rows])
+    if pipeline.data.has("caption"):
+        assert data["caption"].tolist() == [row["caption"] for row in rows]
     # Some stay unread, so that the Loader meets a cache that is partly filled.
     for i in pipeline.rng.sample(range(len(rows)), min(len(rows), 3)):
         fault = difference(model.as_indexed(rows[i]), data[i], classes)
         assert not fault, f"data[{i}]: {fault}"
+
+
+def check_shares(pipeline, batch):
+    group_of, smallest = pipeline.plan.per_batch
+    groups = [group_of(pipeline.data.rows[i]) for i in batch["index"]]
+    assert groups == [group for group in smallest for _ in range(len(groups) // len(smallest))]
 
 
 def check_samples(pipeline, run):
@@ -206,18 +247,21 @@ def check_samples(pipeline, run):
 
 def check_epochs(pipeline, run):
     rows, plan, length = pipeline.data.rows, pipeline.plan, pipeline.epoch_length
-    size, bucketed = pipeline.global_batch, pipeline.data.bucketed
+    bucketed = pipeline.data.bucketed
     if pipeline.last in ("pad", "drop", "endless"):
-        assert {len(step.samples) for step in run} == {size}
+        for samples, _ in run:
+            assert len(samples) == pipeline.global_batch_of(rows[samples[0]["index"]])
     if bucketed and pipeline.last == "endless":
         return  # its epochs overlap
     wanted = collections.Counter({i: plan.repeats(row) for i, row in enumerate(rows)})
     served = length
     if pipeline.last == "drop":
-        sizes = collections.Counter(steps.bucket_of(rows[i]) for i in wanted.elements())
-        served = sum(count // size * size or count for count in sizes.values())
+        sizes = {pipeline.bucket_of(row): pipeline.global_batch_of(row) for row in rows}
+        served = sum(n // sizes[key] * sizes[key] or n for key, n in pipeline.lengths.items())
     order = [int(sample["index"]) for sample in real_samples(run)]
     assert len(order) == EPOCHS * served or pipeline.last == "endless"
+    if plan.per_batch:
+        return  # `check_shares` has seen each batch
     for start in range(0, EPOCHS * served, served):
         epoch = order[start : start + served]
         if plan.shares:
@@ -229,7 +273,7 @@ def check_epochs(pipeline, run):
         else:
             assert collections.Counter(epoch) <= wanted, f"an epoch has the rows {epoch}"
         if plan.code == "None" and not bucketed and served > 12:
-            assert (epoch != list(range(served))) == pipeline.options["shuffle"]
+            assert (epoch != list(range(served))) == bool(pipeline.options["shuffle"])
 
 
 def check_same(pipeline, run, other, what):

@@ -501,6 +501,12 @@ def random_crop(rng, rows):
     def apply(row, sample, top, left):
         return model.crop(row, size or row["_window"], top, left) | {"_cropped": True}
 
+    def centre(row):
+        top, left = (round((len(places) - 1) / 2) for places in choices(row).values())
+        return {"top": [top], "left": [left]}
+
+    if rng.random() < 0.25:
+        return Transform(f"pf.CenterCrop({size or ''})", apply, centre)
     return Transform(f"pf.RandomCrop({size or ''})", apply, choices)
 
 

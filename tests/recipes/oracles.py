@@ -43,6 +43,12 @@ def normalized(pixels):
     return (to_tensor(pixels) - 0.5) / 0.5
 
 
+def central_square(image, side):
+    least = min(image.size)
+    left, top = ((each - least) // 2 for each in image.size)
+    return image.crop((left, top, left + least, top + least)).resize((side, side), Image.LANCZOS)
+
+
 def adm_resize(image, side):
     while min(image.size) >= 2 * side:
         image = image.resize((image.width // 2, image.height // 2), Image.BOX)

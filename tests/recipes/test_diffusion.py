@@ -117,6 +117,15 @@ def test_class_names_from_a_file(tmp_path, form):
         assert pf.recipe("diffusion/imagenet64", root, classes=classes).dataset.classes == NAMES
 
 
+@pytest.mark.parametrize(
+    "keys", [range(1000), map(str, range(1000)), IDS], ids=["int", "str", "id"]
+)
+def test_class_names_from_a_dict(tmp_path, keys):
+    classes = dict(reversed(list(zip(keys, NAMES, strict=True))))
+    root = records(tmp_path / "records", [1, 2])
+    assert pf.recipe("diffusion/imagenet64", root, classes=classes).dataset.classes == NAMES
+
+
 def test_class_names_from_timm_which_is_not_imported(tmp_path, monkeypatch):
     folder = tmp_path / "timm/data/_info"
     folder.mkdir(parents=True)
@@ -138,6 +147,7 @@ def test_wrong_class_names(tmp_path):
         (path, pf.DataError, "Cannot read .*names"),
         (tmp_path, pf.DataError, "Cannot read"),
         (NAMES[1:], ValueError, "999 names"),
+        (dict(enumerate(NAMES, 1)), ValueError, "no name for the label 0"),
         (1000, TypeError, "a path or a list"),
     ]:
         with pytest.raises(error, match=message):

@@ -5,19 +5,12 @@ import zipfile
 import numpy as np
 import pytest
 from PIL import Image
-from recipes.oracles import copy, divided, photos, plain
+from recipes.oracles import central_square, copy, divided, photos, plain
 from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
 
 LABELS = [3, 0, 1, 3, 2, 0]
-
-
-def square(path, side):
-    image = plain(path)
-    least = min(image.size)
-    left, top = ((each - least) // 2 for each in image.size)
-    return image.crop((left, top, left + least, top + least)).resize((side, side), Image.LANCZOS)
 
 
 def write_zip(path, pattern, save, rows, labels=LABELS):
@@ -41,7 +34,7 @@ def write_latents(path, moments):
 
 @pytest.fixture
 def images(real):
-    return [square(path, 32) for path in photos(real, 2)]
+    return [central_square(plain(path), 32) for path in photos(real, 2)]
 
 
 @pytest.mark.parametrize("options", [{}, {"cache": True}, {"limit": 4}, {"size": 32}])
@@ -72,11 +65,11 @@ def test_without_xflip_nothing_is_mirrored(tmp_path, images):
 def test_photos_need_no_conversion(real, tmp_path):
     paths = [copy(p, tmp_path / f"{i:02}{p.suffix}") for i, p in enumerate(photos(real))]
     batch = pf.recipe("edm/custom", tmp_path, size=64, shuffle=False, batch_size=12).at(0)
-    np.testing.assert_array_equal(batch["image"], [divided(square(path, 64)) for path in paths])
-    [image] = pf.recipe("edm/custom", tmp_path, size=16, crop="stretch", select=[1]).dataset[:][
-        "image"
-    ]
-    np.testing.assert_array_equal(image, plain(paths[1]).resize((16, 16), Image.LANCZOS))
+    np.testing.assert_array_equal(
+        batch["image"], [divided(central_square(plain(path), 64)) for path in paths]
+    )
+    stretched = pf.recipe("edm/custom", tmp_path, size=16, crop="stretch").dataset[1]["image"]
+    np.testing.assert_array_equal(stretched, plain(paths[1]).resize((16, 16), Image.LANCZOS))
     with pytest.raises(pf.DataError, match="differ in size.*size=64"):
         pf.recipe("edm/custom", tmp_path)
     with pytest.raises(pf.DataError, match="has no labels.*cond=False"):

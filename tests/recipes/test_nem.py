@@ -184,7 +184,7 @@ def test_limits_keep_the_first_rows(tmp_path):
         ({"split": "valid", "limit": 1000}, ValueError, "more than the 70 valid rows"),
         ({"select": [70]}, IndexError, "no row 70"),
         ({"fields": ["image", "group"]}, pf.DataError, "no field 'group'"),
-        ({"noise": "masked_uniform"}, ValueError, "Did you mean 'uniform'"),
+        ({"noise": "uniforn"}, ValueError, "Did you mean 'uniform'"),
         ({"noise": None, "p": 0.1}, ValueError, "Leave it out"),
         ({"p": 2}, ValueError, "p must be"),
         ({"frame": 3}, TypeError, "Did you mean 'frames'"),
@@ -264,3 +264,26 @@ def test_a_stand_in_takes_the_same_options():
     )
     with pytest.raises(ValueError, match="22 frames are too many"):
         flying(None, frames=22)
+
+
+@pytest.mark.parametrize(("stored", "frames", "binary"), [(1, 16, True), (31, 31, False)])
+def test_a_file_of_any_name(tmp_path, stored, frames, binary):
+    features, groups = write(tmp_path, "balls4mass64", stored, binary=binary)["valid"]
+    batch = joined(pf.recipe("nem/custom", tmp_path / "balls4mass64.h5", "valid"))
+    np.testing.assert_array_equal(batch["image"], features.repeat(frames // stored, 1))
+    np.testing.assert_array_equal(batch["groups"], groups.repeat(frames // stored, 1))
+    assert_noise(batch, binary, 0.2)
+    strided = pf.recipe("nem/custom", tmp_path / "balls4mass64.h5", stride=2)
+    assert strided.at(0)["image"].shape[1] == 16
+    with pytest.raises(ValueError, match="needs root="):
+        pf.recipe("nem/custom")
+
+
+def test_the_originals_spellings(tmp_path):
+    write(tmp_path, rows=1010, side=5, chunks=None)
+    theirs = {"fields": ("features", "groups"), "noise": "masked_uniform", "limit": 0}
+    loader = flying(tmp_path, "validation", **theirs)
+    assert len(loader.dataset) == 1010
+    assert_same(loader.at(0), flying(tmp_path, "valid", noise="uniform").at(0))
+    assert_same(flying(tmp_path, noise="data").at(0), flying(tmp_path).at(0))
+    assert "noisy" not in flying(tmp_path, noise="none").at(0)

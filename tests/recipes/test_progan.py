@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from formats.records.writer import write_records
 from PIL import Image
+from recipes.oracles import central_square, photos, plain
 from support import assert_same, joined, random_pixels, save_image
 
 import pixfeed as pf
@@ -360,8 +361,8 @@ def test_faulty_digits(tmp_path):
         ({"resolution": 64}, ValueError, "64 is not a level"),
         ({"mode": "grey"}, ValueError, "mode must be one of"),
         ({"mode": "RGB"}, ValueError, "mode= converts only encoded images"),
-        ({"limit": 0}, ValueError, "limit must be at least 1"),
-        ({"max_labels": "all"}, TypeError, "max_labels must be a whole number"),
+        ({"limit": -1}, ValueError, "limit must be at least 0"),
+        ({"max_labels": "most"}, ValueError, "max_labels must be one of 'all', 'full'"),
         ({"mirror": True, "transforms": pf.Normalize()}, TypeError, "must be a list"),
         ({"labels": VECTORS[:7]}, pf.DataError, "20 rows .* has 7"),
         ({"labels": "absent.npy"}, pf.DataError, "absent.npy does not exist"),
@@ -373,3 +374,70 @@ def test_faulty_digits(tmp_path):
 def test_senseless_options(tmp_path, options, error, message):
     with pytest.raises(error, match=message):
         pf.recipe("progan/mnist", write_mnist(tmp_path), **options)
+
+
+@pytest.mark.parametrize("spelling", ["all", "full"])
+def test_the_originals_spellings(tmp_path, spelling):
+    loader = pf.recipe("progan/mnist", write_mnist(tmp_path), max_labels=spelling, limit=0)
+    np.testing.assert_array_equal(loader.dataset["label"], np.eye(10)[NUMBERS])
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_shrinking_is_chosen_at_each_call(tmp_path, planned):
+    loader = pf.recipe("progan/custom", write_hdf5(tmp_path / "set", LEVELS), full_size=planned)
+    for asked in True, True, True, False, False, False, None, True:  # a repeat is prefetched
+        batch = loader.next_batch(4, 2, full_size=asked)
+        factor = 4 if (planned if asked is None else asked) else 1
+        np.testing.assert_array_equal(batch["image"], enlarged(LEVELS[2], factor)[batch["index"]])
+    with pytest.raises(ValueError, match="full_size= needs levels"):
+        pf.Loader(loader.dataset, 4).next_batch(full_size=True)
+
+
+@pytest.mark.parametrize(("options", "side"), [({}, 256), ({"size": 32}, 32)])
+def test_lsun(real, tmp_path, options, side):
+    lmdb, paths = pytest.importorskip("lmdb"), photos(real)
+    for name, own in ("bedroom_train_lmdb", paths), ("bedroom_val_lmdb", paths[:2]):
+        with (
+            lmdb.open(str(tmp_path / name), 1 << 24) as database,
+            database.begin(write=True) as put,
+        ):
+            for number, path in enumerate(own):
+                put.put(b"%040x" % (99 - number), path.read_bytes())
+    stored = np.stack([central_square(plain(p), side) for p in paths[::-1]]).transpose(0, 3, 1, 2)
+    for root in tmp_path / "bedroom_train_lmdb", tmp_path:
+        loader = pf.recipe("progan/lsun", root, full_size=False, **options)
+        assert_batch(loader.next_batch(12, 0), stored, np.zeros((12, 0), np.float32))
+    batch = loader.next_batch(12, 3)
+    np.testing.assert_array_equal(batch["image"], np.rint(means(stored, 8))[batch["index"]])
+    assert len(pf.recipe("progan/lsun", tmp_path, "valid").dataset) == 2
+
+
+@pytest.mark.parametrize("form", ["images", "zip", "npy", "h5", "tfrecords"])
+def test_celeba_hq_in_each_finished_form(real, tmp_path, form):
+    side = 1024 if form == "h5" else 16  # only that size is looked for by name
+    paths = photos(real)[: 2 if form == "h5" else None]
+    faces = np.stack([central_square(plain(path), side) for path in paths])
+    planes, root = faces.transpose(0, 3, 1, 2), tmp_path
+    levels = [np.rint(means(planes, 2**lod)).astype(np.uint8) for lod in range(side.bit_length())]
+    if form == "h5":
+        write_hdf5(tmp_path / "celeba-hq-1024x1024", levels)
+    elif form == "tfrecords":
+        write_tfrecords(tmp_path / "celebahq", levels)
+    for number, face in enumerate(faces):
+        if form == "npy":
+            np.save(tmp_path / f"imgHQ{number:05}.npy", planes[number : number + 1])
+        elif form in ("images", "zip"):
+            save_image(tmp_path / f"CelebA-HQ-img/{number}.png", face)
+    if form == "zip":
+        root = shutil.make_archive(tmp_path / "faces", "zip", tmp_path / "CelebA-HQ-img")
+    loader = pf.recipe("progan/celeba-hq", root, resolution=side // 2)
+    assert_batch(loader.at(0), levels[1], np.zeros((len(faces), 0), np.float32))
+
+
+def test_celeba_hq_is_not_made_from_its_deltas_or_from_celeba(tmp_path):
+    save_image(tmp_path / "000001.jpg", random_pixels(218, 178, 3))
+    with pytest.raises(pf.DataError, match="not squares of one size"):
+        pf.recipe("progan/celeba-hq", tmp_path)
+    (tmp_path / "deltas00000.zip").touch()
+    with pytest.raises(pf.DataError, match="holds the deltas"):
+        pf.recipe("progan/celeba-hq", tmp_path)

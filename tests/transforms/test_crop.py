@@ -138,3 +138,16 @@ def test_what_cannot_be_cropped_is_refused(fields, size, message):
 def test_a_senseless_size_is_refused(size):
     with pytest.raises((TypeError, ValueError), match="size must be"):
         pf.RandomCrop(size)
+
+
+def test_center_crop_rounds_its_offsets_to_even():
+    images = [
+        np.random.default_rng(0).integers(0, 256, (8 + i, 13 - i, 3), np.uint8) for i in range(6)
+    ]
+    batch = pf.Loader(pf.open(images), 6, transforms=[pf.CenterCrop(8)], shuffle=False).at(0)
+    offsets = [0, 0, 1, 2, 2, 2]
+    corners = zip(images, offsets, offsets[::-1], strict=True)
+    expected = [image[top : top + 8, left : left + 8] for image, top, left in corners]
+    np.testing.assert_array_equal(batch["image"], expected)
+    with pytest.raises(pf.DataError, match="13x8, too small for a CenterCrop of 9x9"):
+        pf.Loader(pf.open(images), 6, transforms=[pf.CenterCrop(9)], shuffle=False).at(0)

@@ -111,3 +111,33 @@ def test_masks_are_not_cut_without_the_latents_of_their_clips():
     latents = clips().encode(lambda clip: clip / np.float32(255), key="toy", axes="NTHWC")
     with pytest.raises(ValueError, match="Frames cannot cut the latent 'image'"):
         pf.Loader(latents, 4, transforms=[pf.Frames(2)]).at(0)
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_time_major_turns_clips_and_the_fields_that_it_is_given(channels_first):
+    clips = np.random.default_rng(0).integers(0, 256, (4, 3, 6, 8, 1), np.uint8)
+    actions, label = np.arange(12).reshape(4, 3), np.arange(4)
+    data = pf.open({"image": clips, "action": actions, "label": label})
+    options = {"shuffle": False, "channels_first": channels_first}
+    batch = pf.Loader(data, 4, transforms=[pf.TimeMajor(["action", "image"])], **options).at(0)
+    order = (1, 0, 4, 2, 3) if channels_first else (1, 0, 2, 3, 4)
+    np.testing.assert_array_equal(batch["image"], clips.transpose(order)[:, :, None], strict=True)
+    np.testing.assert_array_equal(batch["action"], actions.T[:, :, None], strict=True)
+    np.testing.assert_array_equal(batch["label"], label)
+
+
+def test_time_major_turns_latents():
+    clips = pf.open(np.random.default_rng(0).integers(0, 256, (4, 3, 6, 8, 3), np.uint8))
+    latents = clips.encode(lambda pixels: pixels[:, :, ::2, ::2] / 2, key="half", axes="NTHWC")
+    plain, turned = (pf.Loader(latents, 4, transforms=it).at(0) for it in ([], [pf.TimeMajor()]))
+    np.testing.assert_array_equal(turned["image"], plain["image"].swapaxes(0, 1)[:, :, None])
+
+
+def test_time_major_refuses_stills_and_a_second_turn(pixels):
+    with pytest.raises(ValueError, match="TimeMajor needs frames, but 'image' is"):
+        pf.Loader(pf.open(pixels), 4, transforms=[pf.TimeMajor()]).at(0)
+    twice = [pf.Frames(2), pf.TimeMajor(), pf.TimeMajor()]
+    with pytest.raises(ValueError, match="found no clip"):
+        pf.Loader(pf.open(pixels), 4, transforms=twice).at(0)
+    with pytest.raises(TypeError, match="list of field names"):
+        pf.TimeMajor("action")

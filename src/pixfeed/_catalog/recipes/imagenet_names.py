@@ -3,8 +3,9 @@
 import importlib.util
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pixfeed._formats.images.text import decode_text
 from pixfeed._io.files import File
@@ -12,23 +13,38 @@ from pixfeed._util.errors import DataError
 
 CLASSES = 1000
 
-Names = str | os.PathLike[str] | Sequence[str]
+Names = str | os.PathLike[str] | Sequence[str] | Mapping[int, str] | Mapping[str, str]
 
 _LONGEST_FILE = 1 << 22  # bytes
 _WITH_ID = re.compile(r"(n\d{8})\s+(?:\d+\s+)?(.+)")  # map_clsloc.txt has a number in between
 
 
 def imagenet_names(given: Names | None) -> list[str] | None:
-    """The names in a list or a text file. By default timm's, if that package is installed."""
+    """The names in a list, a dict or a text file. By default timm's, if that is installed."""
     if given is None:
         return _names_of_timm()
     if isinstance(given, str | os.PathLike):
         return _names_in(Path(os.path.expanduser(given)))
+    if isinstance(given, Mapping):
+        given = _in_order(given)
     if not isinstance(given, Sequence) or not all(isinstance(name, str) for name in given):
-        raise TypeError(f"classes must be a path or a list of names, not {given!r:.60}.")
+        raise TypeError(f"classes must be a path or a list or dict of names, not {given!r:.60}.")
     if len(given) != CLASSES:
         raise ValueError(f"classes has {len(given):,} names. Give all {CLASSES:,} of ImageNet.")
     return list(given)
+
+
+def _in_order(named: Mapping[Any, str]) -> list[str]:
+    """Of a dict by WordNet id, or by label. JSON has made the labels text."""
+    by_key = {str(key): name for key, name in named.items()}
+    if all(re.fullmatch(r"n\d{8}", key) for key in by_key):
+        return [by_key[key] for key in sorted(by_key)]
+    for label in (label for label in range(len(named)) if str(label) not in by_key):
+        raise ValueError(
+            f"classes has no name for the label {label}. Give the dict the keys 0 to "
+            f"{CLASSES - 1}, or WordNet ids."
+        )
+    return [by_key[str(label)] for label in range(len(named))]
 
 
 def _names_in(path: Path) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._catalog.columns import RangeCheckedColumn
 from pixfeed._catalog.load import load
@@ -27,6 +28,9 @@ _VALID_LIMIT = 1_000
 _BATCH_SIZES = {"train": 64, "valid": 64, "test": 100}
 _STAND_IN_ROWS = {"train": 50_000, "valid": 10_000, "test": 10_000}
 _PROBED_ROWS = 4
+_STILL_FRAMES = 16
+_NOISES = {"auto": "auto", "bitflip": "bitflip", "uniform": "uniform"}
+_NOISES |= {"data": "auto", "masked_uniform": "uniform"}  # the original's names
 
 
 class _Preset(NamedTuple):
@@ -64,7 +68,7 @@ _PRESETS = {
 
 
 def _build(
-    preset: _Preset,
+    preset: _Preset | None,  # None for the user's own file
     root: Path | None,
     split: str,
     *,
@@ -72,19 +76,28 @@ def _build(
     stride: int = 1,
     random_window: bool = False,
     fields: Sequence[str] = ("image", "groups"),
-    noise: Literal["auto", "bitflip", "uniform"] | None = "auto",
+    noise: str | None = "auto",
     p: float | None = None,
     time_major: bool = False,
     white: float | None = None,
 ) -> tuple[Dataset, dict[str, Any]]:
-    count = preset.frames if frames is None else whole_number("frames", frames, 1)
-    corruption = _corruption(preset, noise, p)
+    frames = None if frames is None else whole_number("frames", frames, 1)
+    noise = _checked_noise(noise, p)
     one_of("split", split, _BATCH_SIZES)
-    if root is None:
+    if isinstance(fields, list | tuple):
+        fields = ["image" if name == "features" else name for name in fields]
+    if preset is None:
+        path = originals.required_root(root, "an HDF5 file in Neural EM's layout")
+        data, white = _open_file(path, split, fields, white)
+        preset = _preset_of(table_of(data), white, whole_number("stride", stride, 1))
+    elif root is None:
         data, white = _stand_in(preset, split, fields, white), 255
     else:
-        data, white = _open_file(root, preset.stem, split, fields, white)
+        name = f"{preset.stem}.h5"
+        remedy = f"Fetch {name} from {_URL}, or leave root out for a generated stand-in."
+        data, white = _open_file(originals.find(root, [name], remedy), split, fields, white)
 
+    count = frames or preset.frames
     table = table_of(data)
     length = _stored_frames(table)
     plain = {name: c.spec.shape for name, c in table.columns.items() if not c.spec.is_pixels}
@@ -94,7 +107,10 @@ def _build(
 
     transforms: list[Transform] = [window]
     if "image" in data.fields:
-        transforms += [Normalize((0, 1), source_range=(0, white), field="image"), *corruption]
+        transforms.append(Normalize((0, 1), source_range=(0, white), field="image"))
+        if noise is not None:
+            kind: Any = preset.noise if noise == "auto" else noise
+            transforms.append(Corrupt(kind, preset.p if p is None else p))
     arguments: dict[str, Any] = {"batch_size": _BATCH_SIZES[split], "transforms": transforms}
     if flag("time_major", time_major):
         transforms.append(TimeMajor(per_frame))
@@ -104,14 +120,25 @@ def _build(
     return data, arguments | {"cache": root is not None}
 
 
-def _corruption(preset: _Preset, noise: Any, p: float | None) -> list[Corrupt]:
-    if noise is None:
-        if p is not None:
-            template = "{p} is the probability of the noise. Leave it out with {noise}."
-            raise ValueError(Message("", template, noise=None))
-        return []
-    one_of("noise", noise, ("auto", "bitflip", "uniform"))
-    return [Corrupt(preset.noise if noise == "auto" else noise, preset.p if p is None else p)]
+def _checked_noise(noise: str | None, p: float | None) -> str | None:
+    if noise not in (None, "none", "None"):
+        return _NOISES[one_of("noise", noise, _NOISES)]
+    if p is not None:
+        template = "{p} is the probability of the noise. Leave it out with {noise}."
+        raise ValueError(Message("", template, noise=None))
+    return None
+
+
+def _preset_of(table: Table, white: float, stride: int) -> _Preset:
+    """All of a file's frames, and bit flips if a few of its rows are binary."""
+    length = _stored_frames(table)
+    frames = _STILL_FRAMES if length == 1 else len(range(0, length, stride))
+    is_binary = "image" in table.columns and np.isin(_probed(table), (0, white)).all()
+    return _Preset("", "", {}, frames, "bitflip" if is_binary else "uniform")
+
+
+def _probed(table: Table) -> NDArray[Any]:
+    return np.asarray(table.read(evenly_spaced(len(table), _PROBED_ROWS), ["image"])["image"])
 
 
 def _stored_frames(table: Table) -> int:
@@ -141,11 +168,9 @@ def _stand_in(preset: _Preset, split: str, fields: Sequence[str], white: float |
 
 
 def _open_file(
-    root: Path, stem: str, split: str, fields: Sequence[str], white: float | None
+    path: Path, split: str, fields: Sequence[str], white: float | None
 ) -> tuple[Dataset, float]:
     """The file's rows with integer masks, and the value of white in its images."""
-    remedy = f"Fetch {stem}.h5 from {_URL}, or leave root out for a generated stand-in."
-    path = originals.find(root, [f"{stem}.h5"], remedy)
     table = table_of(open_source(path, split, fields=fields, axes="TNHWC"))
     white = _find_white(table) if white is None else real_number("white", white, 1e-6)
     columns = dict(table.columns)
@@ -165,8 +190,7 @@ def _find_white(table: Table) -> float:
     """1 or 255, inferred from a few rows. Every row is checked against it when it is read."""
     if "image" not in table.columns:
         return 1
-    values = table.read(evenly_spaced(len(table), _PROBED_ROWS), ["image"])["image"]
-    brightest = float(values.max())
+    brightest = float(_probed(table).max())
     if not brightest > 1:
         return 1
     if 128 <= brightest <= 255:
@@ -178,4 +202,6 @@ def _find_white(table: Table) -> float:
     raise DataError(Message(problem, "Give its value as {white}."))
 
 
-RECIPES = {name: functools.partial(_build, preset) for name, preset in _PRESETS.items()}
+RECIPES = {
+    name: functools.partial(_build, it) for name, it in (_PRESETS | {"custom": None}).items()
+}

@@ -19,13 +19,16 @@ from pixfeed._formats.open import open as open_source
 from pixfeed._image.decoding import CHANNELS
 from pixfeed._io.chunks import open_hdf5
 from pixfeed._io.files import File
+from pixfeed._io.listing import natural_key
 from pixfeed._loader.plans.progressive import Progressive
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.flip import Flip
 from pixfeed._util.arguments import flag, one_of, whole_number
-from pixfeed._util.errors import Message
+from pixfeed._util.errors import DataError, Message
 
 _MNIST_URL = "https://storage.googleapis.com/cvdf-datasets/mnist"
+_CELEBA_HQ_ROWS = 30_000
+_CELEBA_HQ_FOLDERS = "data1024x1024", "CelebA-HQ-img", "celeba-hq", "celebahq", "celeba_hq"
 
 
 def _recipe(
@@ -34,9 +37,10 @@ def _recipe(
     split: str,
     *,
     mirror: bool = False,
-    max_labels: int | None = None,
+    max_labels: int | Literal["all", "full"] | None = None,
     labels: Source | None = None,
     mode: Literal["RGB", "L"] | None = None,
+    size: int | None = None,
     lod: float | Callable[[int], float] | None = None,
     start: int | None = None,
     hold: int | None = None,
@@ -67,7 +71,10 @@ def _recipe(
         )
     if flag("mirror", mirror) and isinstance(transforms, Iterable):  # the Loader refuses others
         transforms = [Flip(), *transforms]
-    if max_labels is not None:
+    if isinstance(max_labels, str):  # as the Theano and the TensorFlow branch spell it
+        one_of("max_labels", max_labels, ("all", "full"))
+        max_labels = None
+    elif max_labels is not None:
         max_labels = whole_number("max_labels", max_labels)
 
     root = originals.required_root(root, "a pyramid, or of the images to make one from")
@@ -80,6 +87,8 @@ def _recipe(
             "out."
         )
         raise ValueError(Message("", template, table_of(data).origin.source, channels))
+    if size is not None and data.fields["image"].shape[:2] != (whole_number("size", size, 1),) * 2:
+        data = data.resize(size)
     if labels is not None:
         data = open_source({"image": data, "label": labels})
     remedy = Message("", "Give others with {labels}, or none with {max_labels}.", max_labels=0)
@@ -121,6 +130,37 @@ def _celeba(root: Path, **options: Any) -> Dataset:
     return checked_length(faces, celeba.IMAGES).resize(128, "celeba-progan")
 
 
+def _lsun(root: Path, split: str, **options: Any) -> Dataset:
+    if not root.exists():
+        raise DataError(
+            f"{root} is missing. Get a folder such as bedroom_train_lmdb from github.com/fyu/lsun."
+        )
+    return originals.open_split(root, split, **options)
+
+
+def _celeba_hq(root: Path, split: str, **options: Any) -> Dataset:
+    """The finished images. Making them anew needs Pillow 3.1.1 and libjpeg 8d, bit for bit."""
+    one_of("split", split, ["train"])
+    remedy = "Give the finished CelebA-HQ: its .h5 or TFRecords, or a folder or zip of its images."
+    if not root.exists():
+        raise DataError(f"{root} is missing. {remedy}")
+    if (pyramid := _find_pyramid(root, "celeba[-_]?hq", 1024)) is not None:
+        return checked_length(open_source(pyramid, **options), _CELEBA_HQ_ROWS)
+    source = next((root / name for name in _CELEBA_HQ_FOLDERS if (root / name).is_dir()), root)
+    if any(source.glob("deltas*.zip")):
+        raise DataError(f"{source} holds the deltas, which only ProGAN's tool can apply. {remedy}")
+    if arrays := sorted(source.glob("imgHQ*.npy")):
+        data = open_source(arrays, axes="NCHW", **options)
+    else:
+        data = open_source(source, layout="plain", plain_convert=True, **options)
+        keys = list(map(natural_key, data.names[:].tolist()))
+        data = data.select(sorted(range(len(keys)), key=keys.__getitem__))
+    height, width, _ = data.fields["image"].shape
+    if height is None or height != width:
+        raise DataError(f"The images of {source} are not squares of one size. {remedy}")
+    return checked_length(data, _CELEBA_HQ_ROWS)
+
+
 class _Preset(NamedTuple):
     convert: Callable[..., Dataset]  # from the downloads
     stem: str  # a pattern for the name of a pyramid that was converted before
@@ -130,7 +170,7 @@ class _Preset(NamedTuple):
 
 def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dataset:
     one_of("split", split, ["train"])
-    pyramid = _find_pyramid(preset, root)
+    pyramid = _find_pyramid(root, preset.stem, preset.side)
     if pyramid is None:
         return preset.convert(root, **options)
     remedy = 'Use "progan/custom" to read it as it is.'
@@ -138,12 +178,11 @@ def _read_preset(preset: _Preset, root: Path, split: str, **options: Any) -> Dat
     return checked_size(data, preset.side, preset.channels, remedy)
 
 
-def _find_pyramid(preset: _Preset, root: Path) -> Source | None:
-    """Finds the preset's pyramid by name, since the folder may hold those of other datasets."""
+def _find_pyramid(root: Path, name: str, side: int) -> Source | None:
+    """Finds a pyramid by name, since the folder may hold those of other datasets."""
     if root.suffix in (".h5", ".hdf5", ".tfrecords"):
         return root
-    side = preset.side
-    stem = rf"(?i)({preset.stem}(?:[-_]?{side}(?:x{side})?)?)"
+    stem = rf"(?i)({name}(?:[-_]?{side}(?:x{side})?)?)"
     for path in sorted(root.glob("*")):
         if re.fullmatch(rf"{stem}\.h(df)?5", path.name):
             with open_hdf5(File.at(path), str(path)) as content:
@@ -162,6 +201,9 @@ _PRESETS = {
     "cifar10": _Preset(_cifar10, "cifar[-_]?10", 32, 3),
     "celeba": _Preset(_celeba, "celeba", 128, 3),
 }
-RECIPES = {"custom": partial(_recipe, originals.open_split)} | {
-    name: partial(_recipe, partial(_read_preset, preset)) for name, preset in _PRESETS.items()
+RECIPES = {
+    "custom": partial(_recipe, originals.open_split),
+    **{name: partial(_recipe, partial(_read_preset, it)) for name, it in _PRESETS.items()},
+    "celeba-hq": partial(_recipe, _celeba_hq),
+    "lsun": partial(_recipe, _lsun, size=256),
 }

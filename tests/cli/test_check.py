@@ -1,6 +1,7 @@
 import h5py
 import numpy as np
 import pytest
+from profiles import DISPLAY_P3, SRGB
 from support import random_pixels, save_image
 
 import pixfeed as pf
@@ -90,6 +91,20 @@ def test_masks_captions_and_far_off_sizes(cli, tmp_path):
         ("mask", "another size than 'image'"): [1],
         ("caption", "blank"): [2],
     }
+
+
+def test_it_counts_the_images_that_their_profile_shifts(cli, tmp_path):
+    red, grey = np.full((8, 8, 3), (210, 70, 50), np.uint8), np.full((8, 8, 3), 90, np.uint8)
+    files = {"a.png": (red, None), "b.jpg": (red, DISPLAY_P3), "c.png": (grey, DISPLAY_P3)}
+    for name, (pixels, profile) in (files | {"d.png": (red, SRGB), "e.png": (red, b"?")}).items():
+        save_image(tmp_path / "set" / name, pixels, icc_profile=profile)
+    for steps in [], ["--resize", 4]:
+        [flaw] = cli.json("check", "set", *steps)["splits"][0]["value_faults"]
+        assert [row["row"] for row in flaw["rows"]] == [1]
+        assert "--color" in flaw["problem"]
+    assert not cli.json("check", "set", "--color", "srgb", "--limit", 4)["splits"][0][
+        "value_faults"
+    ]
 
 
 def test_a_damaged_chunk_spoils_only_its_own_rows(cli, tmp_path):

@@ -24,8 +24,9 @@ _NAMED_ROWS = 4  # on one line
 def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> None:
     """Read everything, and list the faults.
 
-    It lists unreadable rows, label faults, NaNs, blank captions, odd sizes, exact duplicates
-    and rows that splits share. It exits with 1 if anything is unreadable; the rest is advice.
+    It lists unreadable rows, label faults, NaNs, blank captions, colour profiles that matter,
+    odd sizes, exact duplicates and rows that splits share. It exits with 1 if anything is
+    unreadable; the rest is advice.
 
     \b
     Examples:
@@ -49,7 +50,7 @@ def check(source: Source, threads: Threads = None, as_json: AsJson = False) -> N
     report = {
         "readable": not errors and not any(its.faults for its in scans.values()),
         "errors": [{"split": name, "error": with_flags(its)} for name, its in errors.items()],
-        "splits": [_report(name, its) for name, its in scans.items()],
+        "splits": [_report(name, its, thread_count(threads)) for name, its in scans.items()],
         "shared": [{n: _rows(named[n].table, rows) for n, rows in it.items()} for it in shared],
     }
     if as_json:
@@ -72,8 +73,9 @@ def _images(split: Opened | Unopened) -> "Table | None":
         return None
 
 
-def _report(split: str | None, scan: "Scan") -> Report:
+def _report(split: str | None, scan: "Scan", threads: int) -> Report:
     from pixfeed._tools.inspect.check import duplicates, label_flaws, odd_sizes, value_flaws
+    from pixfeed._tools.inspect.profiles import colour_flaws
     from pixfeed._tools.inspect.summary import size_counts
 
     def flaws(found: Iterable["Flaw"]) -> list[Report]:
@@ -91,7 +93,7 @@ def _report(split: str | None, scan: "Scan") -> Report:
             for row, field, error in scan.faults
         ],
         "label_faults": flaws(label_flaws(scan, repeated)),
-        "value_faults": flaws(value_flaws(scan)),
+        "value_faults": flaws([*value_flaws(scan), *colour_flaws(scan, threads)]),
         "sizes": size_report(size_counts(sizes)) if sizes.size else [],
         "odd_sizes": [
             row | {"height": height, "width": width}

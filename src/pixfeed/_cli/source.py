@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _USUAL_ORDER = {"train": 0, "valid": 1, "test": 2}
 _SECRETS = "key", "secret", "token", "username", "password"
+_OPEN_FLAGS: tuple[str, ...]
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
-_OPEN_FLAGS += ("latents", "videos")
+_OPEN_FLAGS += "latents", "videos", "alpha", "color", "max_pixels"
 
 
 def _flag(metavar: str | None, text: str, *names: str) -> Any:
@@ -72,7 +73,10 @@ class Source:
         str | None, _flag("FORM", "The arrays are latents: mean-std, mean-logvar or values.")
     ] = None
     label_offset: Annotated[int | None, _flag("N", "Added to each class label.")] = None
-    mode: Annotated[str | None, _flag("RGB|L|RGBA", "The channels of decoded images.")] = None
+    mode: Annotated[str | None, _flag("RGB|L|RGBA|native", "The channels of images.")] = None
+    alpha: Annotated[str | None, _flag("white|drop", "What becomes of transparency.")] = None
+    color: Annotated[str | None, _flag("srgb", "Convert by the embedded ICC profile.")] = None
+    max_pixels: Annotated[int | None, _flag("N", "Larger images are refused.")] = None
     plain_convert: Annotated[
         bool, _flag(None, "Decode with Pillow's convert alone.", "--plain-convert")
     ] = False

@@ -146,7 +146,7 @@ class _Saved:
         spec = spec._replace(
             **{key: entry[key] for key in ("text_field", "text_encoder", "padded")}
         )
-        spec = spec._replace(empty=index.get(f"empty/{name}"))
+        spec = spec._replace(empty=index.get(f"empty/{name}"), native=entry.get("native") is True)
         column = ShardedColumn(spec, self._places(name, spec, manifest["shards"]), name, identity)
         if (bounds := index.get(f"captions/{name}")) is not None:
             places = self._places(name, spec, entry["shards_of_captions"])

@@ -4,6 +4,7 @@ import functools
 import io
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from pixfeed._image.decoding import DecodeError
@@ -30,6 +31,16 @@ def to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
     if alpha:
         converted.putalpha(alpha)
     return converted
+
+
+@functools.lru_cache(32)
+def is_srgb(profile: bytes) -> bool:
+    """Whether converting by it moves no colour of a coarse grid by more than one level."""
+    grid = (np.indices((6, 6, 6), np.uint8) * 51).T.reshape(36, 6, 3)
+    if _MODES.get(profile[16:20]) != "RGB":
+        return False
+    shown = np.asarray(to_srgb(Image.fromarray(grid), profile), np.int16)
+    return bool(np.abs(shown - grid).max() <= 1)
 
 
 @functools.lru_cache(32)  # a dataset has few profiles, and each takes milliseconds to prepare

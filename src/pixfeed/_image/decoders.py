@@ -52,25 +52,30 @@ def profile_of(data: memoryview, decoding: Decoding) -> bytes | None:
         return pillow.open_image(data, decoding.max_pixels).info.get("icc_profile")
 
 
-def dropped(data: memoryview, decoding: Decoding) -> Message | None:
-    """What `decode` leaves out of a file, as the rest of a sentence that starts with its name."""
-    is_deep = has_frames = False
+def dropped(data: memoryview, decoding: Decoding) -> list[Message]:
+    """What `decode` leaves out of a file, each as the rest of a sentence after its name."""
+    is_deep = is_reduced = has_frames = False
     if data[:8] == png.SIGNATURE:
         is_deep, has_frames = png.is_deep(data), png.is_animated(data)
     elif data[:3] != jpeg.SIGNATURE:  # its further images are previews and depth maps
         with contextlib.suppress(DecodeError), pillow.reporting_damage():
             image = pillow.open_image(data, decoding.max_pixels)
             is_deep = pillow.is_deep(image)
+            is_reduced = not is_deep and pillow.is_reduced(image, data)
             has_frames = image.format != "PSD" and getattr(image, "is_animated", False)
-    loss = Message("")
+    losses = []
     if is_deep and decoding.mode not in ("ids", "native"):
         problem = "has 16 bits a sample, of which the upper 8 are read."
-        loss = Message(problem, "Keep all with {mode}.", mode="native")
+        losses.append(Message(problem, "Keep all with {mode}.", mode="native"))
+    if is_reduced:
+        problem = "has more than 8 bits a sample, which Pillow reduces to 8."
+        remedy = "To keep all, save it as a 16-bit PNG or TIFF, and give {mode}."
+        losses.append(Message(problem, remedy, mode="native"))
     if has_frames:
         problem = "has several frames or pages, of which the first is read."
         remedy = "To read all, give {videos} for an animation, or save each as a file of its own."
-        loss = Message(loss, "{}{} " + remedy, "It " if loss else "", problem, videos=True)
-    return loss or None
+        losses.append(Message(problem, remedy, videos=True))
+    return losses
 
 
 def _from_stored_jpeg(data: memoryview, decoding: Decoding, scale: int) -> NDArray[Any]:

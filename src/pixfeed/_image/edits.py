@@ -167,7 +167,8 @@ class Edits(NamedTuple):
     def run(self, jobs: Jobs, libjpeg: Numbers | None = None) -> NDArray[np.bool_]:
         """Carries out possible jobs that have their sources. Says which are done."""
         filter = None if self.resizing is None else self.resizing.filter
-        has_alpha = self.channels == 4 and filter != "nearest"
+        is_native = self.resizing is not None and self.resizing.native
+        has_alpha = self.channels == 4 and filter != "nearest" and not is_native
         number = None if filter is None else FILTERS.index(filter)
         return run_jobs(jobs, self._pixel, number, has_alpha, libjpeg)
 
@@ -188,7 +189,7 @@ class Edits(NamedTuple):
         return MisfitError(int(self.samples[i]), size, None)
 
     def _run_in_python(self, stacks: Sequence[Array], jobs: Jobs, filter: int) -> None:
-        """For floats, and mere copies. Neighbours with the same steps are resized together."""
+        """For other dtypes, and mere copies. Neighbours with the same steps go together."""
         starts, done = (jobs[:, TARGET] - self.out.ctypes.data) // self.out.itemsize, 0
         for stack in stacks:
             images = stack.reshape(-1, *stack.shape[2:])

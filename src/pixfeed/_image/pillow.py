@@ -69,6 +69,9 @@ def reporting_damage() -> Iterator[None]:
         yield
     except (DecodeError, MemoryError, ModuleNotFoundError):
         raise
+    except Image.DecompressionBombError as error:  # a few of its readers check for themselves
+        remedy = "If its size is right, set PIL.Image.MAX_IMAGE_PIXELS = None"
+        raise OptionNeededError(f"it is over Pillow's own limit on pixels. {remedy}") from error
     except Exception as error:  # Pillow reports damage with many kinds of error
         raise DecodeError(f"it is damaged, or of an unusual kind ({error})") from error
 
@@ -138,6 +141,21 @@ def load(image: ImageFile.ImageFile) -> None:
 def is_deep(image: Image.Image) -> bool:
     """Whether the file has more than 8 bits a sample."""
     return image.mode.startswith(("I", "F")) or _tiff_samples(image)[0] > 8
+
+
+def is_reduced(image: ImageFile.ImageFile, data: memoryview) -> bool:
+    """Whether a file that Pillow gives at 8 bits a sample has more. Only its header tells."""
+    if image.format == "AVIF":
+        found = re.search(rb"(?s)av1C\x81.(.)", data)
+        return found is not None and found[1][0] & 0x40 > 0
+    if image.format == "JPEG2000":
+        found = re.search(rb"(?s)\xff\x4f\xff\x51.{38}(.)", data)
+        return found is not None and found[1][0] & 0x7F >= 8
+    if image.format == "PPM" and image.tile[0].codec_name != "raw":
+        return isinstance(args := image.tile[0].args, tuple) and args[-1] > 255
+    if image.format == "SGI":
+        return data[3] > 1
+    return bool(image.info.get("bit_depth", 8) > 8)  # HEIC
 
 
 def convert(image: Image.Image, decoding: Decoding, profile: bytes | None = None) -> NDArray[Any]:

@@ -23,6 +23,7 @@ class Resizing(NamedTuple):
     crop: str | Box
     filter: str
     draft: bool = False
+    native: bool = False  # as in FieldSpec
 
     @classmethod
     def of(cls, size: int | Sequence[int], crop: str | Sequence[int], filter: str) -> "Resizing":
@@ -65,7 +66,8 @@ class Resizing(NamedTuple):
         return _DRAFT_SCALES[room]
 
     def check_dtype(self, dtype: np.dtype[Any]) -> None:
-        if self.filter != "nearest" and dtype not in (np.uint8, np.float32, np.float64):
+        blends = self.native or dtype in (np.uint8, np.float32, np.float64)
+        if self.filter != "nearest" and not blends:  # other integers may be ids
             problem = f"The {self.filter} filter takes images of uint8, float32 or float64, not"
             remedy = "{}. Convert them, or give {filter}."
             raise TypeError(Message(problem, remedy, dtype, filter="nearest"))

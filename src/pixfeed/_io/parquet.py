@@ -62,7 +62,10 @@ class ParquetShard:
 
     def read(self, keys: list[str]) -> Any:
         self._fetch(range(self._parquet.num_row_groups), keys, keep=True)
-        return self._parquet.read(keys, use_threads=False)
+        table = self._parquet.read(keys, use_threads=False)
+        for column in table.columns:
+            _check_count(len(column), self.num_rows)
+        return table
 
     def pieces(self, key: str, rows: int = _ROWS_AT_ONCE) -> Iterator[Any]:
         for number in range(self._parquet.num_row_groups):
@@ -162,13 +165,11 @@ def footer(file: File) -> bytes:
 
 
 def checked_pieces(pieces: Iterable[Any], rows: int) -> Iterator[Any]:
-    """Arrow ends without an error where some pages are damaged."""
     found = 0
     for values in pieces:
         found += len(values)
         yield values
-    if found != rows:
-        raise ValueError(f"{found:,} of {rows:,} rows can be read")
+    _check_count(found, rows)
 
 
 def check_column(shard: Shard, key: str, file: File) -> None:
@@ -205,6 +206,12 @@ def binary_spans(values: Any) -> Spans:
     bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
     buffer = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
     return Spans(buffer, bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
+
+
+def _check_count(found: int, rows: int) -> None:
+    """Arrow ends without an error where some pages are damaged."""
+    if found != rows:
+        raise ValueError(f"{found:,} of {rows:,} rows can be read")
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ _FUNCTIONS = find_functions(
 START, STOP, HEIGHT, WIDTH, DEPTH, COLOUR, PLACE = range(7)
 
 _PLTE, _IDAT, _IEND, _TRNS, _EXIF = map(int.from_bytes, b"PLTE IDAT IEND tRNS eXIf".split())
+_ANIMATION = int.from_bytes(b"acTL")  # the general path warns of it
 _RAW_KEY, _XML_KEY, _EXIF_KEY = map(int.from_bytes, (b"Raw ", b"XML:", b"exif"))  # of text chunks
 _ANCILLARY = 0x20 << 24
 _RGB, _PALETTE, _RGBA = 2, 3, 6
@@ -85,6 +86,8 @@ def _join_chunks(
             break
         if kind == _IEND:
             return filled, has_palette
+        if kind == _ANIMATION:
+            break
         may_rotate = (kind == _EXIF) | (key == _RAW_KEY) | (key == _XML_KEY) | (key == _EXIF_KEY)
         if kind == _IDAT:
             call(

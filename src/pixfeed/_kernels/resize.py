@@ -108,13 +108,20 @@ def divide_by_alpha(image: Any) -> None:
 def resample_floats(
     images: NDArray[Any], down: Table, across: Table, down_first: bool, out: NDArray[Any]
 ) -> None:
-    """Both arrays are (N, H, W, C), and `images` is cropped likewise. It sums in float64."""
+    """Both arrays are (N, H, W, C), and `images` is cropped likewise. It sums in float64.
+
+    Integers are rounded and clipped after each pass.
+    """
+    dtype = out.dtype if out.dtype == np.float32 else np.dtype(np.float64)
     planes = images.transpose(0, 3, 1, 2)
     for axis, table in [(2, down), (3, across)][:: 1 if down_first else -1]:
-        lines = np.require(np.moveaxis(planes, axis, 0), requirements=["C", "ALIGNED"])
-        sums = np.empty((len(table), *lines.shape[1:]), out.dtype)
-        resample = _float_kernel(out.dtype)
+        lines = np.require(np.moveaxis(planes, axis, 0), dtype, ["C", "ALIGNED"])
+        sums = np.empty((len(table), *lines.shape[1:]), dtype)
+        resample = _float_kernel(dtype)
         resample(lines.reshape(len(lines), -1), table, sums.reshape(len(sums), -1))
+        if out.dtype.kind in "iu":
+            limits = np.iinfo(out.dtype)
+            sums = np.trunc(sums + np.copysign(0.5, sums)).clip(limits.min, limits.max)
         planes = np.moveaxis(sums, 0, axis)
     for channel in range(out.shape[3]):  # NumPy is slow where the last axis is short
         out[..., channel] = planes[:, channel]

@@ -345,6 +345,7 @@ def _resized(
     """A LazyBatch resizes first, so edits that it has already must be made now."""
     if batch.kind(name) != Kind.IMAGE or name in batch.maps():
         resizing = resizing._replace(filter="nearest")
+    resizing = resizing._replace(native=name in batch.specs and batch.specs[name].native)
     resizing.check_dtype(field.dtype)
     if not field.can_be_resized and None in field.shape:
         field, boxes = from_samples(to_samples(field, boxes), field.name), None

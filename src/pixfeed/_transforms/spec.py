@@ -48,6 +48,7 @@ class FieldSpec(NamedTuple):
     empty: NDArray[Any] | None = None  # and its output for "", if that is stored
     text_encoder: str | None = None  # and that encoder's key
     padded: bool = False  # its rows are stored without the zeros that end them
+    native: bool = False  # a file's own samples: no channel is alpha, and integers may be blended
     # What one transform tells a later one, so that a wrong order is never silent:
     noised: bool = False  # a noising transform read or added it
     rounded: bool = False  # Cast has made it half precision

@@ -35,16 +35,17 @@ class ImageFileColumn(Column):
 
     def __init__(self, members: ByteRows, decoding: Decoding, kind: Kind = Kind.IMAGE) -> None:
         self._members = members
+        is_native = decoding.mode == "native" and kind != Kind.MASK
         if kind == Kind.MASK or decoding.mode == "ids":
             decoding = Decoding("ids", decoding.plain_convert, max_pixels=decoding.max_pixels)
             decoding, channels, dtype = _mask_format(members, decoding)
-        elif decoding.mode == "native":
+        elif is_native:
             kinds = [(each.shape[2], each.dtype) for each in _probe(members, decoding)]
             channels, dtype = max(kinds, key=kinds.count, default=(1, np.dtype(np.uint8)))
         else:
             channels, dtype = CHANNELS[decoding.mode], np.dtype(np.uint8)
         self._decoding = decoding
-        self.spec = FieldSpec((None, None, channels), dtype, kind)
+        self.spec = FieldSpec((None, None, channels), dtype, kind, native=is_native)
         self._source = EncodedImages(members, decoding, self.spec)
 
     def __len__(self) -> int:

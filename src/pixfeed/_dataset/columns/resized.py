@@ -25,7 +25,7 @@ class ResizedColumn(WrapperColumn):
 
     def __init__(self, inner: Column, resizing: Resizing) -> None:
         super().__init__(inner, inner.spec.with_size(*resizing.canvas))
-        is_mask = self.spec.kind == Kind.MASK
+        is_mask, resizing = self.spec.kind == Kind.MASK, resizing._replace(native=self.spec.native)
         self._resizing = resizing._replace(filter="nearest", draft=False) if is_mask else resizing
         self._resizing.check_dtype(self.spec.dtype)
         if not inner.spec.varies:

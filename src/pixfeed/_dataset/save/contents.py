@@ -88,6 +88,7 @@ class Contents:
             "text_field": spec.text_field,
             "text_encoder": spec.text_encoder,
             "padded": spec.padded,
+            "native": spec.native,
             "fingerprint": (
                 digest(fingerprint, selection.fingerprint()) if selection.steps else fingerprint
             ),

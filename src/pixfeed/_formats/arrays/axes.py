@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from pixfeed._dataset.columns.layout import Layout
 from pixfeed._formats.arrays.stored import StoredArray
 from pixfeed._image.axes import MAX_CHANNELS, are_valid_axes, plausible_layouts, sides_of
 from pixfeed._util.errors import DataError, Message, Option
 
-_USUAL_CHANNELS = frozenset((*range(2, 65), 128))  # of latents and of multi-band images
+_USUAL_CHANNELS = frozenset((*range(2, 17), 32, 48, 64, 128))  # of latents, and satellites' bands
+_MOST_BANDS = 256  # of hyperspectral images
 
 
 def image_axes(array: StoredArray, asked: str | None) -> str:
@@ -26,20 +29,24 @@ def image_axes(array: StoredArray, asked: str | None) -> str:
 
 def channel_notes(shards: Sequence[StoredArray], axes: str) -> list[Message]:
     """A warning where arrays were guessed to be grey images, but each may be one image."""
-    shape = shards[0].shape
-    if axes != "NHW" or shards[0].axes:
+    if axes != "NHW" or shards[0].axes or not (others := _single_image_axes(shards)):
         return []
-    firsts, lasts = ({shard.shape[axis] for shard in shards} for axis in (0, 2))
-    usual = _USUAL_CHANNELS if len(shards) > 1 else (3, 4)
-    if len(lasts) == 1 and (shape[0] == shape[1] > shape[2] or 4 * shape[2] <= min(shape[:2])):
-        other = "HWC"
-    elif len(firsts) == 1 and shape[0] in usual:
-        other = "CHW"
+    name, shape = shards[0].name, shards[0].shape
+    problem = f"{name} has the shape {shape}, and is read as {shape[0]:,} grey images."
+    remedy = "If it is one image, give " + " or ".join(["{}"] * len(others)) + "; otherwise {}."
+    return [Message(problem, remedy, *(Option("axes", each) for each in (*others, "NHW")))]
+
+
+def _single_image_axes(shards: Sequence[StoredArray]) -> list[str]:
+    first, middle, last = shards[0].shape
+    if len(shards) > 1:  # true shards are longer
+        may_be_channels = 1 < first <= _MOST_BANDS
     else:
-        return []
-    problem = f"{shards[0].name} has the shape {shape}, and is read as {shape[0]:,} grey images."
-    remedy = "If it is one image, give {}; otherwise {}."
-    return [Message(problem, remedy, Option("axes", other), Option("axes", "NHW"))]
+        may_be_channels = first in ((3, 4) if shards[0].dtype == np.uint8 else _USUAL_CHANNELS)
+    shorter, longer = sorted((first, middle))
+    may_be_sides = first == middle != last or (2 * last < shorter and longer <= 4 * shorter)
+    choices = ("CHW", 0, may_be_channels), ("HWC", 2, may_be_sides)
+    return [axes for axes, i, fits in choices if fits and len({s.shape[i] for s in shards}) == 1]
 
 
 def check_not_empty(array: StoredArray) -> None:

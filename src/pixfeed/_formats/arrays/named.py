@@ -101,13 +101,13 @@ def read_named(entries: Sequence[Entry], request: Request) -> Table:
 def _left_out(array: NamedArray, request: Request) -> Message | None:
     """The warning about an array that is no field, unless it is a mere setting."""
     first = array.first
-    if not first.shape or array.words in _STATISTICS or math.prod(first.shape) == 1:
-        return None
-    if first.is_numbers and len(first.shape) >= 3:
-        return None if request.image else unread_images(array.name)
     holds = f"{first.dtype} {first.shape}"
     if not (first.is_numbers or first.is_text):
         return unread_key(array.key, holds)
+    if array.words in _STATISTICS or math.prod(first.shape) == 1:
+        return None
+    if first.is_numbers and len(first.shape) >= 3:
+        return None if request.image else unread_images(array.name)
     problem = f"{array.key!r} is left out, as {holds} is not a value for each row."
     return Message(problem, "If that is right, list the others in {fields}.")
 
@@ -306,7 +306,12 @@ def _texts(shards: Iterable[StoredArray]) -> Iterable[str]:
 
 
 def _shards_differ(first: StoredArray, other: StoredArray) -> DataError:
-    return DataError(
+    problem = (
         f"The shards differ: {first.name} holds {first.dtype.name} {first.shape}, but {other.name} "
         f"holds {other.dtype.name} {other.shape}. Give only the files that belong together."
     )
+    if first.name.endswith(".npy") and len(first.shape) == len(other.shape) == 3:
+        for axes, channels in ("HWC", 2), ("CHW", 0):
+            if first.dtype == other.dtype and first.shape[channels] == other.shape[channels]:
+                return DataError(Message(problem, "If each is one image, give {axes}.", axes=axes))
+    return DataError(problem)

@@ -1,6 +1,7 @@
 """LMDB databases of encoded images, such as LSUN's and BasicSR's. Rows are in the keys' order."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.samples import is_image
-from pixfeed._formats.keys import OWN_READER, no_keys
+from pixfeed._formats.keys import OWN_READER, Key, no_keys, requested_key
 from pixfeed._formats.splits import choose_split, split_mentioned
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.lmdb import LmdbValues
@@ -20,6 +21,7 @@ NAME = "LMDB databases"
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 _BOOKKEEPING = re.compile(r"__\w+__|length|num[-_]samples")
+_SIDED = re.compile(r"\d{1,5}-\d{5,}")  # a resolution, and the number of an image
 
 
 def recognises(head: bytes, file: File) -> bool:
@@ -27,7 +29,6 @@ def recognises(head: bytes, file: File) -> bool:
 
 
 def read(files: FileSet, request: Request) -> Table:
-    no_keys(request, NAME)
     splits = {i: split_mentioned(name) for i, name in enumerate(files.names) if not _is_lock(name)}
     if not splits:
         raise DataError(f"{request.source} has only LMDB's lock file. Copy data.mdb beside it.")
@@ -51,7 +52,19 @@ def read(files: FileSet, request: Request) -> Table:
     column = concatenated([ImageFileColumn(part, request.decoding, kind) for part in parts])
     lengths = np.concatenate([[0], *(np.diff(part.keys.bounds) for part in parts)])
     names = Strings(np.concatenate([part.keys.buffer for part in parts]), np.cumsum(lengths))
-    return Table({"image": column}, Origin(request.source, names=names, warnings=tuple(warnings)))
+    table = Table({"image": column}, Origin(request.source, names=names, warnings=tuple(warnings)))
+    if all("length" in part.other_keys for part in parts) and all(map(_SIDED.fullmatch, names)):
+        return _one_resolution(table, names, request)
+    no_keys(request, NAME)
+    return table
+
+
+def _one_resolution(table: Table, names: Strings, request: Request) -> Table:
+    """StyleGAN's ports store each image at several sizes. The default is the largest."""
+    no_keys(replace(request, image=None), NAME)
+    sides = np.array([name.partition("-")[0] for name in names])
+    keys = [Key(side) for side in sorted(set(sides.tolist()), key=int, reverse=True)]
+    return table.select(sides == (requested_key("image", keys, request) or keys[0]).key)
 
 
 def _is_lock(name: str) -> bool:

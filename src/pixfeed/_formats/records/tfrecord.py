@@ -11,7 +11,14 @@ from pixfeed._dataset.columns.text import TextColumn
 from pixfeed._dataset.metadata import Metadata
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.keys import RECORD_NAMES, caption_notes, new_fields, record_fields, unread_key
+from pixfeed._formats.keys import (
+    RECORD_NAMES,
+    caption_notes,
+    missing_caption_notes,
+    new_fields,
+    record_fields,
+    unread_key,
+)
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.records import metadata, progan, tfds
 from pixfeed._formats.records.features import Features, feature_mismatch, is_encoded
@@ -86,6 +93,10 @@ def read(files: FileSet, request: Request) -> Table:
         fault = shards.fault(scan.bounds[row], scan.states[row])
         raise DataError(f"Cannot read {fault}. Write or copy the file again.")
     notes = [] if "caption" in columns else caption_notes(texts, request)
+    if isinstance(columns.get("caption"), TextColumn):  # writers have no null but the empty text
+        is_empty_text = np.diff(scan.text(keys["caption"]).bounds) == 0
+        count = int((is_empty_text & (scan.states == VALID)).sum())
+        notes += missing_caption_notes(keys["caption"], count, request)
     used = {keys[field] for field in columns}
     unreadable = [key for key, form in forms.items() if form.kind == BYTES and not form.is_text]
     if request.fields is None and request.is_main:

@@ -27,7 +27,7 @@ class EncodedImages(Source):
         self._members = members
         self._decoding = decoding
         self._is_mask = spec.kind == Kind.MASK or decoding.mode == "ids"
-        self._warned = {True} if decoding.plain_convert else set()  # copies share it
+        self._warned: set[str] = set()  # copies share it
         self._sized: tuple[Rows, Spans] | None = None  # the files that `sizes` has read
 
     def for_one_batch(self) -> "EncodedImages":
@@ -111,10 +111,11 @@ class EncodedImages(Source):
         )
 
     def _warn_of_losses(self, row: int, data: memoryview) -> None:
-        """Once for the whole field."""
-        if not self._warned and (loss := dropped(data, self._decoding)):
-            self._warned.add(True)
-            warn(Message(self.name(row), "{}", loss))
+        """Once for each kind of loss in the whole field."""
+        for loss in () if self._decoding.plain_convert else dropped(data, self._decoding):
+            if (text := str(loss)) not in self._warned:
+                self._warned.add(text)
+                warn(Message(self.name(row), "{}", loss))
 
     def _bad_row(self, row: int, error: DecodeError) -> BadRowError:
         remedy = "{}." if isinstance(error, OptionNeededError) else "{}. Replace or remove it."

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,22 @@ def test_the_command_builds_from_a_relative_path_and_names_a_bad_row(run, images
     assert "70.png" in done.stderr
     data, rows = pf.open(images).resize(6), [*range(70), 71]
     assert_same(from_the_cache_alone(data, rows, monkeypatch), data[rows])
+
+
+def test_workers_index_the_shards(run, images):
+    for number in range(3):
+        with tarfile.open(images.parent / f"{number}.tar", "w") as tar:
+            for path in sorted(images.iterdir())[24 * number : 24 * number + 24]:
+                tar.add(path, path.name)
+    program = """if True:
+        import sys
+        from pixfeed._cli.main import run
+        from pixfeed._formats.images import archive
+        from pixfeed._formats.images.shards import groups, scan
+        archive._LARGE, scan.scan, groups._groups = 0, None, None  # in the driver only
+        sys.exit(run(["index", "{0..2}.tar", "--ray", "--json"]))
+    """
+    assert json.loads(run("-c", program).stdout)["rows"] == ROWS
 
 
 def test_arrays_travel_and_an_encoders_faults_come_back(environment, cache_folder):

@@ -88,7 +88,8 @@ def test_torchrun_is_killed_on_2_ranks_and_resumed_on_3_and_on_1(tmp_path, commo
     built = (tmp_path / "built").read_text().split()
     assert built
     assert sorted(built) == sorted(
-        f"index/{path.name}" for path in cache_folder.glob("index/*.arrays")
+        path.relative_to(cache_folder).as_posix().removesuffix(".seal")
+        for path in cache_folder.glob("index/**/*.seal")
     )
 
     expected = unbroken(common, 4, data=pf.open(archive))

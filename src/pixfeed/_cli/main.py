@@ -16,6 +16,7 @@ from pixfeed._cli.check import check
 from pixfeed._cli.demo import demo
 from pixfeed._cli.export import export
 from pixfeed._cli.flags import with_flags
+from pixfeed._cli.index import index
 from pixfeed._cli.info import info
 from pixfeed._cli.preview import preview
 from pixfeed._cli.stats import stats
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in info, preview, check, stats, export, bench, download, demo:
+for command in info, preview, check, stats, export, index, bench, download, demo:
     app.command()(command)
 app.command("list")(list_names)
 app.add_typer(cache.app, name="cache")

@@ -28,6 +28,7 @@ _SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS: tuple[str, ...]
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
 _OPEN_FLAGS += "latents", "videos", "alpha", "color", "max_pixels"
+_OPEN_FLAGS += "index", "skip_damaged"
 
 
 def _flag(metavar: str | None, text: str, *names: str) -> Any:
@@ -82,6 +83,10 @@ class Source:
     ] = False
     videos: Annotated[
         bool, _flag(None, "Take videos beside stills, and animations as videos.", "--videos")
+    ] = False
+    index: Annotated[str | None, _flag("FOLDER", "Indexes that `pixfeed index --to` wrote.")] = None
+    skip_damaged: Annotated[
+        bool, _flag(None, "Leave out damaged tars and zips.", "--skip-damaged")
     ] = False
     settings: Annotated[
         list[str] | None,
@@ -152,6 +157,12 @@ class Source:
     def with_settings(self, **settings: object) -> "Source":
         added = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
         return dataclasses.replace(self, settings=[*(self.settings or ()), *added])
+
+    def open_options(self) -> dict[str, Any]:
+        """The arguments of the first call, from the flags and from --set."""
+        settings = {name: _value(text) for name, text in _assignments("--set", self.settings)}
+        self._steps(settings)
+        return self._first_call(settings).options
 
     def _first_call(self, settings: dict[str, Any]) -> Call:
         import pixfeed

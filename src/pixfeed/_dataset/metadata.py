@@ -78,6 +78,11 @@ def column_of(values: NDArray[Any] | Strings) -> Column:
     return TextColumn(values) if isinstance(values, Strings) else ArrayColumn(values)
 
 
+def as_texts(values: NDArray[Any]) -> list[str]:
+    """Numbers, for a column that has text in other rows."""
+    return ["" if _is_nan(value) else _as_text(value) for value in values.tolist()]
+
+
 def _as_text(value: object) -> str:
     if value is None or isinstance(value, str):
         return (value or "").encode(errors="replace").decode()
@@ -124,9 +129,7 @@ class _EndToEnd(DenseColumn):
             elif part.spec.dtype.hasobject or not out.dtype.hasobject:
                 out[places] = part.read(within[places])
             else:
-                values = part.read(within[places]).tolist()
-                texts = ["" if _is_nan(value) else _as_text(value) for value in values]
-                out[places] = np.array(texts, object)
+                out[places] = np.array(as_texts(part.read(within[places])), object)
 
     def fingerprint(self) -> str:
         return digest(self._starts, *(None if p is None else p.fingerprint() for p in self._parts))

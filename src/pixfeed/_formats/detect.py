@@ -26,6 +26,7 @@ from pixfeed._formats.images.samples import (
     stem,
     video_suffixes,
 )
+from pixfeed._formats.images.shards.store import is_indexed
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
 from pixfeed._formats.unsupported import refuse_by_name
@@ -42,7 +43,7 @@ from pixfeed._formats.unused import (
 from pixfeed._io.compressed import head
 from pixfeed._io.files import File, FileSet
 from pixfeed._util.arguments import one_of
-from pixfeed._util.errors import DataError, Message, warn
+from pixfeed._util.errors import DamagedFileError, DataError, Message, warn
 
 _FORMATS: tuple[Format, ...] = (*arrays.FORMATS, *records.FORMATS, *images.FORMATS)
 _TEXT = (*SIDECAR_SUFFIXES, ".jsonl", ".csv", ".tsv", ".md")
@@ -149,9 +150,10 @@ def choose_format(files: FileSet, request: Request) -> Choice:
     found: dict[Format, list[int]] = {}
     unknown: list[int] = []
     unsure = np.flatnonzero(~is_image & ~is_text)
-    files.fetch_heads(unsure)
+    known = _known_formats(files, names, unsure.tolist())
+    files.fetch_heads(np.setdiff1d(unsure, list(known)))
     for number in unsure.tolist():
-        format = _format_of(files[number])
+        format = known.get(number) or _format_of(files[number])
         (found.setdefault(format, []) if format else unknown).append(number)
     named = np.flatnonzero(is_image).tolist()
     if not all(_ILLUSTRATION.search(names[number]) for number in named) or (named and not found):
@@ -164,6 +166,9 @@ def choose_format(files: FileSet, request: Request) -> Choice:
         del found[folder]
     failed = _failed_shards(files, names, unknown)
     unknown = [number for number in unknown if number not in failed]
+    if request.skip_damaged and archive in found:  # it names those that it leaves out
+        found[archive] += [n for n in unknown if names[n].lower().endswith(ARCHIVE_SUFFIXES)]
+        unknown = [n for n in unknown if not names[n].lower().endswith(ARCHIVE_SUFFIXES)]
     logs = failed + _drop_companions(found, names, failed)
 
     if not found:
@@ -263,9 +268,22 @@ def _unpacked_name(name: str) -> str | None:
     return {"gz": rest, "bz2": rest, "xz": rest, "tgz": f"{rest}.tar"}.get(suffix)
 
 
+def _known_formats(files: FileSet, names: list[str], numbers: list[int]) -> dict[int, Format]:
+    """Those that need no request: of shards that have an index, and of img2dataset's logs."""
+    packed = [number for number in numbers if names[number].lower().endswith((".tar", ".zip"))]
+    logs = {f"{stem(names[number])}.parquet" for number in packed}
+    known: dict[int, Format] = {number: parquet for number in numbers if names[number] in logs}
+    return known | {number: archive for number in packed if is_indexed(files[number])}
+
+
 def _format_of(file: File) -> Format | None:
-    start = head(file)
-    return next((each for each in _FORMATS if each.recognises(start, file)), None)
+    try:
+        start = head(file)
+        return next((each for each in _FORMATS if each.recognises(start, file)), None)
+    except DamagedFileError:
+        if file.name.lower().endswith(ARCHIVE_SUFFIXES):
+            return archive  # which reports it, or leaves it out
+        raise
 
 
 def _empty_shards(files: FileSet, known: list[int], unknown: list[int]) -> list[int]:
@@ -275,10 +293,12 @@ def _empty_shards(files: FileSet, known: list[int], unknown: list[int]) -> list[
     for number in shards:
         if files.sizes[number]:
             other = files.names[families[_family(files.names[number])]]
-            raise DataError(
+            problem = (
                 f"{files[number]} is named like {other}, but does not start like it. If it is "
                 "damaged, download or copy it again; if it is not data, leave it out with a glob."
             )
+            remedy = "{skip_damaged} leaves it out too." * other.lower().endswith(ARCHIVE_SUFFIXES)
+            raise DataError(Message(problem, remedy, skip_damaged=True))
     return shards
 
 

@@ -35,6 +35,9 @@ class Request:
     latents: str | None = None  # the form of the main image's arrays, if they are latents
     key: str | None = None  # stands for the content of the user's own rows
     thread_safe: bool = True  # whether several threads may fetch those at once
+    index: str | None = None  # a folder of shards' indexes, which `pixfeed index` wrote
+    fill: str = "threads"  # where shards are indexed
+    skip_damaged: bool = False  # whether damaged shards are left out
     field: str = "image"  # the field that this source is for, in a dict of sources
     image_size: tuple[int, int] | None = None  # the size of the main image, in a dict of sources
     image_rows: int | None = None  # and how many there are

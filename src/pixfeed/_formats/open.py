@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.text import UNSTORABLE, TextColumn, several
 from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.fill.run import PLACES
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats import saved
 from pixfeed._formats.arrays.named import read_array
@@ -73,6 +74,9 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     key: str | None = None,
     thread_safe: bool = True,
+    index: Path | None = None,
+    fill: Literal["threads", "ray"] = "threads",
+    skip_damaged: bool = False,
 ) -> Dataset:
     """Opens a dataset where it lies. The format is found from the content.
 
@@ -115,6 +119,10 @@ def open(
         key: Stands for the content of your own rows; change it with them. `cache` and `encode`
             need it.
         thread_safe: Several threads fetch your own rows at once. With False, they take turns.
+        index: The folder or URL that `pixfeed index --to` wrote for these tars, which spares this
+            machine from reading them through.
+        fill: Where tars are indexed: in this process, or as tasks on a "ray" cluster.
+        skip_damaged: Leave out the tars and zips that are cut off or damaged, with a warning.
     """
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
@@ -135,6 +143,9 @@ def open(
         caption=caption,
         key=key,
         thread_safe=flag("thread_safe", thread_safe),
+        index=None if index is None else os.fsdecode(index),
+        fill=one_of("fill", fill, PLACES),
+        skip_damaged=flag("skip_damaged", skip_damaged),
         missing_caption=missing_caption,
         layout=layout,
         videos=flag("videos", videos),

@@ -1,7 +1,8 @@
 """The one warning about what a source holds besides the data that was read."""
 
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -64,8 +65,10 @@ def first_images(head: bytes) -> list[str]:
     return [name.decode() for name in _IMAGE_NAME.findall(head)]
 
 
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
+def some_of(names: Sequence[str], count: int = 0) -> str:
+    """`count` is how many there are, if these are only the first."""
+    count = count or len(names)
+    more = f" and {count - _EXAMPLES:,} more" if count > _EXAMPLES else ""
     return ", ".join(names[:_EXAMPLES]) + more
 
 
@@ -74,21 +77,26 @@ def unused_images(names: Sequence[str]) -> list[Note]:
     return [Note(Message(problem, "With {}, every image is a row.", PLAIN))] if names else []
 
 
-def unused_files(names: Iterable[str]) -> list[Note]:
-    """A note for each suffix among these files, none of which is an image."""
-    by_suffix = defaultdict(list)
-    for name in names:
+def unused_files(names: Iterable[str], counts: Iterable[int] = ()) -> list[Note]:
+    """A note for each suffix among these files, none of which is an image.
+
+    `counts` says how many files each stands for.
+    """
+    by_suffix, totals = defaultdict(list), Counter[str]()
+    for name, count in zip(names, counts or itertools.repeat(1), strict=False):
         if not is_harmless(name):
-            by_suffix[name.rpartition(".")[2].lower() if "." in name else ""].append(name)
-    return [_note(alike) for alike in by_suffix.values()]
+            suffix = name.rpartition(".")[2].lower() if "." in name else ""
+            by_suffix[suffix].append(name)
+            totals[suffix] += count
+    return [_note(alike, totals[suffix]) for suffix, alike in by_suffix.items()]
 
 
 def one_warning(source: str, notes: Sequence[str]) -> Message:
     return Message(f"In {source}:", " ".join(["{}"] * len(notes)), *notes)
 
 
-def _note(names: list[str]) -> Note:
-    name, listed = names[0].lower(), some_of(names)
+def _note(names: list[str], count: int) -> Note:
+    name, listed = names[0].lower(), some_of(names, count)
     if name.endswith(VIDEO_SUFFIXES):
         problem = f"Videos that are not read: {listed}."
         return Note(Message(problem, "Take them too with {videos}.", videos=True))

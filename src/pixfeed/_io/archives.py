@@ -2,45 +2,34 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._io.archive_entries import RAW, Entry, Place, unpacked
 from pixfeed._io.byte_rows import FilePart, FileRows
-from pixfeed._io.compressed import expanded
 from pixfeed._io.files import ByteRanges, File, FileSet, is_clutter, unreadable
 from pixfeed._io.packed import Spans, Strings
-from pixfeed._io.tar import tar_entries
 from pixfeed._io.zip import (
     LONGEST_HEADER,
     BadMemberError,
-    is_zip,
     unpack,
     unpack_head,
-    zip_entries,
 )
 from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_IN_MEMORY, MAX_MEMBER_BYTES
-from pixfeed._util.progress import progress
 
 _COMPARE_BLOCK = 1 << 20  # bytes at a time
 _UNPACK_REMEDY = "If that is true, unpack the archive; if not, download or copy it again."
-_PLACE = np.dtype(
+PLACE = np.dtype(
     [("archive", "<u4"), ("offset", "<i8")]
     + [(field, "<u4") for field in ("extent", "packed", "size", "crc")]
     + [("method", "u1")]
 )
-
-
-class Scan(NamedTuple):
-    members: "ArchiveMembers"  # a zip's are sorted by name
-    clutter: int  # how many were left out
-    inner_tars: list[tuple[str, range]]  # each one's name, and its members
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,51 +43,12 @@ class Archives:
     loose: FileSet
     plain: FileSet  # the archives, and then the loose files
 
-    @classmethod
-    def of(cls, files: FileSet, loose: FileSet | None = None) -> "Archives":
-        loose = files.take([]) if loose is None else loose
-        return cls(files, loose, FileSet.of([*map(expanded, files), *loose]))
-
     @property
     def with_loose(self) -> FileSet:
         return FileSet.of([*self.given, *self.loose]) if len(self.loose) else self.given
 
-    def scan(self, has_rows: Callable[[list[str]], bool]) -> Scan:
-        """Where a tar's own members make no rows, the tars among them are listed in place."""
-        names: list[str] = []
-        places, clutter, inner_tars = [], 0, []
-        where = self.given[0] if len(self.given) == 1 else self.given.root
-        with progress(f"Indexing {where}", len(self.given)) as advance:
-            for number, (given, file) in enumerate(zip(self.given, self.plain, strict=False)):
-                if is_zip(file.read(0, 4)):
-                    found, left_out = _members(zip_entries(file, given.path), file, given.path)
-                    found = dict(sorted(found.items()))
-                    advance(1)
-                else:
-                    entries = tar_entries(file, given.path, advance)
-                    found, left_out = _members(entries, file, given.path)
-                clutter += left_out
-                tars = {n: p for n, p in found.items() if n.endswith(".tar") and p.method == RAW}
-                for tar, place in tars.items() if tars and not has_rows(list(found)) else ():
-                    shown = f"{tar} in {given.path}"
-                    entries = tar_entries(file, shown, lambda _: None, place)
-                    inner, left_out = _members(entries, file, shown)
-                    clutter += left_out
-                    inner_tars.append((tar, range(len(names), len(names) + len(inner))))
-                    names += [f"{tar}/{name}" for name in inner]
-                    places.append(_table(number, list(inner.values())))
-                    del found[tar]
-                names += found
-                places.append(_table(number, list(found.values())))
-        for number, size in enumerate(self.loose.sizes.tolist(), len(self.given)):
-            places.append(_table(number, [Place(0, size, size, size, 0, RAW)]))
-        members = ArchiveMembers(
-            self, Strings.of([*names, *self.loose.names]), np.concatenate(places)
-        )
-        return Scan(members, clutter, inner_tars)
 
-
-def _members(entries: Iterator[Entry], file: File, archive: str) -> tuple[dict[str, Place], int]:
+def members_of(entries: Iterator[Entry], file: File, archive: str) -> tuple[dict[str, Place], int]:
     """The members by name, and how many were left out as clutter."""
     try:
         listed = list(entries)
@@ -123,19 +73,27 @@ def _expands_too_far(packed: NDArray[np.integer], size: NDArray[np.integer]) -> 
     return np.asarray(size > FREE_EXPANSION + MAX_EXPANSION_IN_MEMORY * packed.astype(np.int64))
 
 
-def _table(archive: int, places: list[Place]) -> NDArray[np.void]:
-    table = np.empty(len(places), _PLACE)
+def table_of_places(archive: int, places: list[Place]) -> NDArray[np.void]:
+    table = np.empty(len(places), PLACE)
     table["archive"] = archive
     for field, values in zip(Place._fields, np.array(places, np.uint64).T, strict=False):
-        table[field] = np.minimum(values, np.iinfo(_PLACE[field]).max)  # too large to read anyway
+        table[field] = np.minimum(values, np.iinfo(PLACE[field]).max)  # too large to read anyway
     return table
 
 
 class ArchiveMembers(FileRows):
     """`places` has a `Place` and the number of its archive for each name."""
 
-    def __init__(self, archives: Archives, names: Strings, places: NDArray[np.void]) -> None:
-        self.names, self.places = names, places
+    image_sizes: NDArray[np.uint16]
+
+    def __init__(
+        self,
+        archives: Archives,
+        names: Strings,
+        places: NDArray[np.void],
+        image_sizes: NDArray[np.uint16],
+    ) -> None:
+        self.names, self.places, self.image_sizes = names, places, image_sizes
         self._archives = archives
 
     def __len__(self) -> int:

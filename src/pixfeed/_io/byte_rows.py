@@ -17,6 +17,9 @@ from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 class ByteRows(ABC):
     """A byte string for each row. It can be pickled, and read by several threads at once."""
 
+    # Upright heights and widths, if a scan has noted them; zeros for the rows where it has not.
+    image_sizes: NDArray[np.uint16] | None = None
+
     @abstractmethod
     def __len__(self) -> int: ...
 

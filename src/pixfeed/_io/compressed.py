@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from pixfeed._io.cache_folder import cache_folder, stored_with_checksum
 from pixfeed._io.files import File
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, damage_or_failure
 from pixfeed._util.limits import FREE_EXPANSION, MAX_EXPANSION_ON_DISK, MAX_XZ_MEMORY
 from pixfeed._util.progress import progress
 
@@ -85,7 +85,8 @@ def store_expansion(key: str, name: str, blocks: Iterable[bytes | memoryview]) -
 
 
 def damaged(name: str, error: Exception) -> DataError:
-    return DataError(f"{name} is cut off or damaged ({error}). Download or copy it again.")
+    message = f"{name} is cut off or damaged ({error}). Download or copy it again."
+    return damage_or_failure(error)(message)
 
 
 def starts_with_record(head: bytes) -> bool:

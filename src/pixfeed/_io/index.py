@@ -7,6 +7,7 @@ shapes and offsets; then that list's length in 8 bytes.
 import io
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -33,15 +34,18 @@ _VERIFIED_UP_TO = 1 << 26  # bytes; a larger file is verified only if its time h
 def stored_index(key: str, build: Callable[[], Arrays], source: str) -> Index:
     """The arrays that `build` returns, built once. `key` is a digest of all they depend on."""
     try:
-        return stored_arrays(index_name(key), build, source)
+        return stored_arrays(_index_name(key), build, source)
     except CannotStoreError as error:
         index = in_memory(build())
         warn(Message(error, "Until then, each run indexes the data again."))
         return index
 
 
-def index_name(key: str) -> str:
-    """Within the cache folder."""
+def has_index(key: str) -> bool:
+    return os.path.exists(cache_folder() / _index_name(key))
+
+
+def _index_name(key: str) -> str:
     return f"index/{digest(key, VERSION)}.arrays"
 
 

@@ -1,6 +1,6 @@
 """Many strings in one buffer, with no Python object for each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,6 +30,20 @@ class Spans:
         stops = np.cumsum(sizes)
         return cls(np.frombuffer(b"".join(items), np.uint8), stops - sizes, stops)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        sizes, counts = [len(part.buffer) for part in parts], [len(part) for part in parts]
+        shifts = np.repeat(np.cumsum(sizes) - sizes, counts)
+        return cls(
+            np.concatenate([part.buffer for part in parts]),
+            np.concatenate([part.starts for part in parts]) + shifts,
+            np.concatenate([part.stops for part in parts]) + shifts,
+        )
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        """They share the buffer."""
+        return type(self)(self.buffer, self.starts[rows], self.stops[rows])
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -52,6 +66,11 @@ class Strings:
     def of(cls, items: Iterable[str]) -> Self:
         spans = Spans.of(item.encode("utf-8", "surrogateescape") for item in items)
         return cls(spans.buffer, np.concatenate([np.zeros(1, np.int64), spans.stops]))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        sizes = np.concatenate([np.zeros(1, np.int64), *(np.diff(part.bounds) for part in parts)])
+        return cls(np.concatenate([part.buffer for part in parts]), np.cumsum(sizes))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

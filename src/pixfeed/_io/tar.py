@@ -5,12 +5,11 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from pixfeed._io.archive_entries import RAW, Entry, Link, Place
-from pixfeed._io.files import File
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DamagedFileError, DataError
 from pixfeed._util.limits import MAX_METADATA_BYTES, MAX_TAR_PADDING
 
 _BLOCK = 512
@@ -28,56 +27,48 @@ def is_tar(head: bytes) -> bool:
     return len(head) >= _BLOCK and (head[257:262] == b"ustar" or _has_valid_checksum(head[:_BLOCK]))
 
 
-def tar_entries(
-    file: File, archive: str, advance: Callable[[float], None], within: Place | None = None
-) -> Iterator[Entry]:
-    """The files and links, in their order. `advance` gets progress, in fractions of the file.
+def tar_entries(stream: BinaryIO, first: int, stop: int, archive: str) -> Iterator[Entry]:
+    """The files and links of the tar between these offsets, in their order.
 
-    `within` is the place of a tar that is itself a member.
+    The caller may read the stream between two entries.
     """
-    first, stop = (within.offset, within.offset + within.size) if within else (0, file.size)
-    with file.open() as stream:
-        offset = start = reported = first
-        shared: _Extended = {}  # extended headers for all later members
-        own: _Extended = {}  # and for the next member only
-        expects_member = False  # whether an extended header came last
-        while len(header := _read(stream, offset, _BLOCK, stop)) == _BLOCK:
-            if header == _ZEROS and not expects_member:
-                offset = start = _after_end(stream, start, offset, stop, archive)
-                if offset == stop:
-                    advance((stop - reported) / file.size)
-                    return
-                shared = {}
-                continue
-            kind, extended = header[156:157], shared | own
-            try:
-                size = _size(header, extended)
-                if kind in _EXTENSIONS:
-                    values = _extension(kind, stream, size, archive)
-                    if kind == b"g":
-                        shared |= values
-                    elif any(own.setdefault(key, value) != value for key, value in values.items()):
-                        raise ValueError  # the member between two extensions is lost
-            except ValueError as error:
-                raise _error(archive, f"is damaged at byte {offset:,}") from error
-            offset, expects_member = offset + _BLOCK, kind in _EXTENSIONS
-            if kind not in _EXTENSIONS:
-                name, own = _text(extended.get(b"path") or _name(header)), {}
-                if offset + size > stop:
-                    raise _error(archive, f"is cut off within {name:.200}")
-                if size and name.endswith("/") and kind not in _NO_FILES:  # readers differ on it
-                    raise _error(archive, f"is damaged: the folder {name:.200} has a size")
-                _check_supported(kind, extended, f"{name:.200} in {archive}")
-                if kind in b"12":
-                    target = _text(extended.get(b"linkpath") or header[157:257])
-                    yield name, Link(target, hard=kind == b"1")
-                elif kind not in _NO_FILES:
-                    yield name, Place(offset, size, size, size, 0, RAW)
-            offset += size + -size % _BLOCK
-            if offset - reported > 1 << 22:
-                advance((offset - reported) / file.size)
-                reported = offset
-        raise _error(archive, f"is cut off at byte {stop - first:,}")
+    offset = start = first
+    shared: _Extended = {}  # extended headers for all later members
+    own: _Extended = {}  # and for the next member only
+    expects_member = False  # whether an extended header came last
+    while len(header := _read(stream, offset, _BLOCK, stop)) == _BLOCK:
+        if header == _ZEROS and not expects_member:
+            offset = start = _after_end(stream, start, offset, stop, archive)
+            if offset == stop:
+                return
+            shared = {}
+            continue
+        kind, extended = header[156:157], shared | own
+        try:
+            size = _size(header, extended)
+            if kind in _EXTENSIONS:
+                values = _extension(kind, stream, size, archive)
+                if kind == b"g":
+                    shared |= values
+                elif any(own.setdefault(key, value) != value for key, value in values.items()):
+                    raise ValueError  # the member between two extensions is lost
+        except ValueError as error:
+            raise _error(archive, f"is damaged at byte {offset:,}") from error
+        offset, expects_member = offset + _BLOCK, kind in _EXTENSIONS
+        if kind not in _EXTENSIONS:
+            name, own = _text(extended.get(b"path") or _name(header)), {}
+            if offset + size > stop:
+                raise _error(archive, f"is cut off within {name:.200}")
+            if size and name.endswith("/") and kind not in _NO_FILES:  # readers differ on it
+                raise _error(archive, f"is damaged: the folder {name:.200} has a size")
+            _check_supported(kind, extended, f"{name:.200} in {archive}")
+            if kind in b"12":
+                target = _text(extended.get(b"linkpath") or header[157:257])
+                yield name, Link(target, hard=kind == b"1")
+            elif kind not in _NO_FILES:
+                yield name, Place(offset, size, size, size, 0, RAW)
+        offset += size + -size % _BLOCK
+    raise _error(archive, f"is cut off at byte {stop - first:,}")
 
 
 def _after_end(stream: BinaryIO, start: int, end: int, stop: int, archive: str) -> int:
@@ -185,4 +176,4 @@ def _extension(kind: bytes, stream: BinaryIO, size: int, archive: str) -> _Exten
 
 
 def _error(archive: str, problem: str) -> DataError:
-    return DataError(f"{archive} {problem}. Download or copy it again.")
+    return DamagedFileError(f"{archive} {problem}. Download or copy it again.")

@@ -12,7 +12,7 @@ import deflate
 
 from pixfeed._io.archive_entries import DEFLATED, STORED, Entry, Link, Place
 from pixfeed._io.files import File, is_clutter
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, damage_or_failure
 from pixfeed._util.limits import MAX_NAME_BYTES
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
@@ -52,7 +52,7 @@ def zip_entries(file: File, shown: str) -> Iterator[Entry]:
             OverflowError,
             OSError,
         ) as error:
-            raise DataError(
+            raise damage_or_failure(error)(
                 f"{shown} is cut off or damaged: its list of members is unreadable ({error}). "
                 "Download or copy it again."
             ) from error

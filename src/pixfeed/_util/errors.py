@@ -1,5 +1,6 @@
 """Errors and warnings about data. A senseless argument gets Python's ValueError or TypeError."""
 
+import errno
 import inspect
 import json
 import re
@@ -108,6 +109,16 @@ class BadRowError(DataError):
 
     A failure to reach the bytes is a plain DataError: it might not recur in another run.
     """
+
+
+class DamagedFileError(DataError):
+    """A file was reached, but is cut off or damaged. Every run and every rank finds the same."""
+
+
+def damage_or_failure(cause: Exception) -> type[DataError]:
+    """The class of a parser's error. A disk that fails to deliver the bytes may yet recover."""
+    is_damage = getattr(cause, "errno", None) in (None, errno.EINVAL)  # of a seek out of the file
+    return DamagedFileError if is_damage else DataError
 
 
 class SplitNeededError(DataError):

@@ -281,7 +281,7 @@ def test_one_index_serves_every_split(write, png, cache_folder, monkeypatch):
     names = [f"{deep}{s}/{i % 7}/{i}.png" for s in ["train", "val"] for i in range(1000)]
     path = write("a.zip", dict.fromkeys(names, image))
     pf.open(path, "train")
-    monkeypatch.setattr("pixfeed._io.archives.Archives.scan", None)
+    monkeypatch.setattr("pixfeed._formats.images.archive.pack_rows", None)
     assert pf.open(path, "valid")[-1]["label"] == 6
     [index] = cache_folder.glob("index/*.arrays")
     assert index.stat().st_size < sum(map(len, names)) + 60 * len(names)

@@ -1,19 +1,24 @@
 """The indexes of zips and tars, and the members that they lead to."""
 
 import io
+import os
 import posixpath
 import stat
 import struct
 import tarfile
 import warnings
 import zipfile
+import zlib
 from unittest import mock
 
 import numpy as np
 from fuzz.mutations import mutate
 from fuzz.target import Target
 
-from pixfeed._io.archives import Archives
+import pixfeed as pf
+from pixfeed._formats.images.shards import shipped
+from pixfeed._formats.images.shards.scan import ShardIndex, scan
+from pixfeed._io.archives import ArchiveMembers, Archives
 from pixfeed._io.files import File, FileSet
 
 # A member is bytes, None for a folder, or the target of a symbolic link.
@@ -28,8 +33,14 @@ _PATHS = (b"../", b"/", b"./", b"..", b"\\", b"a", b"c", b"a/1.png")
 
 class Archive(Target):
     def read(self, data):
-        members, _ = Archives.of(FileSet.of([File.at(self.file(data))])).scan()
+        files = FileSet.of([File.at(self.file(data))])
+        index = ShardIndex(scan(files[0], "input", lambda _: None))
+        if index.summary["damage"]:
+            raise pf.DataError(index.summary["damage"])
+        archives = Archives(files, files.take([]), files)
+        members = ArchiveMembers(archives, index.names, index.places, index.image_sizes)
         contents = members.read(np.arange(len(members)))
+        assert all(bytes(a).startswith(b) for a, b in zip(contents, index.kept(), strict=True))
         return dict(zip(members.names, map(bytes, contents), strict=True))
 
     def judge(self, data, result):
@@ -234,4 +245,30 @@ class Tar(Archive):
         return tree
 
 
-TARGETS = {"zip": Zip, "tar": Tar}
+class ShippedIndex(Target):
+    words = b"null", b"-1", b'"<i8"', b"[]", b"4294967295"
+
+    def valid(self):
+        for number, data in enumerate(Tar(self.folder).valid()):
+            os.utime(path := self.file(data, f"{number}.tar"), (1, 1))
+            file = File.at(path)
+            with mock.patch.object(shipped, "digest", return_value="0"):  # paths differ by run
+                shipped.ship(file, ShardIndex(scan(file, "", lambda _: None)), self.folder)
+            yield (self.folder / f"{number}.tar.0.index").read_bytes()
+
+    def mutated(self, data, rng):
+        data = mutate(data[:-4], rng, self.samples, self.words)
+        return data + zlib.crc32(data).to_bytes(4, "little")
+
+    def read(self, data):
+        return ShardIndex(shipped.parse(data, "input")[0])
+
+    def judge(self, data, result):
+        """Whatever passes can be used: each member has a name, a place, and its kept bytes."""
+        kept = result.kept()
+        assert [len(each) for each in kept] == (kept.stops - kept.starts).tolist()
+        assert len(list(result.names)) == len(result.places) == len(result.image_sizes) == len(kept)
+        assert all(result.names)
+
+
+TARGETS = {"shipped index": ShippedIndex, "zip": Zip, "tar": Tar}

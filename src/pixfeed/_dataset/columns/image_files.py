@@ -69,7 +69,13 @@ class ImageFileColumn(Column):
         return self._members.name(row)
 
     def sizes(self, rows: Rows) -> Sizes:
-        return sizes_or_zeros(self._read_sizes, rows)  # an archive may be damaged at a row
+        sizes, noted = np.zeros((len(rows), 2), np.int64), self._members.image_sizes
+        if noted is not None and not self._decoding.plain_convert:
+            sizes[:] = noted[rows]
+        areas = sizes.prod(axis=1)
+        if (left := (areas == 0) | (areas > self._decoding.max_pixels)).any():
+            sizes[left] = sizes_or_zeros(self._read_sizes, rows[left])  # a row may be damaged
+        return sizes
 
     def fingerprint(self) -> str:
         return digest(self._members.fingerprint(), *self._decoding.identity())

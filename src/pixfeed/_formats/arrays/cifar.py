@@ -144,9 +144,11 @@ def _is_cifar_archive(file: File) -> bool:
 
 def _members(archive: File) -> list[_Piece]:
     file = compressed.expanded(archive)
+    with file.open() as stream:
+        entries = list(tar_entries(stream, 0, file.size, str(archive)))
     pieces = [
         _Piece(posixpath.basename(name), f"{archive}/{name}", Extent(file, at.offset, at.size))
-        for name, at in tar_entries(file, str(archive), lambda _share: None)
+        for name, at in entries
         if isinstance(at, Place)
     ]
     return sorted(pieces, key=lambda piece: natural_key(piece.name))

@@ -1,25 +1,24 @@
 """Images in zips and tars, WebDataset shards among them."""
 
-import posixpath
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.index import read_container
-from pixfeed._formats.images.samples import Samples, find_samples, row_suffixes
-from pixfeed._formats.splits import split_mentioned, split_named
-from pixfeed._io.archive_entries import RAW
-from pixfeed._io.archives import ArchiveMembers, Archives
+from pixfeed._formats.images.index import pack_metadata, pack_rows, read_container
+from pixfeed._formats.images.shards.groups import GROUPS
+from pixfeed._formats.images.shards.members import Members, loose_members, samples_of
+from pixfeed._formats.images.shards.metadata import metadata_by_shards, metadata_step
+from pixfeed._formats.images.shards.rows import rows_by_groups
+from pixfeed._formats.images.shards.store import Shards
+from pixfeed._io.archives import ArchiveMembers
 from pixfeed._io.files import File, FileSet
-from pixfeed._io.index import Index, pack_strings, unpack_strings
-from pixfeed._io.packed import Strings
+from pixfeed._io.index import Arrays, Index, unpack_strings
 from pixfeed._io.tar import is_tar
 from pixfeed._io.zip import is_zip
 
 NAME = "a zip or tar of pictures"  # `info --json` reports it, so it cannot change
+
+_LARGE = 1 << 26  # bytes of shards, below which all their rows fit in memory with ease
 
 
 def recognises(head: bytes, file: File) -> bool:
@@ -28,59 +27,47 @@ def recognises(head: bytes, file: File) -> bool:
 
 def read(files: FileSet, request: Request, tables: FileSet | None = None) -> Table:
     """`tables` lie beside the archives, and may have the labels or captions of their images."""
-    return read_container(_Container(Archives.of(files, tables)), request)
+    loose = files.take([]) if tables is None else tables
+    return read_container(_Container(Shards(files, loose, request)), request)
 
 
 @dataclass(frozen=True)
 class _Container:
-    archives: Archives
+    shards: Shards
 
     @property
     def files(self) -> FileSet:
-        return self.archives.with_loose
+        return self.shards.archives.with_loose
 
     def is_slow_to_scan(self, request: Request) -> bool:
         return True
 
-    def scan(self, request: Request) -> tuple[Samples, int]:
-        given = list(self.archives.given.names)
-        members, clutter, inner_tars = self.archives.scan(
-            lambda names: bool(row_suffixes(Strings.of(names), request).any())
-        )
-        names, numbers = list(members.names), members.places["archive"].tolist()
-        packed = int((members.places["archive"] < len(given)).sum())
-        # Archives are read as if unpacked into one folder, unless their names would clash there.
-        paths = names
-        if len(given) > 1 and len(set(names[:packed])) < packed:
-            paths = [f"{n}/{name}" for n, name in zip(numbers[:packed], names, strict=False)]
-            paths += names[packed:]
-        samples = find_samples(members, paths, request)
-        samples.root = posixpath.basename(given[0]).partition(".")[0] if len(given) == 1 else ""
-        samples.is_sharded = bool((members.places["method"] == RAW).all())
-        samples.beside = range(packed, len(names))
-        given += names[packed:]
-        splits = list(map(_split_of, given))
-        samples.outer_splits = [splits[number] for number in numbers]
-        samples.archives = [given[number] for number in numbers]
-        for tar, files in inner_tars:  # its name is no folder
-            above, split = posixpath.dirname(tar), _split_of(tar)
-            for file in files:
-                below = samples.folders[file][len(tar) + 1 :]
-                samples.folders[file] = posixpath.join(above, below).strip("/")
-                samples.archives[file] += f"/{tar}"
-                samples.outer_splits[file] = split or samples.outer_splits[file]
-        return samples, clutter
+    def prepare(self, request: Request, rows: Index | None, taken: list[str]) -> None:
+        if rows is None:
+            self.shards.prepare(GROUPS if self._is_large else None)
+        else:
+            self.shards.prepare(metadata_step(taken) if "0/members" in rows else None)
 
-    def locate(self, samples: Samples, files: NDArray[np.int64]) -> Index:
-        members = samples.members
-        assert isinstance(members, ArchiveMembers)
-        taken = Strings.of(members.names[file] for file in files.tolist())
-        return pack_strings(taken) | {"places": members.places[files]}
+    def rows(self, request: Request) -> Arrays:
+        if self._is_large and (rows := rows_by_groups(self.shards)):
+            return rows
+        parts = self._all_members()
+        samples, members = samples_of(self.shards, parts)
+        return pack_rows(samples, request, members.pack, sum(part.clutter for part in parts))[0]
+
+    def metadata(self, request: Request, rows: Index, taken: list[str]) -> Arrays:
+        if "0/members" in rows:
+            return metadata_by_shards(self.shards, rows, taken)
+        return pack_metadata(samples_of(self.shards, self._all_members())[0], request, taken)
 
     def restore(self, arrays: Index) -> ArchiveMembers:
-        return ArchiveMembers(self.archives, unpack_strings(arrays), arrays["places"])
+        names, archives = unpack_strings(arrays), self.shards.archives
+        return ArchiveMembers(archives, names, arrays["places"], arrays["image_sizes"])
 
+    @property
+    def _is_large(self) -> bool:
+        return len(self.shards) > 1 and self.shards.archives.plain.sizes.sum() >= _LARGE
 
-def _split_of(archive: str) -> str | None:
-    *folders, name = archive.split("/")
-    return next(filter(None, map(split_named, reversed(folders))), None) or split_mentioned(name)
+    def _all_members(self) -> list[Members]:
+        packed = (Members.of(self.shards, number) for number in range(len(self.shards)))
+        return [*packed, *loose_members(self.shards.archives)]

@@ -83,7 +83,7 @@ def find_contents(samples: Samples, request: Request) -> Contents:
         _note_unused(samples, unused, annotations)
     if samples.text.warning:
         samples.notes.append(Note(samples.text.warning))
-    return Contents(splits, names, len(unused) + samples.harmless)
+    return Contents(splits, names, samples.count_files(unused) + samples.harmless)
 
 
 def _advise_sound_fields(split: Split) -> None:
@@ -170,7 +170,10 @@ def _note_unused(samples: Samples, unused: list[int], annotations: Annotations) 
     unused = _note_text_sidecars(samples, unused)
     names = [samples.members.names[file] for file in unused]
     samples.notes += unused_images([name for name in names if has_image_suffix(name)])
-    samples.notes += unused_files(name for name in names if not has_image_suffix(name))
+    others = {
+        file: name for file, name in zip(unused, names, strict=True) if not has_image_suffix(name)
+    }
+    samples.notes += unused_files(others.values(), (samples.count_files([file]) for file in others))
     samples.notes += explained.values()
 
 

@@ -4,12 +4,11 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.table import Table
 from pixfeed._formats.format import Request
-from pixfeed._formats.images.index import read_container
+from pixfeed._formats.images.index import pack_metadata, pack_rows, read_container
 from pixfeed._formats.images.samples import Samples, find_samples, is_image, row_suffixes
 from pixfeed._formats.labels import number_names
 from pixfeed._formats.splits import split_named
@@ -35,13 +34,19 @@ class _Folder:
         others = self.files.sizes[~row_suffixes(self.files.names, request)]
         return len(others) > _MAX_UNINDEXED_FILES or others.sum() > _MAX_UNINDEXED_BYTES
 
-    def scan(self, request: Request) -> tuple[Samples, int]:
+    def prepare(self, request: Request, rows: Index | None, taken: list[str]) -> None:
+        pass
+
+    def rows(self, request: Request) -> Index:
+        return pack_rows(self._samples(request), request, lambda files: {"files": files}, 0)[0]
+
+    def metadata(self, request: Request, rows: Index, taken: list[str]) -> Index:
+        return pack_metadata(self._samples(request), request, taken)
+
+    def _samples(self, request: Request) -> Samples:
         samples = find_samples(WholeFiles(self.files), list(self.files.names), request)
         samples.root = os.path.basename(self.files.root)
-        return samples, 0
-
-    def locate(self, samples: Samples, files: NDArray[np.int64]) -> Index:
-        return {"files": files}
+        return samples
 
     def restore(self, arrays: Index) -> WholeFiles:
         return WholeFiles(self.files.take(arrays["files"]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.images import layouts
 from pixfeed._formats.images.columns import file_column
-from pixfeed._formats.images.contents import find_contents, find_splits, wants_annotations
+from pixfeed._formats.images.contents import Contents, find_contents, find_splits, wants_annotations
 from pixfeed._formats.images.metadata import gather_metadata
 from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.turns import disagreeing_turn
@@ -24,7 +24,9 @@ from pixfeed._formats.splits import choose_split
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.files import FileSet
 from pixfeed._io.index import (
+    Arrays,
     Index,
+    has_index,
     pack_json,
     pack_strings,
     stored_index,
@@ -50,17 +52,20 @@ class Container(Protocol):
     def is_slow_to_scan(self, request: Request) -> bool:
         """Whether its index is worth storing."""
 
-    def scan(self, request: Request) -> tuple[Samples, int]:
-        """A row for each image, and how many files were left out as clutter."""
+    def prepare(self, request: Request, rows: Index | None, taken: list[str]) -> None:
+        """Work that the ranks split before one of them makes the rows, or their metadata."""
 
-    def locate(self, samples: Samples, files: NDArray[np.int64]) -> Index:
-        """The arrays from which `restore` finds these files again."""
+    def rows(self, request: Request) -> Arrays:
+        """As `pack_rows` gives them."""
+
+    def metadata(self, request: Request, rows: Index, taken: list[str]) -> Arrays:
+        """As `pack_metadata` gives it. `taken` are the keys that have become fields."""
 
     def restore(self, arrays: Index) -> FileRows: ...
 
 
 def read_container(container: Container, request: Request) -> Table:
-    index = _index("rows", container, request, partial(_build, container, request))
+    index = _rows(container, request)
     summary = unpack_json(index["summary"])
     names = [split["name"] for split in summary["splits"]]
     number = names.index(choose_split(names, request))
@@ -101,30 +106,50 @@ def read_container(container: Container, request: Request) -> Table:
     return Table(columns, origin, None if labels is None else summary["classes"], metadata=metadata)
 
 
-def _index(kind: str, container: Container, request: Request, build: Callable[[], Index]) -> Index:
+def options_of(request: Request) -> str:
+    """Those on which an index depends."""
+    options = request.image, request.label, request.caption, request.missing_caption
+    more = request.layout, request.encoding, request.videos, wants_annotations(request)
+    return repr((_VERSION, *options, *more))
+
+
+def _rows(container: Container, request: Request) -> Index:
+    prepare = partial(container.prepare, request, None, [])
+    return _index("rows", container, request, prepare, partial(container.rows, request))
+
+
+def _index(
+    kind: str,
+    container: Container,
+    request: Request,
+    prepare: Callable[[], None],
+    build: Callable[[], Arrays],
+) -> Index:
     """One index serves all splits."""
     if not container.is_slow_to_scan(request):
-        return build()
+        return cast(Index, build())
 
-    def build_with_progress() -> Index:
+    def build_with_progress() -> Arrays:
         with progress(f"Reading the {kind} of {request.source}"):
             return build()
 
-    options = request.image, request.label, request.caption, request.missing_caption
-    more = request.layout, request.encoding, request.videos, wants_annotations(request)
-    key = digest(kind, _VERSION, container.files.source_version(), repr((*options, *more)))
+    key = digest(kind, container.files.source_version(), options_of(request), request.skip_damaged)
+    if not has_index(key):
+        prepare()
     return stored_index(key, build_with_progress, request.source)
 
 
-def _build(container: Container, request: Request) -> Index:
-    samples, clutter = container.scan(request)
+def pack_rows(
+    samples: Samples, request: Request, locate: Callable[[NDArray[np.int64]], Index], clutter: int
+) -> tuple[Index, Contents]:
+    """`locate` gives the arrays from which a container restores files."""
     layouts.arrange(samples, request)
     found = find_contents(samples, request)
     index: Index = {}
     splits = []
     for number, (name, split) in enumerate(found.splits.items()):
         for field, each in enumerate(split.images.values()):
-            index |= with_prefix(f"{number}/{field}/", container.locate(samples, each))
+            index |= with_prefix(f"{number}/{field}/", locate(each))
         if split.labels is not None:
             index[f"{number}/labels"] = split.labels
         if split.captions is not None:
@@ -149,34 +174,46 @@ def _build(container: Container, request: Request) -> Index:
         "taken": sorted(found.taken),
         "has_metadata": bool(samples.others or samples.metadata) and request.layout != "plain",
     }
-    return index | {"summary": pack_json(summary)}
+    return index | {"summary": pack_json(summary)}, found
+
+
+def pack_metadata(samples: Samples, request: Request, taken: list[str]) -> Index:
+    layouts.arrange(samples, request)
+    return pack_columns(samples, request, taken, [s.rows for s in find_splits(samples)[0].values()])
+
+
+def pack_columns(
+    samples: Samples, request: Request, taken: list[str], splits: list[list[int]]
+) -> Index:
+    """The metadata of each of these lists of rows."""
+    columns, index = gather_metadata(samples, request, taken), Index()
+    for number, rows in enumerate(splits):
+        for i, by_row in enumerate(columns.values()):
+            if not by_row.keys().isdisjoint(rows):
+                values = packed_values(list(map(by_row.get, rows)))
+                index |= with_prefix(f"{number}/{i}/", pack_values(values))
+    return index | {"names": pack_json(list(columns))}
+
+
+def pack_values(values: NDArray[Any] | Strings) -> Index:
+    return pack_strings(values) if isinstance(values, Strings) else {"all": values}
+
+
+def unpack_values(arrays: Index) -> NDArray[Any] | Strings:
+    return arrays["all"] if "all" in arrays else unpack_strings(arrays)
 
 
 def _metadata(
     container: Container, request: Request, split: int, taken: list[str]
 ) -> dict[str, Column]:
     """It has an index of its own, so that only those who use it wait for it."""
-
-    def build() -> Index:
-        samples, _ = container.scan(request)
-        layouts.arrange(samples, request)
-        columns, index = gather_metadata(samples, request, taken), Index()
-        for number, each in enumerate(find_splits(samples)[0].values()):
-            for i, by_row in enumerate(columns.values()):
-                if by_row.keys().isdisjoint(each.rows):
-                    continue
-                values = packed_values([by_row.get(row) for row in each.rows])
-                arrays = pack_strings(values) if isinstance(values, Strings) else {"all": values}
-                index |= with_prefix(f"{number}/{i}/", arrays)
-        return index | {"names": pack_json(list(columns))}
-
-    index, columns = _index("metadata", container, request, build), {}
+    arguments = request, _rows(container, request), taken
+    steps = partial(container.prepare, *arguments), partial(container.metadata, *arguments)
+    index, columns = _index("metadata", container, request, *steps), {}
     for i, name in enumerate(unpack_json(index["names"])):
-        if f"{split}/{i}/all" in index:
-            columns[name] = column_of(index[f"{split}/{i}/all"])
-        elif f"{split}/{i}/text" in index:
-            arrays = {key: index[f"{split}/{i}/{key}"] for key in ("text", "bounds")}
-            columns[name] = column_of(unpack_strings(arrays))
+        keys = [key for key in ("all", "text", "bounds") if f"{split}/{i}/{key}" in index]
+        if keys:
+            columns[name] = column_of(unpack_values({k: index[f"{split}/{i}/{k}"] for k in keys}))
     if not request.wants("caption"):  # or `clips` would make it the caption after all
         columns.pop(FOLDER_CAPTION, None)
     return columns

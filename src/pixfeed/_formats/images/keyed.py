@@ -91,12 +91,12 @@ def _read(samples: Samples, file: int, lookup: "ImageLookup", is_required: bool)
             table = read_any(data, path, name, samples.text.decode)
         return lookup.match(table, path, is_required)
     except DataError:
-        if kind == "dataset.json" or (kind.endswith(".json") and not _names_images(data)):
+        if kind == "dataset.json" or (kind.endswith(".json") and not names_images(data)):
             return None
         raise
 
 
-def _names_images(data: bytes) -> bool:
+def names_images(data: bytes) -> bool:
     return re.search(rb'(?i)\.(png|jpe?g|webp)"', data) is not None
 
 

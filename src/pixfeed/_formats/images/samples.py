@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +31,8 @@ _SIGNATURE = re.compile(
 )
 TEXT_SUFFIXES = (".txt", ".caption", ".cls")  # of files that hold one image's caption or class
 SIDECAR_SUFFIXES = (*TEXT_SUFFIXES, ".json")
-_ALL_TEXT = (*SIDECAR_SUFFIXES, ".csv", ".tsv", ".jsonl", ".tags")
-_NO_IMAGES = (*_ALL_TEXT, ".md", ".npy", ".npz", ".parquet", ".tar", ".zip", ".gz", ".h5")
+ALL_TEXT_SUFFIXES = (*SIDECAR_SUFFIXES, ".csv", ".tsv", ".jsonl", ".tags")
+_NO_IMAGES = (*ALL_TEXT_SUFFIXES, ".md", ".npy", ".npz", ".parquet", ".tar", ".zip", ".gz", ".h5")
 _LEFTOVERS = ("~", ".bak", ".orig", ".tmp", ".part", ".crdownload")  # of editors and browsers
 
 
@@ -124,6 +124,8 @@ class Samples:
     archives: list[str] = field(default_factory=list)  # for each file, the path of its own
     outer_splits: list[str | None] = field(default_factory=list)  # from the archives' names
     beside: range = range(0)  # the files that lie beside the archives, and not in them
+    # Of many shards, some files stand for others that are like them: for how many, if not one.
+    stands_for: dict[int, int] = field(default_factory=dict)
 
     layout: str = "plain"
     decisions: list[str] = field(default_factory=list)  # for `pixfeed info`
@@ -137,6 +139,13 @@ class Samples:
 
     def name(self, row: int) -> str:
         return self.members.name(self.images["image"][row])
+
+    def count_files(self, files: Collection[int]) -> int:
+        """How many files of the source these stand for."""
+        return sum(self.stands_for.get(f, 1) for f in files) if self.stands_for else len(files)
+
+    def count(self, rows: Collection[int]) -> int:
+        return self.count_files([self.images["image"][row] for row in rows])
 
     def read(self, file: int) -> bytes:
         [data] = self.members.each([file])
@@ -153,7 +162,7 @@ class Samples:
 
     def account_for(self, files: set[int]) -> None:
         """These other files are known to be harmless."""
-        self.harmless += len(files)
+        self.harmless += self.count_files(files)
         self.others = [file for file in self.others if file not in files]
 
 
@@ -167,7 +176,9 @@ def find_samples(members: FileRows, paths: list[str], request: Request) -> Sampl
         )
 
     def texts() -> Iterator[bytes]:
-        return members.each([file for file in others if paths[file].lower().endswith(_ALL_TEXT)])
+        return members.each(
+            [file for file in others if paths[file].lower().endswith(ALL_TEXT_SUFFIXES)]
+        )
 
     names = members.names if len(paths) and paths[0] != members.names[0] else paths
     folders = [name.rpartition("/")[0] for name in names]

@@ -37,7 +37,7 @@ def find_captions(
             split.new_fields.add("caption")
     elif sources and lacking:
         problem = Message(
-            f"{len(lacking):,} of {len(split.rows):,} images lack a caption: "
+            f"{samples.count(lacking):,} of {samples.count(split.rows):,} images lack a caption: "
             f"{samples.name(lacking[0])} {sources[0].missing_message}.",
             _FILL,
             *_FILL_OPTIONS,
@@ -48,7 +48,8 @@ def find_captions(
             split.problems["caption"] = problem
         return
     elif null:
-        names = some_of([samples.paths[samples.images["image"][row]] for row in null])
+        paths = [samples.paths[samples.images["image"][row]] for row in null]
+        names = some_of(paths, samples.count(null))
         problem = Message(f'Images whose caption is missing, and so is "": {names}. Add it.')
         split.notes.append(Note(Message(problem, _FILL, *_FILL_OPTIONS)))
     for source in sources:

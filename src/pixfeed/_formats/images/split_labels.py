@@ -64,7 +64,7 @@ def _stated_labels(split: Split, samples: Samples, annotations: Annotations) -> 
             return [source.values[row] for row in split.rows]
         if len(lacking) < len(split.rows):
             split.problems["label"] = Message(
-                f"{len(lacking):,} of {len(split.rows):,} images lack a label: "
+                f"{samples.count(lacking):,} of {samples.count(split.rows):,} images lack a label: "
                 f"{samples.name(lacking[0])} {source.missing_message}.",
                 *_WITHOUT_LABELS,
             )

@@ -28,6 +28,7 @@ class TextDecoder:
 
     def __init__(self, encoding: str | None, contents: Callable[[], Iterable[bytes]]) -> None:
         self._encoding, self._contents = encoding, contents
+        self.has_guessed = False
         self.warning: Message | None = None  # set once a code page has been guessed
 
     def decode(self, data: bytes, name: str) -> str:
@@ -38,7 +39,7 @@ class TextDecoder:
             is_utf8 = encoding and "a".encode(self._encoding) == b"a" and not _invalid_bytes(data)
             encoding = "utf-8" if is_utf8 else self._encoding
         if encoding is None:
-            encoding = self._guess
+            encoding, self.has_guessed = self._guess, True
             if not encoding.startswith("utf") and not self.warning:
                 self.warning = Message(
                     f"{name} is not UTF-8, and was read as {encoding}, which is a guess.",

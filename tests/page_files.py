@@ -108,6 +108,18 @@ def _parquet():
     pq.write_table(pa.table(table), "cifar100/data/test-00000-of-00001.parquet")
 
 
+def _captioned():
+    for path in _images("captioned/{0}.png"):
+        path.with_suffix(".txt").write_text("a photo")
+
+
+def _edm2_latents():
+    moments = write(Path("img512-sd/00000/img-mean-std-00000000.npy"), b"")
+    np.save(moments, np.ones((8, 64, 64), np.float32))
+    Path("img512-sd/dataset.json").write_text(f'{{"labels": [["00000/{moments.name}", 3]]}}')
+    shutil.make_archive("img512-sd", "zip", "img512-sd")
+
+
 _TFDS = "tensorflow_datasets/cifar10/3.0.2/cifar10-train.tfrecord-00000-of-00001"
 _MAKERS = {
     '"photos': lambda: _images("photos/{0}.png"),
@@ -139,4 +151,11 @@ _MAKERS = {
     '"vdvae/cifar10"': lambda: write_cifar10(Path("data"), 1004, ".bin"),
     '"cifar10/32x32"': lambda: _images("cifar10/32x32/{1}/{0}.png", 130, PIXELS.repeat(4, 0)),
     '"nem/flying_shapes"': _flying_shapes,
+    '"imagenet/train"': lambda: _images("imagenet/train/n{1}/{0}.png"),
+    '"img512-sd.zip"': _edm2_latents,
+    '"captioned/"': _captioned,
+    '"dog/"': lambda: (_images("dog/{0}.png", 3), _images("dogs/{0}.png", 5)),
+    '"facades/"': lambda: _images("facades/train/{0}.png"),
+    '"horse2zebra/"': lambda: [_images(f"horse2zebra/train{it}/{{0}}.png") for it in "AB"],
+    '"sketches/"': lambda: _images("sketches/{0}.png"),
 }

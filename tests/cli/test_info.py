@@ -23,6 +23,23 @@ def test_it_describes_every_split(cli, tmp_path):
     assert len(cli.json("info", "d", "--split", "val")["splits"]) == 1
 
 
+def test_flags_override_what_is_inferred(cli, tmp_path):
+    for folder in "10_elk", "3_fox":
+        save_image(tmp_path / "d" / folder / "a.png", random_pixels(8, 8, 3))
+    for flags, layout, fields in (
+        ([], "kohya", ["image", "label", "caption"]),
+        (["--layout", "imagefolder"], "imagefolder", ["image", "label"]),
+        (["--layout", "plain", "--missing-caption", "folder"], "plain", ["image", "caption"]),
+    ):
+        [report] = cli.json("info", "d", *flags)["splits"]
+        assert (report["layout"], list(report["fields"])) == (layout, fields)
+    (tmp_path / "d" / "notes.csv").write_bytes(
+        "file,pl\n10_elk/a,łoś\n3_fox/a,lis".encode("cp1250")
+    )
+    [report] = cli.json("info", "d", "--caption", "pl", "--encoding", "cp1250")["splits"]
+    assert report["fields"]["caption"]["first"] == "łoś"
+
+
 def test_a_split_that_is_missing_does_not_hide_the_others(cli, tmp_path):
     write_idx(tmp_path, "t10k", random_pixels(12, 28, 28), np.arange(12) % 10)
     done = cli("info", "mnist", "--root", ".")
@@ -49,7 +66,7 @@ def test_it_says_what_was_inferred_and_how_to_override_that(cli, tmp_path):
     assert "layout kohya" in text
     assert "differ by 'masklabel'" in text
     assert "'8_red fox' are kohya's" in text
-    assert "--set layout=imagefolder turns that off" in text
+    assert '--layout "imagefolder" turns that off' in text
     [report] = cli.json("info", "d", "--set", "layout=imagefolder")["splits"]
     assert (report["layout"], report["rows"], list(report["fields"])) == (
         "imagefolder",

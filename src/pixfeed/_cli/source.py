@@ -28,7 +28,7 @@ _SECRETS = "key", "secret", "token", "username", "password"
 _OPEN_FLAGS: tuple[str, ...]
 _OPEN_FLAGS = "image", "label", "fields", "masks", "axes", "label_offset", "mode", "plain_convert"
 _OPEN_FLAGS += "latents", "videos", "alpha", "color", "max_pixels"
-_OPEN_FLAGS += "index", "skip_damaged"
+_OPEN_FLAGS += "index", "skip_damaged", "caption", "missing_caption", "layout", "encoding"
 
 
 def _flag(metavar: str | None, text: str, *names: str) -> Any:
@@ -67,6 +67,12 @@ class Source:
     root: Annotated[str | None, _flag("FOLDER", "Where a named dataset or recipe lies.")] = None
     image: Annotated[str | None, _flag("KEY", "The key of the main image.")] = None
     label: Annotated[str | None, _flag("KEY", "The key of the label.")] = None
+    caption: Annotated[str | None, _flag("KEY", "The column, key or sidecar of the text.")] = None
+    missing_caption: Annotated[
+        str | None, _flag("empty|folder", "What an image without a caption gets.")
+    ] = None
+    layout: Annotated[str | None, _flag("NAME", "How files make rows, such as plain.")] = None
+    encoding: Annotated[str | None, _flag("NAME", "Of tables and sidecars, such as gbk.")] = None
     fields: Annotated[str | None, _flag("A,B", "The fields to keep.")] = None
     masks: Annotated[str | None, _flag("A,B", "The fields whose pixels are ids.")] = None
     axes: Annotated[str | None, _flag("LETTERS", "An array's layout, such as NCHW.")] = None

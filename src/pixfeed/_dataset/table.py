@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     format: str | None = None
     is_split: bool = False  # rows were taken out at random, so neighbours are not consecutive
     new_fields: tuple[str, ...] = ()  # those that earlier versions did not find in this source
+    former_labels: Callable[[], Column] | None = None  # that earlier versions wrongly found in it
     layout: str | None = None  # the name that `layout=` takes
     decisions: tuple[str, ...] = ()  # what was inferred and why; each a Message with its option
     warnings: tuple[str, ...] = ()  # Messages on what is unused, which `pf.open` says as one
@@ -131,6 +132,8 @@ class Table:
         """Those that a state of these rows may have, from an earlier version or another copy."""
         kept = {name: c for name, c in self.columns.items() if name not in self.origin.new_fields}
         yield self.replace(columns=kept).fingerprint
+        if self.origin.former_labels:
+            yield self.replace(columns=kept | {"label": self.origin.former_labels()}).fingerprint
         (context := contextvars.copy_context()).run(OTHER_FINGERPRINTS.set, True)
         for columns in self.columns, kept:
             yield context.run(getattr, self.replace(columns=columns), "fingerprint")

@@ -4,6 +4,7 @@ import dataclasses
 import posixpath
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from pixfeed._formats.arrays import npy
 from pixfeed._formats.format import Format, Request
 from pixfeed._formats.images import archive, folder, layouts
 from pixfeed._formats.images.keyed import is_table
-from pixfeed._formats.images.layouts import torchvision
+from pixfeed._formats.images.layouts import ffhq, img2dataset, torchvision
 from pixfeed._formats.images.listed import read_listed
 from pixfeed._formats.images.samples import (
     SIDECAR_SUFFIXES,
@@ -103,7 +104,9 @@ def _read(files: FileSet, choice: Choice, request: Request) -> Table:
     notes = (
         []
         if request.layout == "plain"
-        else _notes([files.names[number] for number in left if files.sizes[number]], format)
+        else _notes(
+            [files.names[number] for number in left if files.sizes[number]], format, files.root
+        )
     )
     said = [note.message for note in notes if not (note.is_about_fields and request.fields)]
     origin = table.origin._replace(
@@ -111,14 +114,17 @@ def _read(files: FileSet, choice: Choice, request: Request) -> Table:
         format=format.NAME,
         warnings=(*table.origin.warnings, *said),
     )
+    if origin.layout in (ffhq.NAME, img2dataset.NAME) and origin.names is not None:
+        origin = origin._replace(former_labels=partial(ffhq.numbers, origin.names))
     return table.replace(origin=origin)
 
 
-def _notes(names: list[str], format: Format) -> list[Note]:
+def _notes(names: list[str], format: Format, root: str) -> list[Note]:
     """On the files that lie beside those of a format."""
     loose = [name for name in names if has_image_suffix(name) and not _ILLUSTRATION.search(name)]
     others = [name for name in names if not has_image_suffix(name)]
-    notes = unused_files(n for n in others if format is archive or not _COMPANION.search(n))
+    others = [name for name in others if format is archive or not _COMPANION.search(name)]
+    notes = unused_files(others, folder=root)
     if loose:
         problem = f"Images that are not read, as the data is {format.NAME}: {some_of(loose)}."
         notes.append(Note(Message(problem, "{layout} reads them instead.", layout="plain")))
@@ -207,7 +213,9 @@ def _images_have_companions(files: FileSet, names: list[str], is_image: NDArray[
     if not has_archives and stems and all(map(_IN_KOHYA_FOLDER.search, stems)):
         return True
     bare = set(map(posixpath.basename, stems))
-    data = [n for n in others if not names[n].lower().endswith(_TEXT)]
+    data = [n for n in others if not names[n].lower().endswith((*_TEXT, *_DOCUMENTS))]
+    if len(stems) > 1 and all(names[n].endswith(".safetensors") for n in data):
+        return True  # the weights that were trained on them
     owners = {number: _named_after(posixpath.basename(names[number]), bare) for number in data}
     owned = [number for number in data if owners[number]]
     for number in owned[:_PROBED_CACHES]:
@@ -256,9 +264,9 @@ def _drop_companions(
     dropped: list[int] = []
     if len(found) > 1 and all("label" in names[number] for number in found.get(npy, ())):
         dropped += found.pop(npy, [])  # the other format finds its labels by itself
-    shards = {stem(names[n]) for each in found if each is not parquet for n in found[each]}
-    shards |= {stem(names[number]) for number in failed}
-    if all(stem(names[number]) in shards for number in found.get(parquet, ())):
+    stems = {stem(names[n]) for each in found if each is not parquet for n in found[each]}
+    stems |= {stem(names[number]) for number in failed}
+    if all(stem(names[number]) in stems for number in found.get(parquet, ())):
         dropped += found.pop(parquet, [])  # img2dataset's log of each shard
     return dropped
 
@@ -289,8 +297,8 @@ def _format_of(file: File) -> Format | None:
 def _empty_shards(files: FileSet, known: list[int], unknown: list[int]) -> list[int]:
     """Those unknown files that are named like the data. To skip one would lose rows in silence."""
     families = {_family(files.names[number]): number for number in known}
-    shards = [number for number in unknown if _family(files.names[number]) in families]
-    for number in shards:
+    alike = [number for number in unknown if _family(files.names[number]) in families]
+    for number in alike:
         if files.sizes[number]:
             other = files.names[families[_family(files.names[number])]]
             problem = (
@@ -299,7 +307,7 @@ def _empty_shards(files: FileSet, known: list[int], unknown: list[int]) -> list[
             )
             remedy = "{skip_damaged} leaves it out too." * other.lower().endswith(ARCHIVE_SUFFIXES)
             raise DataError(Message(problem, remedy, skip_damaged=True))
-    return shards
+    return alike
 
 
 def _family(name: str) -> str:

@@ -1,17 +1,19 @@
 """The one warning about what a source holds besides the data that was read."""
 
 import itertools
+import json
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pixfeed._io.urls import shown
 from pixfeed._util.errors import Message, Option
 
 PLAIN = Option("layout", "plain")
 VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".flv"
 ARCHIVE_SUFFIXES = ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
-ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors", ".pt", ".pth"
 
 _HARMLESS = re.compile(
     r"""(?ix)
@@ -21,6 +23,8 @@ _HARMLESS = re.compile(
     | \.(ico|icns|xmp|aae|pp3|dop|thm|bak|orig|tmp|swp)$ | [~#]$      # left by editors
     | \.(xcf|kra|ora|clip|afphoto|pxd|jbf)$ | _tmp/\d+\.feather$
     | (^|/)(dataset_infos?|\d+_stats|metadata_cache|aspect_ratio_[^/]*)\.json$
+    | (^|/)(sizes\.json|_info\.json|nshards\.txt)$ | \.idx$           # of WebDataset shards
+    | (^|/)sample_(prompts\.txt|submission\.csv)$
     | (^|/)events\.out\.tfevents\.
     | (^|/)(wnids|words|n\d+_boxes)\.txt$                             # Tiny ImageNet
     """
@@ -32,7 +36,6 @@ _TRAINER_CACHE = re.compile(
     | (^|/)([^/]*[-_.])?cached?([-_.][^/]*)?/ .* \.(np[yz]|safetensors|pt|pkl|arrow|bin|db)$
     """
 )
-_TEXT_SUFFIXES = ".txt", ".caption", ".cls", ".json", ".jsonl", ".csv", ".tsv"
 _IMAGE_NAME = re.compile(rb"(?i)(?:^|[\0/\\])([-+\w .,()]+\.(?:png|jpe?g|webp|bmp|tiff?|gif))")
 _EXAMPLES = 3
 
@@ -77,10 +80,12 @@ def unused_images(names: Sequence[str]) -> list[Note]:
     return [Note(Message(problem, "With {}, every image is a row.", PLAIN))] if names else []
 
 
-def unused_files(names: Iterable[str], counts: Iterable[int] = ()) -> list[Note]:
+def unused_files(
+    names: Iterable[str], counts: Iterable[int] = (), folder: str | None = None
+) -> list[Note]:
     """A note for each suffix among these files, none of which is an image.
 
-    `counts` says how many files each stands for.
+    `counts` says how many files each stands for. `folder` is where they lie, if in no archive.
     """
     by_suffix, totals = defaultdict(list), Counter[str]()
     for name, count in zip(names, counts or itertools.repeat(1), strict=False):
@@ -88,14 +93,14 @@ def unused_files(names: Iterable[str], counts: Iterable[int] = ()) -> list[Note]
             suffix = name.rpartition(".")[2].lower() if "." in name else ""
             by_suffix[suffix].append(name)
             totals[suffix] += count
-    return [_note(alike, totals[suffix]) for suffix, alike in by_suffix.items()]
+    return [_note(alike, totals[suffix], folder) for suffix, alike in by_suffix.items()]
 
 
 def one_warning(source: str, notes: Sequence[str]) -> Message:
     return Message(f"In {source}:", " ".join(["{}"] * len(notes)), *notes)
 
 
-def _note(names: list[str], count: int) -> Note:
+def _note(names: list[str], count: int, folder: str | None) -> Note:
     name, listed = names[0].lower(), some_of(names, count)
     if name.endswith(VIDEO_SUFFIXES):
         problem = f"Videos that are not read: {listed}."
@@ -103,11 +108,15 @@ def _note(names: list[str], count: int) -> Note:
     if name.endswith(ARCHIVE_SUFFIXES):
         remedy = "Unpack them, or open them by their own path."
         return Note(Message(f"Archives that are not read: {listed}.", remedy))
-    if name.endswith(ARRAY_SUFFIXES):
-        remedy = "If each is named like an image, add them with data.join(name=glob)."
-    elif name.endswith(_TEXT_SUFFIXES):
-        remedy = "To read a caption, give it the name and the folder of its image."
+    if name.endswith(".npy") and len(names) > 1:
+        below = posixpath.commonpath([posixpath.dirname(each) for each in names])
+        levels = names[0][len(below) :].lstrip("/").count("/")
+        glob = shown(posixpath.join(folder or "", below, "*/" * levels + "*.npy"))
+        how = "add them" if folder else "unpack them, and add them"
+        remedy = f"If each belongs to an image, {how} with data.join(array={json.dumps(glob)})."
+    elif name.endswith((".txt", ".caption", ".cls", ".json")):
+        remedy = "A sidecar needs the name and the folder of its image."
     else:
         remedy = "No option reads them here."
-    remedy += " To leave them out, name the {fields} that you want."
-    return Note(Message(f"Files that are not read: {listed}.", remedy), is_about_fields=True)
+    problem = f"Files that are not read: {listed}. {remedy}"
+    return Note(Message(problem, "To leave them out, name the {fields} that you want."), True)

@@ -117,6 +117,16 @@ ADVISED = {
         "a.joy, b.joy",
         [{"image": [1, 2], "caption": ["one", "two"]}],
     ),
+    "prompts for some images": (
+        {"x/a.png": 1, "x/b.png": 2, "metadata.csv": "file_name,prompt\nx/b.png,two"},
+        "metadata.csv",
+        [{"image": [1, 2], "caption": [text, "two"]} for text in ("", "x")],
+    ),
+    "a code page that can pass for UTF-8": (
+        TWO | {"a.txt": "一只猫".encode("gbk"), "b.txt": "草地上的一条小狗".encode("gbk")},
+        "a.txt",
+        [{"image": [1, 2], "caption": ["一只猫", "草地上的一条小狗"]}],
+    ),
     "a code page": (
         TWO | {"a.txt": "窗台上的一只小猫".encode("gbk"), "b.txt": "déjà vu"},
         "a.txt",
@@ -158,6 +168,21 @@ def test_images_beside_an_array_are_named(write, rows):
     text = complaint(root)
     assert "odd.png" in text
     assert [rows(pf.open(root, **each)) for each in advice(text)] == [{"image": [7]}]
+
+
+@pytest.mark.parametrize("name", ["{}.npy", "{}_depth.npy", "../depth/{}.npy"])
+def test_an_array_beside_each_image(write, name):
+    root = write("set", {f"images/{i}.png": i for i in (9, 10)})
+    (root / "depth").mkdir()
+    for i in 9, 10:
+        np.save(root / "images" / name.format(i), np.full((64, 64), i, np.float32))
+    [options] = advice(complaint(root))
+    joined = pf.open(root, fields=["image"]).join(**options)[:]
+    assert joined["array"].reshape(2, -1)[:, 0].tolist() == joined["image"][:, 0, 0, 0].tolist()
+
+
+def test_unicode_that_mixes_alphabets_is_not_taken_for_a_code_page(write):
+    assert pf.open(write("set", {"a.png": 1, "a.txt": "é ж"}))[0]["caption"] == "é ж"
 
 
 def test_archives_that_may_be_classes(write, rows):

@@ -48,7 +48,8 @@ def test_regularisation_images_are_marked_and_samples_are_no_rows(write, rows):
 
 
 @pytest.mark.parametrize(
-    "names", ["0_cat 1_dog", "1_ant 2_bee 3_cow", "01_a 07_b", "2020_a 2024_b"]
+    "names",
+    ["0_cat 1_dog", "1_ant 2_bee", "01_a 07_b", "2020_a 2024_b", "2_door 4_door", "18_to_25 26_up"],
 )
 def test_numbered_classes_are_not_kohyas(write, names):
     data = pf.open(write("set", {f"{name}/a.png": 1 for name in names.split()}))
@@ -69,6 +70,12 @@ def test_kohya_takes_any_number_and_any_text(write, folders, repeats, text):
     files = {f"{first}/a.png": 1, f"{first}/a.txt": "own", f"{[first, *others][-1]}/b.png": 2}
     data = pf.open(write("set", files))
     assert (data["caption"].tolist(), sorted(set(data["repeats"]))) == (["own", text], repeats)
+
+
+def test_split_words_in_numbered_folders(write):
+    root = write("lora", {"1_steam train/a.png": 1, "2_test tube/a.png": 2})
+    assert pf.open(root)["caption"].tolist() == ["steam train", "test tube"]
+    assert len(pf.open(write("splits", {"1_train/a.png": 1, "2_test/a.png": 2}), "test")) == 1
 
 
 def test_a_kohya_folder_by_its_own_path(write, rows):
@@ -108,6 +115,18 @@ def test_a_trainers_caches_are_harmless_however_large(write, rows, cache):
     latents = npz(latents=np.zeros((4, 64, 64), np.float32))
     files = {"a.png": 1, "b.png": 2, cache.format("a"): latents, cache.format("b"): latents}
     assert rows(pf.open(write("set", files))) == {"image": [1, 2]}
+
+
+def test_weights_beside_the_images_are_not_the_data(write, rows):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [9, 99, 99], "data_offsets": [0, 88209]}})
+    weights = len(header).to_bytes(8, "little") + header.encode() + bytes(88209)
+    with pytest.warns(pf.DataWarning, match="lora.safetensors"):
+        data = pf.open(write("set", {"a.png": 1, "b.png": 2, "lora.safetensors": weights}))
+    assert rows(data) == {"image": [1, 2]}
+
+
+def test_thumbs_may_be_a_class(write):
+    assert pf.open(write("set", {"fist/1.png": 1, "thumbs/1.png": 2})).classes == ["fist", "thumbs"]
 
 
 def test_an_array_with_a_preview_is_still_the_data(write):
@@ -219,6 +238,7 @@ def test_sources_are_joined_across_a_constant_suffix(write, rows):
         ("prompt.json", "source", "target", "prompt", "source"),
         ("train.jsonl", "conditioning_image", "image", "text", "conditioning_image"),
         ("metadata.jsonl", "edges_file_name", "file_name", "caption", "edges"),
+        ("edits.jsonl", "original_image", "edited_image", "instruction", "original_image"),
         ("metadata.jsonl", "input_file_name", "edited_file_name", "edit_prompt", "input"),
     ],
 )
@@ -296,6 +316,7 @@ def test_captions_in_any_table_are_matched_by_name(write, rows, name, content):
 @pytest.mark.parametrize(
     "table",
     [
+        "id,photo,text\n1,02.png,two\n2,01.png,one",
         "id,name,description\n2,Bo,two\n1,Al,one",
         "id,image,text\n02,https://example.com/x.png,two\n01,https://example.com/y.png,one",
         "file_name,blip_caption,caption_length,negative_prompt\n02.png,two,3,no\n01.png,one,3,no",
@@ -323,6 +344,7 @@ def test_labels_in_a_table_beside_class_folders(write, rows):
 def test_a_table_of_one_split_is_not_about_another(write, rows):
     files = {"train/1.png": 1, "train/2.png": 2, "test/1.png": 3}
     root = write("set", files | {"train_labels.csv": "id,label\n2,5\n1,4"})
+    write("set", {"sample_submission.csv": "id,label\n1,0"})
     assert rows(pf.open(root, "train")) == {"image": [1, 2], "label": [4, 5]}
     assert rows(pf.open(root, "test")) == {"image": [3]}
 
@@ -453,30 +475,18 @@ def test_every_column_and_key_is_metadata(pack):
     assert pf.open(path, fields=["image", "score"])[1]["score"] == 2.5
 
 
+def test_numbers_in_metadata_are_read_only_where_they_are_clear(write):
+    table = "file_name;size;score\n;px;points\na.png;1.200;2,5\nb.png;640;3"
+    data = pf.open(write("set", {"a.png": 1, "b.png": 2, "metadata.csv": table}))
+    assert (data["size"].tolist(), data["score"].tolist()) == (["1.200", "640"], [2.5, 3])
+
+
 def test_metadata_is_indexed_only_once_it_is_used(write, cache_folder):
     path = write("a.tar", {"a.png": 1, "a.json": '{"score": 3}'})
     data = pf.open(path)
     assert len(list(cache_folder.glob("index/*.arrays"))) == 1
     assert data["score"].tolist() == pf.open(path)["score"].tolist() == [3]
     assert len(list(cache_folder.glob("index/*.arrays"))) == 2
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"metadata.csv": "file_name,prompt\n3_a/x.png,one\n3_a/y.png,two"},
-        {"3_a/x.prompt.txt": "one", "3_a/y.prompt.txt": "two"},
-        {},
-    ],
-)
-def test_a_state_from_before_the_caption_was_found_still_loads(write, files):
-    root = write("set", {"3_a/x.png": 1, "3_a/y.png": 2} | files)
-    before, now = pf.open(root, fields=["image"]).resize(4), pf.open(root).resize(4)
-    assert "caption" in now.fields
-    old, new = pf.Loader(before, 1), pf.Loader(now, 1)
-    old.position = 1
-    new.load_state_dict(old.state_dict())
-    assert new.position == 1
 
 
 def test_a_state_without_a_caption_that_was_always_found_is_from_another_run(write):
@@ -510,3 +520,26 @@ def test_rows_are_those_that_the_datasets_library_reads(write, tmp_path, table):
         for name, value in expected.items():
             value = np.asarray(value)[..., None] if isinstance(value, Image.Image) else value
             np.testing.assert_array_equal(ours["caption" if name == "text" else name], value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", [None, "metadata.csv", "metadata.jsonl", "metadata.parquet"])
+def test_splits_and_labels_are_those_that_the_datasets_library_reads(write, tmp_path, table):
+    datasets = pytest.importorskip("datasets")
+    for number, split in enumerate(["train", "validation", "test"]):
+        files = {"cat/9.png": 10 * number, "cat/10.png": 1, "red fox/é.png": 2}
+        folder = write(f"set/data/{split}", files)
+        if table:  # it disagrees with the folders
+            columns = {"file_name": [*files][::-1], "label": [4, 0, number], "prompt": [*"xyz"]}
+            writer = {"csv": "to_csv", "jsonl": "to_json", "parquet": "to_parquet"}[table[9:]]
+            getattr(datasets.Dataset.from_dict(columns), writer)(folder / table)
+    root = write("set", {"README.md": "Animals", ".gitattributes": "*.png filter=lfs"})
+    splits = datasets.load_dataset("imagefolder", data_dir=root, cache_dir=tmp_path / "hub")
+    assert len(splits) == 3
+    for split, theirs in splits.items():
+        data = pf.open(root, split)
+        expected = [(r["image"].getpixel((0, 0)), r["label"], r.get("prompt")) for r in theirs]
+        ours = [data[row] for row in range(len(data))]
+        found = [(row["image"][0, 0, 0], row["label"], row.get("caption")) for row in ours]
+        assert sorted(found) == sorted(expected)
+        assert data.classes == getattr(theirs.features["label"], "names", None)

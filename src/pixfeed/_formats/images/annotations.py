@@ -137,7 +137,7 @@ def _read_tables(
             if (key := next((key for key in keys if fold_key(key) in header), None)) is None:
                 continue
             is_new = not keyed.is_required or _is_new(name, key)
-            is_optional = not keyed.is_required and not getattr(request, name)
+            is_optional = is_new and not getattr(request, name)
             empty = Annotation(key, table.name, "", is_new, is_optional)
             source = sources.setdefault((name, is_new, is_optional), empty)
             where = "any table" if source.values else table.name
@@ -147,7 +147,8 @@ def _read_tables(
             except DataError as error:
                 if not is_optional:
                     raise
-                samples.notes.append(Note(Message(f"Its {name}s are not read:", "{}", error), True))
+                problem = f"The {name}s in {table.name} are not read:"
+                samples.notes.append(Note(Message(problem, "{}", error), True))
     for (name, *_), source in sources.items():
         if source.values:
             found.sources[name].append(source)

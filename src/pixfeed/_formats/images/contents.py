@@ -173,7 +173,8 @@ def _note_unused(samples: Samples, unused: list[int], annotations: Annotations) 
     others = {
         file: name for file, name in zip(unused, names, strict=True) if not has_image_suffix(name)
     }
-    samples.notes += unused_files(others.values(), (samples.count_files([file]) for file in others))
+    counts = (samples.count_files([file]) for file in others)
+    samples.notes += unused_files(others.values(), counts, samples.folder)
     samples.notes += explained.values()
 
 

@@ -45,7 +45,7 @@ class _Folder:
 
     def _samples(self, request: Request) -> Samples:
         samples = find_samples(WholeFiles(self.files), list(self.files.names), request)
-        samples.root = os.path.basename(self.files.root)
+        samples.root, samples.folder = os.path.basename(self.files.root), self.files.root
         return samples
 
     def restore(self, arrays: Index) -> WholeFiles:

@@ -59,13 +59,20 @@ def _number(cell: str) -> int | float | None:
     return int(value) if value.is_integer() else value
 
 
+def unclear_thousands(texts: Collection[str]) -> str | None:
+    """Where no other number has a decimal point, 1.200 may be a German spreadsheet's 1200."""
+    dotted = [text for text in texts if "." in text]
+    if 0 < len(dotted) < len(texts) and all(map(_DIGITS_IN_GROUPS.fullmatch, dotted)):
+        others = (text for text in texts if "." not in text)
+        if all(_NUMBER.fullmatch(text) for text in others):
+            return min(dotted)
+    return None
+
+
 def check_decimal_points(texts: Collection[str], source: str) -> None:
-    """Among whole numbers, 1.200 may be how a German spreadsheet shows 1200."""
-    rest = [text for text in texts if not text.isdecimal()]
-    if 0 < len(rest) < len(texts) and all(map(_DIGITS_IN_GROUPS.fullmatch, rest)):
-        text = min(rest)
+    if text := unclear_thousands(texts):
         raise DataError(
-            f"The label {text} of {source} is unclear among whole numbers. Write "
+            f"The label {text} of {source} is unclear among numbers without a point. Write "
             f"{text.replace('.', '')} or {text}0."
         )
 

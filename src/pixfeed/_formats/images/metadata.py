@@ -7,7 +7,7 @@ from typing import Any
 
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.keyed import find_tables
-from pixfeed._formats.images.labels import parse_label
+from pixfeed._formats.images.labels import parse_label, unclear_thousands
 from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.sidecars import find_sidecars, read_sidecars
 from pixfeed._formats.images.table import fold_key
@@ -28,10 +28,12 @@ def gather_metadata(
         is_text = bool(table.rows) and isinstance(table.rows[0], list) and not keyed.is_stylegan
         for name in dict.fromkeys(table.header):
             if name and fold_key(name) not in files:
-                cells = typed(table.cells(name)) if is_text else table.cells(name)
-                columns[name] = {row: cells[i] for i, row in reversed(keyed.pairs)} | columns[name]
-    for kind, by_row in sidecars.items():
-        by_row = {row: file for row, file in by_row.items() if file not in tables}
+                cells = table.cells(name)
+                by_row = {row: cells[i] for i, row in reversed(keyed.pairs)}
+                values = typed(list(by_row.values())) if is_text else by_row.values()
+                columns[name] = dict(zip(by_row, values, strict=True)) | columns[name]
+    for kind, all_files in sidecars.items():
+        by_row = {row: file for row, file in all_files.items() if file not in tables}
         if kind.endswith("json"):
             for row, content in read_sidecars(samples, kind, by_row):
                 for key, value in content.items():
@@ -45,9 +47,11 @@ def gather_metadata(
 
 
 def typed(cells: list[Any]) -> list[Any]:
-    """Text cells as numbers, if all are numbers or blank."""
-    parsed = {}
-    for cell in set(cells):
+    """Text cells as numbers, if all are clearly numbers or blank."""
+    parsed, distinct = {}, set(cells)
+    if unclear_thousands([cell for cell in distinct if cell]):
+        return cells
+    for cell in distinct:
         parsed[cell] = value = parse_label(cell)
         if isinstance(value, str) or _PADDED.match(cell or ""):
             return cells

@@ -120,6 +120,7 @@ class Samples:
     others: list[int]  # the files that are in no row, and that no layout has accounted for
 
     root: str = ""  # the name of the folder or archive that was opened
+    folder: str | None = None  # the path of that folder
     is_sharded: bool = False  # the files are those of tars, which may be a WebDataset
     archives: list[str] = field(default_factory=list)  # for each file, the path of its own
     outer_splits: list[str | None] = field(default_factory=list)  # from the archives' names

@@ -62,7 +62,9 @@ class MetadataFile:
         first = self.rows[0] if self.rows else {}
         cells = first.items() if isinstance(first, dict) else zip(self.header, first, strict=False)
         paths = [name for name, cell in cells if isinstance(cell, str) and has_row_suffix(cell)]
-        return list(dict.fromkeys([*sorted(ranked, key=ranked.__getitem__), *paths]))[:_MAX_COPIES]
+        names = sorted(ranked, key=ranked.__getitem__)
+        sure = [name for name in names if fold_key(name) not in ("name", "id", "key")]
+        return list(dict.fromkeys([*sure, *paths, *names]))[:_MAX_COPIES]
 
     def cells(self, name: str) -> list[Any]:
         """The first column of exactly this name."""

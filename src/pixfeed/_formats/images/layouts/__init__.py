@@ -7,10 +7,10 @@ from pixfeed._formats.images.layouts import (
     archives,
     coco,
     copies,
+    ffhq,
     img2dataset,
     kohya,
     pairs,
-    shards,
     suffixes,
     table,
     torchvision,
@@ -33,7 +33,7 @@ class Layout(Protocol):
 # Of each group at most one applies: which files share a row, then what the folders mean.
 _GROUPS: tuple[tuple[Layout, ...], ...] = (
     (table, webdataset, suffixes, pairs),
-    (kohya, img2dataset, shards, coco, archives),
+    (kohya, img2dataset, ffhq, coco, archives),
 )
 NAMES = "plain", "imagefolder", torchvision.NAME, *(it.NAME for each in _GROUPS for it in each)
 

@@ -30,7 +30,8 @@ def arrange(samples: Samples, request: Request) -> str | None:
         if any(samples.folders[f] not in ("", _inner(outer[samples.archives[f]])) for f in inside):
             return None  # their own folders are the classes
         if not all(_is_named_after(samples.paths[f], classes[samples.archives[f]]) for f in inside):
-            if len(inside) == len(files) and not samples.others:
+            are_parts = len(posixpath.commonprefix(list(classes.values()))) > 2  # part-a, part-b
+            if len(inside) == len(files) and not samples.others and not are_parts:
                 samples.notes.append(_doubt(samples.archives[inside[0]]))
             return None
     for file in inside:

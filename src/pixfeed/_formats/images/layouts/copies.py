@@ -5,6 +5,8 @@ import re
 from pixfeed._formats.images.samples import Samples, is_rare_image, stem
 
 _THUMBNAIL = re.compile(r"(?i)(?:^|(?<=/))[_@]?thumb(?:nail)?s?/|[-_.]thumb(?:nail)?$")
+_MAY_BE_A_CLASS = re.compile(r"(?i)(.*/|)thumbs?/")
+_ORIGINALS = "images", "img", "photos", "full", "large", "original", "originals"
 
 
 def leave_out(samples: Samples) -> None:
@@ -13,6 +15,7 @@ def leave_out(samples: Samples) -> None:
     copies = set()
     if "thumb" in "".join(keys).lower():
         small = {key for key in keys if _THUMBNAIL.search(key)}
+        small -= _in_a_class(small, set(keys))
         originals = {key.rpartition("/")[2] for key in keys if key not in small}
         for key, file in zip(keys, files, strict=True):
             name = _THUMBNAIL.sub("", key).rpartition("/")[2]
@@ -26,3 +29,15 @@ def leave_out(samples: Samples) -> None:
         }
     if copies:
         samples.leave_out(copies)
+
+
+def _in_a_class(small: set[str], keys: set[str]) -> set[str]:
+    """thumb/ beside index/ and palm/ is a class, even if their files have the same names."""
+    folders = {key.rpartition("/")[0] for key in keys - small}
+    places = {key: found[1] for key in small if (found := _MAY_BE_A_CLASS.match(key))}
+    classes = {
+        place
+        for place in set(places.values())
+        if folders.isdisjoint([place.rstrip("/"), *(place + name for name in _ORIGINALS)])
+    }
+    return {key for key, place in places.items() if place in classes}

@@ -12,7 +12,7 @@ from pixfeed._util.errors import Message
 NAME = "kohya"
 
 _FOLDER = re.compile(r"([0-9]{1,3}|1000)_(.*)")  # a larger number is more likely a year
-_TYPICAL = re.compile(r"[1-9][0-9]*_.*[^\W\d_].*")
+_TYPICAL = re.compile(r"[1-9][0-9]*_(?!to_\d).*[^\W\d_].*")  # but 18_to_25 is an age
 _REGULARISATION = re.compile(
     r"(?i)(^|/)(reg|reg[-_ ]\w+|regulari[sz]ation[^/]*|class_(images|data\w*))/"
 )
@@ -29,6 +29,7 @@ def arrange(samples: Samples, request: Request) -> str | None:
     found = {folder: match for folder, name in names.items() if (match := _FOLDER.fullmatch(name))}
     if not found:
         return None
+    samples.no_splits |= {match[0] for match in found.values() if " " in match[0]}  # 2_test tube
     if request.layout != NAME and not _is_evident(samples, found):
         if len(found) == len(names):
             reason = f"The number in a name such as {min(names.values())!r} is not read as repeats."
@@ -72,7 +73,8 @@ def _is_evident(samples: Samples, found: dict[str, re.Match[str]]) -> bool:
         others = set(filter(_TRAINING.search, others))  # the rest is what the run has made
     if len(others) > len(found):
         return False
-    if any(is_trainer_cache(samples.paths[file]) for file in samples.others):
+    old_caches = {f"{key}.npz" for key in samples.keys}
+    if any(is_trainer_cache(p := samples.paths[f]) or p in old_caches for f in samples.others):
         return True
     if with_captions & found.keys():
         return not _count_from(found, 0) and not (_count_from(found, 1) and _are_padded(found))
@@ -84,10 +86,13 @@ def _is_evident(samples: Samples, found: dict[str, re.Match[str]]) -> bool:
 
 def _are_repeats(found: dict[str, re.Match[str]]) -> bool:
     """By the names alone."""
-    numbers = _numbers(found)
-    if _count_from(found, 1) or len(set(numbers)) == len(numbers) >= _MANY:
+    numbers, matches = _numbers(found), found.values()
+    if not all(_TYPICAL.fullmatch(match[0]) for match in matches):
         return False
-    return all(_TYPICAL.fullmatch(match[0]) for match in found.values())
+    if all(" " in match[2] for match in matches):  # a name, and then a class
+        return not (_count_from(found, 1) and len(numbers) >= _MANY)
+    are_amounts = len(numbers) > 1 and len({match[2] for match in matches}) == 1  # 2_door, 4_door
+    return not (are_amounts or _count_from(found, 1) or len(set(numbers)) == len(numbers) >= _MANY)
 
 
 def _are_padded(found: dict[str, re.Match[str]]) -> bool:

@@ -47,7 +47,7 @@ def arrange(samples: Samples, request: Request) -> str | None:
     names = set(map(role, files))
     names = names if names <= ROLES else set(map(str.lower, files))  # remote_control is a class
     if not is_forced and (names.isdisjoint(INPUT_NAMES) or names.isdisjoint(MAIN_NAMES)):
-        if names & ROLES:
+        if names & ROLES - {"control"}:  # which is also a group of patients
             samples.notes.append(doubt(f"The images in {', '.join(files)}", NAME))
         return None
     files = {_RENAMED.get(name, name): each for name, each in files.items()}

@@ -38,8 +38,8 @@ _PROBED_FILES, _HEAD = 16, 1 << 14
 
 def main_name(names: Collection[str], usual: Sequence[str], request: Request) -> str:
     """Which of a row's images is the field `image`."""
-    folded = {role(name): name for name in names} | {name.lower(): name for name in names}
-    main = next((folded[name] for name in usual if name in folded), None)
+    spellings = {name.lower(): name for name in names}, {role(name): name for name in names}
+    main = next((each[name] for each in spellings for name in usual if name in each), None)
     if main is None and len(rest := [name for name in names if not is_given(name)]) == 1:
         main = rest[0]  # as in 1_sat.jpg and 1_mask.png
     main = main if request.image in (None, "image") else request.image
@@ -53,8 +53,8 @@ def main_name(names: Collection[str], usual: Sequence[str], request: Request) ->
 
 def role(name: str) -> str:
     """The last word of a name that is one of ROLES: "hr" for DIV2K_train_HR. Or else the name."""
-    words = name.lower(), *reversed(re.findall("[a-z]+", name.lower()))
-    return next((word for word in words if word in ROLES), name.lower())
+    words = re.findall("[a-z]+", re.sub("images?|imgs?", "", name.lower()))
+    return next((word for word in (name.lower(), *reversed(words)) if word in ROLES), name.lower())
 
 
 def is_given(name: str) -> bool:

@@ -20,20 +20,21 @@ from pixfeed._util.errors import DataError, Message
 
 NAME = "suffixes"
 
-_WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))([A-Za-z]+|x[2-8])$", re.MULTILINE)
+_WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))([A-Za-z]+|x[2-8])$")
+_ANY_WORD = re.compile(r"\n(?:(?<=[A-Za-z]\n)|(?<=x[2-8]\n))")  # quick, as it starts with a literal
 _ONETRAINER = {"masklabel": "mask", "condlabel": "conditioning"}
 _RENAMED = _ONETRAINER | {"mask": "mask", "seg": "segmentation"}
 
 
 def arrange(samples: Samples, request: Request) -> str | None:
     """The evidence is a word that names a role, or captions that only one of each pair has."""
-    if not _WORD.search("\n".join(samples.keys)):
+    if not _ANY_WORD.search("\n".join([*samples.keys, ""])):
         return None
     by_word: dict[str, dict[str, int]] = defaultdict(dict)
     for key, file in zip(samples.keys, samples.images["image"], strict=True):
         if (found := _WORD.search(key)) and found.end() == len(key):
             by_word[found[1]][key[: found.start()]] = file
-    if not by_word:  # a name has a line break
+    if not by_word:
         return None
     chosen = _partner_words(samples, by_word, request.layout == NAME)
     taken = {file for word in chosen for file in by_word[word].values()}
@@ -68,7 +69,9 @@ def _partner_words(
     is_complete = len(first) * len(by_word) == len(keys) and len(by_word) > 1
     if is_complete and all(files.keys() == first for files in by_word.values()):
         unknown = [word for word in by_word if word.lower() not in ROLES]
-        has_one_main = len(first) > 1 and sum(not is_given(word) for word in by_word) == 1
+        mains = [word for word in by_word if not is_given(word)]
+        is_opposite = any(word != main and word in main for word in by_word for main in mains)
+        has_one_main = len(first) > 1 and len(mains) == 1 and not is_opposite  # as nomask is
         if is_forced or ((not unknown or has_one_main) and not all(map(are_described, by_word))):
             return sorted(by_word)
         are_alike = len(unknown) < len(by_word) or first <= captioned_stems(samples)

@@ -116,7 +116,10 @@ def _image_columns(
         name = (declared[1] or "image") if declared else re.sub("_(path|file)$", "", header)
         if cells and not names_an_image(cells[0]) and names_an_image(f"{name}/{cells[0]}"):
             cells = [cell and f"{name}/{cell}" for cell in cells]  # it is named after its folder
-        if declared and (lengths := [len(cell) for cell in cells if isinstance(cell, list)]):
+        lengths = [len(cell) for cell in cells if isinstance(cell, list)]
+        if lengths and (
+            declared or (type(cells[0]) is list and any(map(names_an_image, cells[0])))
+        ):
             has_lists, lists = True, [cell if isinstance(cell, list) else [] for cell in cells]
             for i in range(max(lengths)):
                 nth = [cell[i] if i < len(cell) else None for cell in lists]

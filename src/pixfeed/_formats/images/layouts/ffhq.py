@@ -2,10 +2,13 @@
 
 import re
 
+from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.samples import Samples
+from pixfeed._formats.labels import number_names
+from pixfeed._io.packed import Strings
 
-NAME = "shards"
+NAME = "ffhq"
 
 _KEY = re.compile(r"(?:.*/)?([0-9]{5})/(?:img)?([0-9]{5,8})")
 _SIZE = 1000
@@ -30,3 +33,9 @@ def _is_in_its_shard(key: str) -> bool:
         return False
     shard = int(found[2]) // _SIZE
     return int(found[1]) == (shard if "/img" in key else shard * _SIZE)  # StyleGAN's tool, or FFHQ
+
+
+def numbers(names: Strings) -> ArrayColumn:
+    """The number of each image's folder, which earlier versions took for its label."""
+    folders = (name.rpartition("/")[0].rpartition("/")[2] for name in names)
+    return ArrayColumn(number_names(folders)[0])

@@ -42,6 +42,8 @@ def stream(job, **options):
     ("when", "options"),
     [
         ("each step", {}),
+        ("each step", {"estimates": True}),  # Lightning then sets the data up before it resumes
+        ("validation end", {"estimates": True, "val_check_interval": 2}),
         ("each step", {"validates": False, "max_steps": 12, "max_epochs": -1, "endless": True}),
         ("epoch end", {}),
         ("epoch end", {"validates": False, "endless": True}),

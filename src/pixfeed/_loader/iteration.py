@@ -1,14 +1,14 @@
 """What a training loop holds of a Loader: its iterator, `sampler` and `batch_sampler`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Self
 
 from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.plans.steps import Batcher, Step
-from pixfeed._loader.position import MAX_POSITION, Position
+from pixfeed._loader.position import Position
 from pixfeed._loader.prefetch import BatchFetcher
 from pixfeed._transforms.base import Batch
-from pixfeed._util.arguments import whole_number
 from pixfeed._util.errors import WarnOnce
 from pixfeed._util.threads import StoppedError
 
@@ -84,17 +84,11 @@ class EpochIterator:
             self._accelerate.end_loop()
 
 
+@dataclass(frozen=True)
 class Sampler:
     """`loader.sampler`, for trainers that count epochs themselves."""
 
-    def __init__(self, position: Position, find_batcher: Callable[[], Batcher]) -> None:
-        self._position = position
-        self._find_batcher = find_batcher
-
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop run that epoch. A loader that is within it already stays put."""
-        length = _trainer_epoch_length(self._find_batcher())
-        self._position.set_epoch(whole_number("epoch", epoch, 0, MAX_POSITION // length), length)
+    set_epoch: Callable[[int], None]
 
 
 class BatchSampler:
@@ -108,13 +102,14 @@ class BatchSampler:
     def __init__(
         self,
         batch_size: int | None,
+        sampler: Sampler,
         position: Position,
         find_batcher: Callable[[], Batcher],
         accelerate: AccelerateLink,
     ) -> None:
         self.batch_size = batch_size
-        self.sampler = Sampler(position, find_batcher)
-        self.set_epoch = self.sampler.set_epoch
+        self.sampler = sampler
+        self.set_epoch = sampler.set_epoch
         self._position = position
         self._find_batcher = find_batcher
         self._accelerate = accelerate
@@ -125,7 +120,7 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         batcher, position = self._find_batcher(), self._position
-        length = _trainer_epoch_length(batcher)
+        length = trainer_epoch_length(batcher)
         start = position.value - position.value % length  # also if a state has skipped ahead
         end = start + length
         self._accelerate.on_load(within_epoch=False)
@@ -145,7 +140,7 @@ def _ends_epoch(batcher: Batcher, step: Step) -> bool:
     return not batcher.endless and step.next_start >= batcher.end_of_epoch(step.start)
 
 
-def _trainer_epoch_length(batcher: Batcher) -> int:
+def trainer_epoch_length(batcher: Batcher) -> int:
     """A trainer's epoch is `len(loader)` batches, which are all full if the loader is endless."""
     if batcher.endless and not batcher.batch_size_varies:
         return batcher.steps_in(0) * batcher.batch_size * batcher.world_size

@@ -13,7 +13,8 @@ from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.batchers import Batchers
 from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
-from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler
+from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler, trainer_epoch_length
+from pixfeed._loader.lightning import load_forgotten_state
 from pixfeed._loader.partition import Partition
 from pixfeed._loader.plans.plan import Plan
 from pixfeed._loader.plans.steps import Batcher, Step
@@ -232,7 +233,7 @@ class Loader:
         >>> loader.position
         300
         """
-        return Sampler(self._position, self._batchers.for_counting)
+        return Sampler(self.set_epoch)
 
     @property
     def batch_sampler(self) -> BatchSampler:
@@ -242,8 +243,20 @@ class Loader:
         8
         """
         return BatchSampler(
-            self.batch_size, self._position, self._batchers.for_counting, self._accelerate
+            self.batch_size,
+            self.sampler,
+            self._position,
+            self._batchers.for_counting,
+            self._accelerate,
         )
+
+    @property
+    def prefetch_factor(self) -> None:
+        """For the DataLoader of `skip_first_batches`, whose own default would need workers.
+
+        >>> pf.Loader(data, 8).prefetch_factor
+        """
+        return None
 
     def collate_fn(self, rows: Sequence[Any]) -> Batch:
         """For the DataLoader of `skip_first_batches`: the batch that `batch_sampler` has reached.
@@ -263,7 +276,9 @@ class Loader:
         >>> loader.position
         300
         """
-        self.sampler.set_epoch(epoch)
+        load_forgotten_state(self)
+        length = trainer_epoch_length(self._batchers.for_counting())
+        self._position.set_epoch(whole_number("epoch", epoch, 0, MAX_POSITION // length), length)
 
     def __len__(self) -> int:
         """The batches of a whole epoch; of the current one, if the batch size changes."""

@@ -12,9 +12,10 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 
 class Model(lightning.LightningModule):
-    def __init__(self, see):
+    def __init__(self, see, estimates):
         super().__init__()
         self.layer, self.see, self.rates = torch.nn.Linear(3, 3), see, []
+        self.estimates = estimates
 
     def training_step(self, batch):
         self.rates.append(self.lr_schedulers().get_last_lr()[0])
@@ -26,16 +27,16 @@ class Model(lightning.LightningModule):
 
     def configure_optimizers(self):
         optimizer = torch.optim.SGD(self.parameters(), 0.1)
-        steps = self.trainer.estimated_stepping_batches if self.trainer.world_size > 1 else 12
+        steps = self.trainer.estimated_stepping_batches if self.estimates else 12
         scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
 
-def fit(see, train, valid=None, checkpoint=None, **options):
+def fit(see, train, valid=None, checkpoint=None, estimates=False, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     options = {"max_epochs": 3, "enable_checkpointing": "callbacks" in options} | quiet | options
     trainer = lightning.Trainer(accelerator="cpu", **options)
-    trainer.fit(model := Model(see), train, valid, ckpt_path=checkpoint)
+    trainer.fit(model := Model(see, estimates), train, valid, ckpt_path=checkpoint)
     return model
 
 
@@ -54,6 +55,7 @@ def main(folder):
         length = len(make_loader(3))
     said = [str(each.message) for each in seen]
     save(folder, "early", os.environ.get("LOCAL_RANK", 0), {"length": length, "warnings": said})
+    two_ranks = {"strategy": "ddp", "devices": 2, "estimates": True}
     saving = [
         checkpoints(f"{folder}/within", every_n_train_steps=6),
         checkpoints(f"{folder}/end", save_on_train_epoch_end=True),
@@ -69,10 +71,10 @@ def main(folder):
         def see(stage, rank, batch, name=name):
             note(folder, f"{name}-{stage}", rank, batch)
 
-        model = fit(see, train, valid, strategy="ddp", devices=2, **options)
+        model = fit(see, train, valid, **two_ranks, **options)
         save(folder, name, model.global_rank, {"rates": model.rates})
     rows = [{"noisy": torch.ones(3), "target": torch.ones(3)}] * ROWS
-    model = fit(lambda *_: None, torch.utils.data.DataLoader(rows, 3), strategy="ddp", devices=2)
+    model = fit(lambda *_: None, torch.utils.data.DataLoader(rows, 3), **two_ranks)
     save(folder, "torch", model.global_rank, {"rates": model.rates})
 
 

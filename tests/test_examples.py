@@ -93,6 +93,15 @@ def test_the_flow_model_learns_to_use_the_captions(run, tmp_path):
     assert shapes == {(4, 6, 10), (4, 8, 8), (4, 10, 6)}
 
 
+def test_the_video_model_denoises_clips_of_unseen_videos(run):
+    model, batch = run("video_flow", "--steps", 150, "--videos", 60)
+    clean, t = batch["image"], batch["t"]
+    with torch.no_grad():
+        denoised = batch["noisy"] - t[:, None, None, None, None] * model(batch["noisy"], t)
+    assert clean.shape[1:] == (3, 5, 28, 28)
+    assert error(denoised, clean) < 0.5 * error(clean.mean(0), clean)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [

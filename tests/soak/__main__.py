@@ -32,6 +32,11 @@ def samples(scratch):
     yield f"100,000,000 samples: {spans(usages)}; MB by tenth: {[u.megabytes for u in usages]}"
 
 
+def clips(scratch):
+    usages = endurance.many_clips(scratch / "set", 20_000)
+    yield f"20,000 clips: {spans(usages)}; MB by tenth: {[u.megabytes for u in usages]}"
+
+
 def loaders(scratch):
     usages = endurance.many_loaders(small_sets(scratch), rounds=12)[1:]  # the first one compiles
     count = len(usages) * len(LAYOUTS) * 2 * (len(endurance.USES) + 1)
@@ -69,7 +74,9 @@ def streaming(_scratch):
         yield f"{layout}: 590 MB read and cached with 150 MB allowed"
 
 
-PARTS = {each.__name__: each for each in (samples, loaders, forks, signals, growth, streaming)}
+PARTS = {
+    each.__name__: each for each in (samples, clips, loaders, forks, signals, growth, streaming)
+}
 
 if not set(chosen := sys.argv[1:] or PARTS) <= set(PARTS):
     sys.exit(f"The parts are: {' '.join(PARTS)}")

@@ -8,12 +8,14 @@ import random
 import threading
 import time
 import traceback
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 from soak.layouts import check
 from support import assert_same
+from video_files import write as write_video
 
 import pixfeed as pf
 
@@ -46,6 +48,26 @@ def one_long_loop(folder, samples, batch_size=512, **options):
                 np.add.at(visits, batch["index"], 1)
             assert visits.max() - visits.min() <= 1
             assert_same(batch, loader.at(loader.position - batch_size))
+            usages.append(Usage.now())
+    return usages
+
+
+def many_clips(scratch, count):
+    """The usage after each tenth. The videos are of several kinds, and one is damaged."""
+    kinds = {"mp4": {}, "mkv": {}, "avi": {"codec": "mpeg4"}, "webm": {"codec": "libvpx"}}
+    for seed, (suffix, kind) in enumerate([*kinds.items()] * 4):
+        write_video(scratch / f"{seed}.{suffix}", 40, seed=seed, **kind)
+    damaged = bytearray((scratch / "0.mp4").read_bytes())
+    damaged[2000:2300] = bytes(300)
+    (scratch / "damaged.mp4").write_bytes(damaged)
+    clips, usages = pf.open(scratch).clips(17, 1).resize(32), []
+    options = {"endless": True, "threads": 2, "prefetch": 4, "on_error": "substitute"}
+    with pf.Loader(clips, 4, **options) as loader, warnings.catch_warnings(action="ignore"):
+        batches = iter(loader)
+        for tenth in range(1, 11):
+            while loader.position < count * tenth // 10:
+                batch = next(batches)
+            assert_same(batch, loader.at(loader.position - 4))
             usages.append(Usage.now())
     return usages
 

@@ -34,6 +34,11 @@ def test_a_long_loop_leaks_nothing(tmp_path):
     assert_flat(usages[2], usages[-1])
 
 
+def test_clips_of_videos_leak_nothing(tmp_path):
+    usages = endurance.many_clips(tmp_path, 600)
+    assert_flat(usages[2], usages[-1])
+
+
 def test_dropped_loaders_leave_nothing(folders):
     assert_flat(*endurance.many_loaders(folders, rounds=3)[1:])
 

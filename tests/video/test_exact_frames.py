@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
@@ -139,6 +140,38 @@ def test_only_the_frames_from_the_key_frame_on_are_decoded(tmp_path, monkeypatch
         sent.clear()
         loader.at(position)
         assert 4 <= len(set(sent)) <= 7 + 4 + 3  # before, wanted, and ahead of B-frames
+
+
+def test_neighbouring_clips_are_decoded_in_one_pass(tmp_path, monkeypatch):
+    path, sent = write(tmp_path / "a.mp4", 40, options={"g": "250", "sc_threshold": "0"}), []
+    clips, decode = pf.open(path).clips(5), seeking.decode
+    monkeypatch.setattr(seeking, "decode", lambda *args: sent.append(args[1]) or decode(*args))
+    np.testing.assert_array_equal(np.concatenate(clips[:]["image"]), played(path))
+    assert len(sent) == 40 + 1  # and the flush
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuv444p", "yuv420p10le"])
+@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("matrix", [1, 2, 6, 9])
+def test_colours_follow_the_files_matrix_and_range(tmp_path, matrix, is_full, pix_fmt):
+    """By the formulas of BT.709, BT.601 (also for a file that does not say) and BT.2020."""
+    red, blue = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593)}.get(matrix, (0.299, 0.114))
+    stored = np.array([90, 100, 190])
+    y, u, v = (
+        (stored - [16 * (not is_full), 128, 128]) * 255 / (255 if is_full else np.r_[219, 224, 224])
+    )
+    r, b = y + 2 * (1 - red) * v, y + 2 * (1 - blue) * u
+    expected = r, (y - red * r - blue * b) / (1 - red - blue), b
+    with av.open(str(tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 24, {"qp": "0"}, width=32, height=32, pix_fmt=pix_fmt)
+        frame = av.VideoFrame(32, 32, pix_fmt)
+        for each in stream.codec_context, frame:
+            each.colorspace, each.color_range = matrix, 1 + is_full
+        for plane, value in zip(frame.planes, stored, strict=True):
+            sample = np.array(4 * value, "<u2") if "10" in pix_fmt else np.array(value, "u1")
+            plane.update(np.full(plane.buffer_size // sample.itemsize, sample))
+        file.mux([*stream.encode(frame), *stream.encode()])
+    np.testing.assert_allclose(pf.open(tmp_path / "a.mp4")[0]["image"][0, 9, 9], expected, atol=3.5)
 
 
 @pytest.mark.parametrize("suffix", ["gif", "webp", "avif"])

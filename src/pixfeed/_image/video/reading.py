@@ -14,6 +14,7 @@ from pixfeed._image.decoding import DecodeError, Decoding, check_size
 from pixfeed._image.video import scanning, seeking
 from pixfeed._image.video.containers import container_of
 from pixfeed._image.video.timeline import Integers, Timeline
+from pixfeed._util.extras import needs
 from pixfeed._util.limits import MAX_FRAMES, MAX_MEMBER_BYTES
 from pixfeed._util.threads import check_wanted
 
@@ -50,13 +51,14 @@ def frames_of(
     file: BinaryIO, timeline: Timeline, wanted: Integers, decoding: Decoding
 ) -> Iterator[NDArray[Any]]:
     """These frames, upright, with any strides. `wanted` rises strictly. Read them to the end."""
+    found: Iterator[NDArray[Any]]
     if container := _container(file):
         frames = seeking.frames(file, container, timeline, wanted)
-        found = (timeline.turn(_pixels(frame, timeline, decoding)) for frame in frames)
+        found = map(timeline.turn, _pixels(frames, timeline, decoding))
     elif timeline.length == 1:
         found = (decoders.decode(memoryview(file.read()), decoding) for _ in wanted)
     else:
-        found = (pixels for pixels in _animation(file.read(), wanted, decoding))
+        found = _animation(file.read(), wanted, decoding)
     for pixels in found:
         if pixels.shape[:2] != timeline[:2]:
             raise DecodeError(
@@ -73,13 +75,20 @@ def _container(file: BinaryIO) -> str | None:
     return container_of(head)
 
 
-def _pixels(frame: "VideoFrame", timeline: Timeline, decoding: Decoding) -> NDArray[Any]:
-    if decoding.mode == "ids" and timeline.is_grey:
-        return frame.to_ndarray(format="gray", threads=1)[..., np.newaxis]
-    pixels = frame.to_ndarray(format="rgba" if decoding.mode == "RGBA" else "rgb24", threads=1)
-    if decoding.mode == "L":
-        return pillow.samples_of(Image.fromarray(pixels).convert("L"))
-    return pixels
+def _pixels(
+    frames: Iterator["VideoFrame"], timeline: Timeline, decoding: Decoding
+) -> Iterator[NDArray[Any]]:
+    with needs("av", "Reading videos"):
+        from av.video.reformatter import VideoReformatter
+
+    converter = VideoReformatter()  # it keeps its tables from frame to frame
+    format = "rgba" if decoding.mode == "RGBA" else "rgb24"
+    format = "gray" if decoding.mode == "ids" and timeline.is_grey else format
+    for frame in frames:
+        pixels = np.atleast_3d(converter.reformat(frame, format=format, threads=1).to_ndarray())
+        if decoding.mode == "L":
+            pixels = pillow.samples_of(Image.fromarray(pixels).convert("L"))
+        yield pixels
 
 
 def _delays(image: Any) -> list[int]:

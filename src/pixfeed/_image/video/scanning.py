@@ -35,12 +35,14 @@ def scan(file: BinaryIO, container: str) -> Timeline:
         packets, first = _read_packets(stream, container)
         decoder, tick = stream.codec_context, stream.time_base or Fraction(1, 25)
         order = np.argsort(packets.stamps, kind="stable")
+        # The times are believed if they reorder the frames, as far as the codec says that it does.
+        delay, allowed = (order - np.arange(len(order))).max(), decoder.reorder_depth
         is_order_known = (
             decoder.codec.canonical_name in _FRAME_A_PACKET
             and not first.interlaced_frame
             and packets.stamps[order[0]] != _NO_TIME
             and np.diff(packets.stamps[order]).all()
-            and not (decoder.has_b_frames and (np.diff(order) == 1).all())
+            and min(allowed, 1) <= delay <= allowed
         )
     if is_order_known:  # frames before the first lack the key frame that they refer to
         order = order[np.flatnonzero(order == first.pts)[0] :]

@@ -64,8 +64,7 @@ def _from_key(
     expected = timeline.packets[wanted].tolist()
     needed, last, done = set(expected), max(expected), 0
     leading = set(timeline.packets[:first_frame][timeline.packets[:first_frame] > first].tolist())
-    # In other codecs, a frame that is marked as no reference may still be one for higher layers.
-    can_skip = stream.codec_context.name == "h264"
+    can_skip = _can_skip(stream)
     has_key = not first
     for number, packet in zip(range(first, last + 1), packets, strict=False):
         if can_skip:
@@ -86,6 +85,15 @@ def _from_key(
             done += 1
     if done < len(wanted):
         raise _missing(int(wanted[done]))
+
+
+def _can_skip(stream: "VideoStream") -> bool:
+    """Whether frames that are marked as no reference are none, not even for higher layers."""
+    decoder = stream.codec_context
+    if decoder.name != "hevc":
+        return decoder.name == "h264"
+    record = decoder.extradata or b""  # hvcC, which counts the temporal layers
+    return len(record) > 21 and record[0] == 1 and record[21] >> 3 & 7 == 1
 
 
 def _from_place(

@@ -1,5 +1,7 @@
 """Video files as a source."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -66,30 +68,45 @@ class VideoFrames(Source):
                 clip[t] = frame
 
     def stacks(self, request: Request) -> Iterator[Array]:
-        for place, row in enumerate(request.rows.tolist()):
-            one = request.take(np.array([place]))
-            length = self._index.shapes[row, 0] if one.frames is None else one.frames.shape[1]
-            for t, frame in enumerate(self.each_frame(one)):
-                if t == 0:
-                    check_clip_bytes(self.name(row), length * frame.nbytes)
-                    clip = np.empty((1, length, *frame.shape), self.dtype)
-                clip[0, t] = frame
+        frames = self.each_frame(request)
+        for place, (row, length) in enumerate(self._clips(request)):
+            size = self._index.shapes[row, 1:3].tolist()
+            left, top, right, bottom = (
+                (0, 0, *size[::-1]) if request.boxes is None else request.boxes[place].tolist()
+            )
+            shape = 1, length, bottom - top, right - left, self.shape[3]
+            check_clip_bytes(self.name(row), math.prod(shape))
+            clip = np.empty(shape, self.dtype)
+            for t, frame in enumerate(itertools.islice(frames, length)):
+                clip[0, t] = frame[top:bottom, left:right]
             yield clip
 
     def read_edited(self, request: Request, edits: Edits) -> None:
-        for place, (height, width) in enumerate(self.sizes(request.rows).tolist()):
-            frames = self.each_frame(request.take(np.array([place])))
-            edits.take(slice(place, place + 1)).apply_to_frames(frames, (height, width))
+        frames = self.each_frame(request)
+        for place, (row, length) in enumerate(self._clips(request)):
+            size = tuple(self._index.shapes[row, 1:3].tolist())
+            clip = itertools.islice(frames, length)
+            edits.take(slice(place, place + 1)).apply_to_frames(clip, size)
 
     def each_frame(self, request: Request) -> Iterator[Array]:
-        """The requested frames, end to end. Only one at a time need be in memory."""
-        for place, row in enumerate(request.rows.tolist()):
-            length, height, width, _ = self._index.shapes[row].tolist()
-            frames = np.arange(length) if request.frames is None else request.frames[place]
-            box = (0, 0, width, height) if request.boxes is None else request.boxes[place].tolist()
+        """The requested frames, whole and end to end. Only one at a time need be in memory.
+
+        Clips that follow each other in a video are decoded in one pass.
+        """
+        for row, places in itertools.groupby(range(len(request.rows)), request.rows.item):
+            if request.frames is None:
+                frames = np.tile(np.arange(self._index.shapes[row, 0]), len(list(places)))
+            else:
+                frames = request.frames[list(places)].ravel()
             for rising in np.split(frames, np.flatnonzero(np.diff(frames) < 0) + 1):
-                for frame in self._decoded(row, rising):
-                    yield frame[box[1] : box[3], box[0] : box[2]]
+                yield from self._decoded(row, rising)
+
+    def _clips(self, request: Request) -> Iterator[tuple[int, int]]:
+        """Each row, and how many of its frames are requested."""
+        lengths = self.lengths(request.rows)
+        if request.frames is not None:
+            lengths = np.full_like(lengths, request.frames.shape[1])
+        return zip(request.rows.tolist(), lengths.tolist(), strict=True)
 
     def _decoded(self, row: int, frames: Rows) -> Iterator[Array]:
         """A frame that is wanted several times is decoded once."""

@@ -1,6 +1,7 @@
 """Measures pixfeed beside its peers, away from its tuned path, and under the GIL."""
 
 import argparse
+import contextlib
 import hashlib
 import json
 import os
@@ -55,7 +56,8 @@ def _arguments() -> argparse.Namespace:
 
 def _machine(runner: Runner) -> dict[str, object]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    names = r"pixfeed|num(py|ba)|torch.*|tensorflow.*|nvidia.dali.*|ffcv|grain|spdl|webdataset"
+    names = r"pixfeed|num(py|ba)|pillow|torch.*|tensorflow.*|nvidia.dali.*|"
+    names += "|".join(map(re.escape, CONTENDERS))
     listing = "import importlib.metadata as m\nfor d in m.distributions(): print(d.name, d.version)"
     versions = {}
     for side in "pixfeed", "peers":
@@ -75,15 +77,17 @@ def _machine(runner: Runner) -> dict[str, object]:
 def _rounds(runner: Runner, trials: list[Trial], count: int) -> tuple[dict, dict]:
     """Each trial's results, and why the others have none. Every other round runs backwards."""
     results, failures = {trial: [] for trial in trials}, {}
-    for number in range(count):
-        for trial in list(results)[:: -1 if number % 2 else 1]:
-            try:
-                results[trial].append(runner.measure(trial))
-                outcome = f"{results[trial][-1]['rate']:,.0f} images/s"
-            except TrialError as error:
-                del results[trial]
-                failures[trial] = outcome = str(error)
-            print(f"round {number + 1}, {_name(trial)}: {outcome}", file=sys.stderr)
+    with contextlib.ExitStack() as stack:
+        running = {t: stack.enter_context(contextlib.closing(runner.rounds(t))) for t in results}
+        for number in range(count):
+            for trial in list(results)[:: -1 if number % 2 else 1]:
+                try:
+                    results[trial].append(next(running[trial]))
+                    outcome = f"{results[trial][-1]['rate']:,.0f} images/s"
+                except TrialError as error:
+                    del results[trial]
+                    failures[trial] = outcome = str(error)
+                print(f"round {number + 1}, {_name(trial)}: {outcome}", file=sys.stderr)
     return results, failures
 
 

@@ -1,14 +1,22 @@
 """Shows from the pixels alone that a contender does the whole of a workload."""
 
+import math
+
 import numpy as np
+from PIL import Image
 
 from .workloads import Workload
 
-SAMPLES = 64  # to check, at least
+_BOXES = 1_000  # of each image, among which a random crop has a near match
 
 
 class WrongWorkError(Exception):
     """The batches are not those that the workload asks for."""
+
+
+def batches_to_check(workload: Workload) -> int:
+    """Enough for 64 samples, or for 24 large ones."""
+    return math.ceil((64 if workload.shape[0] < 1024 else 24) / workload.batch)
 
 
 def marks(samples: np.ndarray) -> np.ndarray:
@@ -18,6 +26,20 @@ def marks(samples: np.ndarray) -> np.ndarray:
     grid = bands.reshape(count, -1, 4, width // 4, channels).mean(3)
     sharpness = np.abs(np.diff(samples, axis=-2)).reshape(count, -1).mean(1)
     return np.c_[grid.reshape(count, -1), sharpness]
+
+
+def box_marks(image: Image.Image) -> np.ndarray:
+    """For random boxes of an image: the same grid, and last the box's share of the area."""
+    rng, size = np.random.default_rng(0), np.array(image.size)
+    areas, ratios = rng.uniform(0.08, 1, _BOXES) ** 2 + 0.07, (4 / 3) ** rng.uniform(-1, 1, _BOXES)
+    extents = np.sqrt(size.prod() * np.c_[areas * ratios, areas / ratios]).clip(1, size)
+    corners = rng.uniform(0, size - extents)
+    edges = corners[..., None] + extents[..., None] * np.linspace(0, 1, 5)
+    x, y = np.rint(edges).astype(int).swapaxes(0, 1)
+    sums = np.pad(np.asarray(image).cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)]).astype(float)
+    cells = np.diff(np.diff(sums[y[:, :, None], x[:, None]], axis=1), axis=2)
+    grid = cells / (np.diff(y)[:, :, None] * np.diff(x)[:, None])[..., None] / 127.5 - 1
+    return np.c_[grid.reshape(_BOXES, -1), extents.prod(1) / size.prod()].astype(np.float32)
 
 
 def check(workload: Workload, batches: list[list[np.ndarray]], known: np.ndarray) -> None:
@@ -38,9 +60,17 @@ def check(workload: Workload, batches: list[list[np.ndarray]], known: np.ndarray
     flipped, rows = np.divmod(nearest, len(known))
 
     error = np.quantile(np.abs(found[:, :-1] - choices[nearest]).mean(1), 0.9)
-    _require(error < 0.02, f"the images are not the input's, or are cut otherwise ({error:.3f})")
-    sharpness = found[:, -1].sum() / known[rows, -1].sum()
-    _require(0.85 < sharpness < 1.15, f"the images are {sharpness:.2f} times as sharp as is due")
+    is_near = error < (0.1 if workload.crop == "random" else 0.02)
+    _require(is_near, f"the images are not the input's, or are cut otherwise ({error:.3f})")
+    if workload.crop == "random":
+        areas, rows, known = known[rows, -1], rows // _BOXES, known[::_BOXES]
+        as_drawn = 0.3 < areas.mean() < 0.55 and areas.std() > 0.12  # torchvision's: 0.42 and 0.22
+        _require(as_drawn, f"the boxes take {areas.mean():.0%} of the area, ±{areas.std():.0%}")
+    else:
+        sharpness = found[:, -1].sum() / known[rows, -1].sum()
+        _require(
+            0.85 < sharpness < 1.15, f"the images are {sharpness:.2f} times as sharp as is due"
+        )
     share = flipped.mean()
     _require(share < 0.1 if clips else 0.2 < share < 0.8, f"{share:.0%} of the samples are flipped")
     steps = np.diff(rows)

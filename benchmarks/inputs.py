@@ -12,9 +12,11 @@ import h5py
 import numpy as np
 from PIL import Image, ImageOps
 
-from .checks import marks
-from .images import encoded, photos
-from .workloads import FACE_BOX, SHAPES, WORKLOADS
+from .checks import box_marks, marks
+from .images import HEIGHT, WIDTH, encoded, photos
+from .workloads import FACE_BOX, SHAPES, WORKLOADS, files_in
+
+_SAME_ROWS = {"diffusion": "arrays", "cached": "faces", "camera-draft": "camera"}
 
 
 class Inputs:
@@ -25,14 +27,17 @@ class Inputs:
 
     def provide(self, workload: str) -> np.ndarray:
         """Writes the workload's input unless it is there, and returns the marks of its rows."""
-        name = {"diffusion": "arrays", "cached": "faces"}.get(workload, workload)
+        name = _SAME_ROWS.get(workload, workload)
         path = self.root / f"{name}.marks.npy"
         if not path.exists():  # it is written last, so an interrupted build is repeated
             self.root.mkdir(parents=True, exist_ok=True)
             expected = getattr(self, f"_{name}")(
                 self.root / WORKLOADS[name].input, self._rows(name)
             )
-            np.save(path, np.concatenate([marks(rows) for rows in _blocks(expected)]))
+            if WORKLOADS[name].crop == "random":
+                np.save(path, np.concatenate([box_marks(whole) for whole in expected]))
+            else:
+                np.save(path, np.concatenate([marks(rows) for rows in _blocks(expected)]))
         return np.load(path)
 
     def _rows(self, name: str) -> int:
@@ -42,7 +47,7 @@ class Inputs:
     def _originals(self) -> list[bytes]:
         return photos(self._photo_folder, self._rows("photos"))
 
-    def _crops(self, count: int, width: int, height: int) -> Iterator[Image.Image]:
+    def _parts(self, count: int, width: int, height: int) -> Iterator[Image.Image]:
         rng = np.random.default_rng(width)
         shrunk = [_decoded(file) for file in self._originals]
         shrunk = [whole.reduce(max(min(whole.size) // (2 * height), 1)) for whole in shrunk]
@@ -51,6 +56,19 @@ class Inputs:
             extent = np.array([width, height]) * scale
             corner = rng.uniform(0, whole.size - extent)
             yield whole.resize((width, height), Image.BICUBIC, (*corner, *(corner + extent)))
+
+    def _mosaics(self, count: int, tiles: int) -> Iterator[Image.Image]:
+        """Large images with detail in every pixel: so many photos down and across."""
+        rng = np.random.default_rng(tiles)
+        fitted = [np.asarray(ImageOps.fit(_decoded(f), (WIDTH, HEIGHT))) for f in self._originals]
+        for chosen in rng.integers(len(fitted), size=(count, tiles, tiles)):
+            yield Image.fromarray(
+                np.vstack([np.hstack([fitted[i] for i in row]) for row in chosen])
+            )
+
+    def _files_of(self, workload: str) -> Iterator[Image.Image]:
+        self.provide(workload)
+        return (_decoded(f.read_bytes()) for f in files_in(self.root / WORKLOADS[workload].input))
 
     def _write_files(self, folder: Path, files: list[bytes], suffix: str) -> None:
         """As loose files, and as the tar shards that WebDataset needs."""
@@ -66,19 +84,19 @@ class Inputs:
     # and with images still from 0 to 255.
 
     def _arrays(self, path: Path, count: int) -> np.ndarray:
-        np.save(path, pixels := np.stack(list(self._crops(count, 32, 32))))
+        np.save(path, pixels := np.stack(list(self._parts(count, 32, 32))))
         for name, shape in SHAPES.items():
             rows = max(pixels.size // np.prod(shape), 4)
             np.save(self.root / f"{name}.npy", np.resize(pixels, (rows, *shape)))
         return pixels
 
     def _png(self, path: Path, count: int) -> np.ndarray:
-        crops = list(self._crops(count, 32, 32))
+        crops = list(self._parts(count, 32, 32))
         self._write_files(path, [encoded(crop, "PNG") for crop in crops], "png")
         return np.stack(crops)
 
     def _tfrecord(self, path: Path, count: int) -> np.ndarray:
-        files = [encoded(crop, quality=75) for crop in self._crops(count, 64, 64)]
+        files = [encoded(crop, quality=75) for crop in self._parts(count, 64, 64)]
         self._write_files(self.root / "tfrecord", files, "jpg")
         records = [_record(file) for file in files]
         path.write_bytes(b"".join(records))
@@ -87,7 +105,7 @@ class Inputs:
         return np.stack([_decoded(file) for file in files])
 
     def _faces(self, path: Path, count: int) -> np.ndarray:
-        files = [encoded(crop, quality=75) for crop in self._crops(count, 178, 218)]
+        files = [encoded(crop, quality=75) for crop in self._parts(count, 178, 218)]
         self._write_files(path, files, "jpg")
         faces = [_decoded(file).crop(FACE_BOX).resize((64, 64), Image.LANCZOS) for file in files]
         np.save(self.root / "cached.npy", pixels := np.stack(faces))  # what peers keep
@@ -97,8 +115,32 @@ class Inputs:
         self._write_files(path, self._originals[:count], "jpg")
         return np.stack([ImageOps.fit(_decoded(file), (256, 256)) for file in self._originals])
 
+    def _stretched(self, _path: Path, _count: int) -> Iterator[Image.Image]:
+        return (face.resize((64, 64), Image.BILINEAR) for face in self._files_of("faces"))
+
+    def _crops(self, _path: Path, _count: int) -> Iterator[Image.Image]:
+        """Whole, since the boxes are the contender's choice."""
+        return self._files_of("photos")
+
+    def _camera(self, path: Path, count: int) -> Iterator[Image.Image]:
+        files = []
+        for whole in self._mosaics(count, 8):
+            files.append(encoded(whole, quality=90))
+            yield ImageOps.fit(whole, (1024, 1024))
+        self._write_files(path, files, "jpg")
+
+    def _png1024(self, path: Path, count: int) -> list[Image.Image]:
+        images = [whole.crop((0, 0, 1024, 1024)) for whole in self._mosaics(count, 3)]
+        self._write_files(path, [encoded(image, "PNG") for image in images], "png")
+        return images
+
+    def _webp(self, path: Path, count: int) -> Iterator[Image.Image]:
+        files = [encoded(_decoded(file), "WEBP", quality=80) for file in self._originals[:count]]
+        self._write_files(path, files, "webp")
+        return (ImageOps.fit(_decoded(file), (256, 256)) for file in files)
+
     def _pyramid(self, path: Path, count: int) -> Iterator[np.ndarray]:
-        level = crops = list(self._crops(count, 256, 256))
+        level = crops = list(self._parts(count, 256, 256))
         with h5py.File(path, "w") as file:
             for side in 2 ** np.arange(8, -1, -1):
                 planes = np.stack(level).transpose(0, 3, 1, 2)
@@ -129,7 +171,7 @@ class Inputs:
 
 def _blocks(rows) -> Iterator[np.ndarray]:
     rows = iter(rows)
-    while block := list(itertools.islice(rows, 128)):
+    while block := list(itertools.islice(rows, 16)):
         block = np.stack(block)
         yield block / np.float32(127.5) - 1 if block.dtype == np.uint8 else block
 

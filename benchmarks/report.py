@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import statistics
 from html import escape
 
@@ -30,6 +31,7 @@ _COLUMNS = {
     "GIL held": ("gil", "{:.1%}".format),
     "of CPU time": ("serial", "{:.1%}".format),
     "predicted on 16 cores": ("predicted", "{:,.0f}".format),
+    "beside a busy thread": ("busy", "{:.0%}".format),
     "note": ("note", str),
 }
 _HIDDEN = {
@@ -44,7 +46,7 @@ _HIDDEN = {
         "serial",
         "predicted",
     },
-    "gil": {"contender", "of_best_peer", "of_limit", "memory", "first_batch", "cpu"},
+    "gil": set(),
 }
 
 
@@ -82,8 +84,20 @@ def _comparisons(trial: Trial, rows: dict[Trial, Row]) -> dict[str, float]:
     return found
 
 
+def _by_workload(rows: list[Row]) -> list[Row]:
+    """The three trials of the mode `gil` as one row."""
+    merged = {row["workload"]: {"workload": row["workload"]} for row in rows}
+    for row in rows:
+        own = merged[row["workload"]]
+        own |= {key: row[key] for key in ("gil", "serial", "predicted") if key in row}
+        if row["variant"] == "busy thread" and "of_plain" in row:
+            own["busy"] = row["of_plain"]
+    return list(merged.values())
+
+
 def _cells(mode: str, rows: list[Row]) -> list[list[str]]:
     """The headings, then the rows."""
+    rows = _by_workload(rows) if mode == "gil" else rows
     columns = {
         heading: (key, show)
         for heading, (key, show) in _COLUMNS.items()
@@ -115,6 +129,14 @@ def markdown(mode: str, rows: list[Row]) -> str:
     headings, *body = _cells(mode, rows)
     rule = ["---" if _is_text(heading) else "--:" for heading in headings]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in [headings, rule, *body])
+
+
+def with_tables(page: str, tables: dict[str, list[Row]]) -> str:
+    """The page with each mode's table between `<!-- mode -->` and `<!-- end -->`."""
+    for mode, rows in tables.items():
+        before, _, after = re.split(f"(?s)(<!-- {mode} -->.*?<!-- end -->)", page)
+        page = f"{before}<!-- {mode} -->\n\n{markdown(mode, rows)}\n<!-- end -->{after}"
+    return page
 
 
 def chart(rows: list[Row]) -> str:

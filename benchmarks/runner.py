@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +19,7 @@ import psutil
 from . import gil
 from .checks import WrongWorkError, check
 from .inputs import Inputs
-from .trial import Trial, is_checked
+from .trial import Trial
 from .workloads import WORKLOADS, files_in
 
 _PATIENCE = 300  # seconds, for a contender to start
@@ -41,35 +43,47 @@ class Runner:
     peers: Path  # their environment
     seconds: float
 
-    def measure(self, trial: Trial) -> dict[str, float]:
+    def rounds(self, trial: Trial) -> Generator[dict[str, float], None, None]:
+        """A result at each request. In between, the trial's processes are stopped."""
         known = self.inputs.provide(trial.workload)
         (converted := self.inputs.root / "converted").mkdir(exist_ok=True)
-        for file in files_in(self.inputs.root / WORKLOADS[trial.workload].input):
-            file.read_bytes()  # everyone starts with a warm page cache
         before = set(converted.rglob("*"))
-        result = self._run(trial, known)
-        # A run that converted the input, or filled a cache, is only a rehearsal.
-        return result if set(converted.rglob("*")) <= before else self._run(trial, known)
+        with contextlib.closing(self._rounds(trial, known)) as results:
+            first = next(results)
+            # A run that converted the input, or filled a cache, is only a rehearsal.
+            if set(converted.rglob("*")) <= before:
+                yield first
+                yield from results
+        yield from self._rounds(trial, known)
 
     def python(self, contender: str) -> str:
         own = contender in ("pixfeed", "limit")
         return sys.executable if own else str(self.peers / "bin" / "python")
 
-    def _run(self, trial: Trial, known: np.ndarray) -> dict[str, float]:
+    def _rounds(self, trial: Trial, known: np.ndarray) -> Generator[dict[str, float], None, None]:
+        workload = WORKLOADS[trial.workload]
         with tempfile.TemporaryDirectory(dir=self.inputs.root) as folder:
             scratch = Path(folder)
             process = self._start(trial, scratch)
             try:
-                result = _watch(process, scratch, _PATIENCE + 10 * self.seconds)
+                while True:
+                    result = _watch(process, scratch, _PATIENCE + 10 * self.seconds)
+                    os.killpg(process.pid, signal.SIGSTOP)
+                    if saved := sorted(scratch.glob("*.npz")):
+                        check(workload, [[*np.load(path).values()] for path in saved], known)
+                    for path in *saved, scratch / "timing", scratch / "result":
+                        path.unlink()
+                    yield result
+                    self._warm_page_cache(trial)
+                    os.killpg(process.pid, signal.SIGCONT)
+            except WrongWorkError as error:
+                raise TrialError(f"wrong work: {error}") from error
             finally:
                 _stop(process)
-            if is_checked(trial):
-                batches = [[*np.load(path).values()] for path in sorted(scratch.glob("*.npz"))]
-                try:
-                    check(WORKLOADS[trial.workload], batches, known)
-                except WrongWorkError as error:
-                    raise TrialError(f"wrong work: {error}") from error
-        return result
+
+    def _warm_page_cache(self, trial: Trial) -> None:
+        for file in files_in(self.inputs.root / WORKLOADS[trial.workload].input):
+            file.read_bytes()
 
     def _start(self, trial: Trial, scratch: Path) -> subprocess.Popen:
         python, root = self.python(trial.contender), self.inputs.root
@@ -81,6 +95,7 @@ class Runner:
             settings = {"PIXFEED_CACHE": str(cache), "NUMBA_CACHE_DIR": str(cache / "kernels")}
         else:
             settings = _ENVIRONMENT
+        self._warm_page_cache(trial)
         arguments = json.dumps([trial, str(root), str(scratch), self.seconds])
         with (scratch / "log").open("w") as log:
             return subprocess.Popen(
@@ -120,12 +135,20 @@ def _watch(process: subprocess.Popen, scratch: Path, patience: float) -> dict[st
 
 
 def _memory(pid: int) -> int:
-    """The proportional set sizes of a process and its descendants: a shared page counts once."""
-    total, parent = 0, psutil.Process(pid)
+    """Of a process and its descendants. A page that they share counts once.
+
+    Mapped files are taken from the process that has most, since other trials share them too.
+    """
+    private, mapped, parent = 0, 0, psutil.Process(pid)
     for process in [parent, *parent.children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total
+        with contextlib.suppress(OSError):  # it has ended
+            texts = (
+                Path(f"/proc/{process.pid}", n).read_text() for n in ("smaps_rollup", "status")
+            )
+            sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", "".join(texts)))
+            private += int(sizes.get("Pss_Anon", 0)) + int(sizes.get("Pss_Shmem", 0))
+            mapped = max(mapped, int(sizes.get("RssFile", 0)))
+    return 1024 * (private + mapped)
 
 
 def _stop(process: subprocess.Popen) -> None:

@@ -1,6 +1,7 @@
 """One contender on one workload. It is the main module of a process of its own.
 
 It talks to the runner through files: its first batches, `timing` while it is timed, and the result.
+When the runner takes the result away, the next round begins.
 """
 
 import gc
@@ -20,11 +21,11 @@ import numpy as np
 import psutil
 
 from . import gil
-from .checks import SAMPLES
+from .checks import batches_to_check
 from .contenders import CONTENDERS
 from .workloads import FIRST_EPOCHS, WORKLOADS, Workload, files_in, varied
 
-_alive = []  # the contender, until the runner has had a last look at its memory
+Results = Iterator[dict[str, float]]
 
 
 class Trial(NamedTuple):
@@ -38,7 +39,7 @@ def fields(batch) -> list[np.ndarray]:
     return [np.asarray(part.as_array() if hasattr(part, "as_array") else part) for part in parts]
 
 
-def _steady(trial: Trial, root: Path, scratch: Path, seconds: float) -> dict[str, float]:
+def _steady(trial: Trial, root: Path, scratch: Path, seconds: float) -> Results:
     workload = varied(trial.workload, trial.variant)
     start = time.perf_counter()
     module = importlib.import_module(f".contenders.{CONTENDERS[trial.contender][0]}", __package__)
@@ -46,29 +47,25 @@ def _steady(trial: Trial, root: Path, scratch: Path, seconds: float) -> dict[str
     batch = next(batches)
     first = time.perf_counter() - start
 
-    if is_checked(trial):
-        for number in range(math.ceil(SAMPLES / workload.batch)):
+    if trial.variant is None and trial.contender != "limit":
+        for number in range(batches_to_check(workload)):
             np.savez(scratch / f"batch{number:03}.npz", *fields(batch))
             batch = next(batches)
     del batch
-    # The warm-up empties the contender's queue, and maps or caches all rows that are kept.
     epoch = workload.rows * math.prod(WORKLOADS[trial.workload].shape) // math.prod(workload.shape)
-    _take(batches, seconds / 3, 8 if workload.decodes else epoch // workload.batch)
+    if not workload.decodes:
+        _take(batches, 0, epoch // workload.batch)  # this maps or caches all rows that are kept
     if trial.variant == "busy thread":
         threading.Thread(target=_spin, daemon=True).start()
-        _take(batches, seconds / 3, 4)  # those that were under way
     address = gil.flag_address() if trial.variant == "GIL" else 0
-    _publish(scratch / "timing", address)
-    cpu = _cpu_seconds()
-    # Workers deliver in bursts, so a slow peer needs some batches for a steady rate.
-    count, elapsed = _take(batches, seconds, 8 if trial.variant else math.ceil(24 * seconds))
-    cpu, images = _cpu_seconds() - cpu, count * workload.batch
-    _alive.append(batches)
-    return {"rate": images / elapsed, "cpu": cpu / images, "first_batch": first}
-
-
-def is_checked(trial: Trial) -> bool:
-    return trial.variant is None and trial.contender != "limit"
+    while True:
+        _take(batches, seconds / 3, 8)  # the warm-up empties the contender's queue
+        _publish(scratch / "timing", address)
+        cpu = _cpu_seconds()
+        # Workers deliver in bursts, so a slow peer needs some batches for a steady rate.
+        count, elapsed = _take(batches, seconds, 8 if trial.variant else math.ceil(24 * seconds))
+        cpu, images = _cpu_seconds() - cpu, count * workload.batch
+        yield {"rate": images / elapsed, "cpu": cpu / images, "first_batch": first}
 
 
 def _take(batches: Iterator, seconds: float, at_least: int) -> tuple[int, float]:
@@ -84,16 +81,17 @@ def _spin() -> None:
         pass
 
 
-def _first_epochs(trial: Trial, root: Path, scratch: Path, seconds: float) -> dict[str, float]:
+def _first_epochs(trial: Trial, root: Path, scratch: Path, seconds: float) -> Results:
     """Opens the input again and again. The first pass, which loads the kernels, does not count."""
     workload = varied(trial.workload, trial.variant)
-    _publish(scratch / "timing", 0)
-    passes = [_first_epoch(workload, root, scratch, trial.variant) for _ in range(2)][1:]
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        passes.append(_first_epoch(workload, root, scratch, trial.variant))
-    images, elapsed, cpu = np.sum(passes, 0)
-    return {"rate": images / elapsed, "cpu": cpu / images}
+    _first_epoch(workload, root, scratch, trial.variant)
+    while True:
+        _publish(scratch / "timing", 0)
+        passes, end = [], time.perf_counter() + seconds
+        while not passes or time.perf_counter() < end:
+            passes.append(_first_epoch(workload, root, scratch, trial.variant))
+        images, elapsed, cpu = np.sum(passes, 0)
+        yield {"rate": images / elapsed, "cpu": cpu / images}
 
 
 def _first_epoch(workload: Workload, root: Path, scratch: Path, variant: str) -> list[float]:
@@ -135,8 +133,10 @@ def _publish(path: Path, value: object) -> None:
 def _main(trial: list, root: str, scratch: str, seconds: float) -> None:
     trial = Trial(*trial)
     measure = _first_epochs if trial.variant in FIRST_EPOCHS else _steady
-    _publish(Path(scratch, "result"), measure(trial, Path(root), Path(scratch), seconds))
-    time.sleep(30)  # the runner ends it, since several peers never stop their threads
+    for result in measure(trial, Path(root), Path(scratch), seconds):  # until the runner ends it
+        _publish(path := Path(scratch, "result"), result)
+        while path.exists():
+            time.sleep(0.02)
 
 
 if __name__ == "__main__":

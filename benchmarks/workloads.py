@@ -19,6 +19,18 @@ class Workload:
     fields: int = 1  # arrays of that shape that each sample needs
     decodes: bool = False  # every sample comes from an encoded image, every time
     keeps: bool = False  # a contender may keep prepared rows, so its first epoch does not count
+    crop: str | None = None  # "face", "center", "stretch" or "random"; then it is resized
+    filter: str | None = None
+    draft: bool = False  # JPEGs may be decoded at a reduced scale
+
+    @property
+    def folder(self) -> str:
+        """Where its encoded images lie as loose files."""
+        return "tfrecord" if self.name == "tfrecord" else self.input
+
+
+def _resized(name: str, input: str, rows: int, batch: int, side: int, *steps: object) -> Workload:
+    return Workload(name, input, rows, batch, (side, side, 3), 1, True, False, *steps)
 
 
 WORKLOADS = {
@@ -28,8 +40,14 @@ WORKLOADS = {
         Workload("diffusion", "arrays.npy", 50_000, 256, (32, 32, 3), fields=3),
         Workload("png", "png", 5_000, 256, (32, 32, 3), decodes=True),
         Workload("tfrecord", "small.tfrecord", 3_000, 256, (64, 64, 3), decodes=True),
-        Workload("faces", "faces", 2_048, 64, (64, 64, 3), decodes=True),
-        Workload("photos", "photos", 128, 32, (256, 256, 3), decodes=True),
+        _resized("faces", "faces", 2_048, 64, 64, "face", "lanczos"),
+        _resized("stretched", "faces", 2_048, 64, 64, "stretch", "bilinear"),
+        _resized("photos", "photos", 128, 32, 256, "center", "bicubic"),
+        _resized("crops", "photos", 128, 32, 256, "random", "bilinear"),
+        _resized("camera", "camera", 24, 2, 1024, "center", "bicubic"),
+        _resized("camera-draft", "camera", 24, 2, 1024, "center", "bicubic", True),
+        Workload("png1024", "png1024", 24, 4, (1024, 1024, 3), decodes=True),
+        _resized("webp", "webp", 128, 32, 256, "center", "bicubic"),
         Workload("cached", "faces", 2_048, 256, (64, 64, 3), keeps=True),
         Workload("pyramid", "pyramid.h5", 1_024, 16, (256, 256, 3), keeps=True),
         Workload("sequences", "sequences.h5", 4_096, 64, (21, 28, 28, 1), fields=2, keeps=True),

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import report
-from benchmarks.checks import SAMPLES, WrongWorkError, check
+from benchmarks.checks import WrongWorkError, batches_to_check, check
 from benchmarks.contenders import pixfeed
 from benchmarks.inputs import Inputs
 from benchmarks.runner import Runner, TrialError
@@ -24,13 +25,17 @@ def inputs(tmp_path_factory):
 
 def first_batches(inputs, name):
     known, workload = inputs.provide(name), WORKLOADS[name]
-    batches = itertools.islice(
-        pixfeed.batches(workload, inputs.root), -(-SAMPLES // workload.batch)
-    )
+    batches = itertools.islice(pixfeed.batches(workload, inputs.root), batches_to_check(workload))
     return workload, [fields(batch) for batch in batches], known
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (workload.shape[0] >= 1024))
+        for name, workload in WORKLOADS.items()
+    ],
+)
 def test_pixfeed_does_each_workload(inputs, name):
     check(*first_batches(inputs, name))
 
@@ -54,6 +59,12 @@ def test_skipped_work_is_noticed(inputs, spoil, complaint):
         check(workload, [[spoil(images, in_order)]], known)
 
 
+def test_whole_images_do_not_pass_for_random_crops(inputs):
+    workload, _, known = first_batches(inputs, "crops")
+    with pytest.raises(WrongWorkError, match="of the area"):
+        check(workload, first_batches(inputs, "photos")[1], known)
+
+
 def test_variants_deliver_what_their_rate_is_counted_in(inputs):
     pytest.importorskip("torch")
     inputs.provide("arrays")
@@ -67,8 +78,10 @@ def test_variants_deliver_what_their_rate_is_counted_in(inputs):
 def test_a_trial_is_measured_in_its_own_process_and_reported(inputs):
     runner, trial = Runner(inputs, Path("absent"), 0.01), Trial("arrays", "pixfeed")
     with pytest.raises(TrialError, match="absent is no environment"):
-        runner.measure(Trial("arrays", "torch"))
-    result = runner.measure(trial)
+        next(runner.rounds(Trial("arrays", "torch")))
+    with contextlib.closing(runner.rounds(trial)) as rounds:
+        result, second = next(rounds), next(rounds)
+    assert result["first_batch"] == second["first_batch"]  # it was the same process
     assert set(result) == {"rate", "cpu", "memory", "first_batch"}
 
     peer = [result | {"rate": rate} for rate in (10, 50, 20)]
@@ -76,4 +89,6 @@ def test_a_trial_is_measured_in_its_own_process_and_reported(inputs):
     rows = [*report.summarise(rounds).values()]
     assert "| arrays | pixfeed | 60 |  | 3.00x |" in report.markdown("peers", rows)
     assert "| arrays | torch | 20 | 200% | 1.00x |" in report.markdown("peers", rows)
+    page = report.with_tables("a\n<!-- peers -->\nold\n<!-- end -->\nb\n", {"peers": rows})
+    assert page == f"a\n<!-- peers -->\n\n{report.markdown('peers', rows)}\n<!-- end -->\nb\n"
     assert "torch" in ElementTree.fromstring(report.chart(rows)).itertext()

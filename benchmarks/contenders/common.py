@@ -26,7 +26,7 @@ def in_memory(workload: Workload, root: Path) -> list[np.ndarray]:
 
 def paths(workload: Workload, root: Path) -> list[str]:
     """A workload's encoded images, as loose files."""
-    return [str(path) for path in files_in(root / workload.name)]
+    return [str(path) for path in files_in(root / workload.folder)]
 
 
 def shuffled(rows: int, batch: int) -> Iterator[np.ndarray]:

@@ -4,6 +4,12 @@ from nvidia.dali import fn, math, pipeline_def, tfrecord, types
 
 from ..workloads import CORES, FACE_SIDE
 
+_FILTERS = {
+    "lanczos": types.INTERP_LANCZOS3,
+    "bicubic": types.INTERP_CUBIC,
+    "bilinear": types.INTERP_LINEAR,
+}
+
 
 def batches(workload, root):
     @pipeline_def(batch_size=workload.batch, num_threads=CORES, device_id=None)
@@ -29,12 +35,16 @@ def _read(workload, path):
 
 
 def _decoded(workload, data):
-    if workload.name == "faces":
-        crop = fn.decoders.image_crop(data, crop=(FACE_SIDE, FACE_SIDE))
-        return fn.resize(crop, size=(64, 64), interp_type=types.INTERP_LANCZOS3)
-    if workload.name == "photos":
+    if workload.crop == "face":
+        pixels = fn.decoders.image_crop(data, crop=(FACE_SIDE, FACE_SIDE))
+    elif workload.crop == "center":
         size = fn.peek_image_shape(data, dtype=types.FLOAT)
         side = math.min(size[0], size[1])
-        crop = fn.decoders.image_crop(data, crop_h=side, crop_w=side)
-        return fn.resize(crop, size=(256, 256), interp_type=types.INTERP_CUBIC)
-    return fn.decoders.image(data)
+        pixels = fn.decoders.image_crop(data, crop_h=side, crop_w=side)
+    elif workload.crop == "random":
+        pixels = fn.decoders.image_random_crop(data)  # its defaults are torchvision's
+    else:
+        pixels = fn.decoders.image(data)
+    if workload.filter is None:
+        return pixels
+    return fn.resize(pixels, size=workload.shape[:2], interp_type=_FILTERS[workload.filter])

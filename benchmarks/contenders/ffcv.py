@@ -2,7 +2,11 @@
 
 import numpy as np
 from ffcv.fields import RGBImageField
-from ffcv.fields.decoders import CenterCropRGBImageDecoder, SimpleRGBImageDecoder
+from ffcv.fields.decoders import (
+    CenterCropRGBImageDecoder,
+    RandomResizedCropRGBImageDecoder,
+    SimpleRGBImageDecoder,
+)
 from ffcv.fields.rgb_image import IMAGE_MODES
 from ffcv.loader import Loader, OrderOption
 from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor
@@ -14,11 +18,13 @@ from .common import in_memory, paths, repeated
 
 
 def batches(workload, root):
-    path = root / "converted" / f"{workload.name}.beton"
+    path = root / "converted" / f"{workload.folder if workload.decodes else workload.name}.beton"
     if not path.exists():
         _convert(workload, root, path)
     if ratio := {"faces": FACE_SIDE / 178, "photos": 1}.get(workload.name):
         decode = CenterCropRGBImageDecoder(workload.shape[:2], ratio)
+    elif workload.crop == "random":
+        decode = RandomResizedCropRGBImageDecoder(workload.shape[:2])
     else:
         decode = SimpleRGBImageDecoder()
     middle = np.full(3, 127.5)

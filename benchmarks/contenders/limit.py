@@ -1,8 +1,10 @@
-"""No loader: only the step that none can skip, on every core.
+"""No loader: only the step that none can skip, on every core, by the usual library.
 
 That is to decode files that are in memory (for PNG, only to inflate them), or to write the output.
 """
 
+import functools
+import io
 import itertools
 import math
 import struct
@@ -34,22 +36,27 @@ def _writing(workload):
 
 def _decoding(workload, root):
     from deflate import zlib_decompress
+    from PIL import Image
     from simplejpeg import decode_jpeg
 
-    files = [Path(path).read_bytes() for path in paths(workload, root)]
-    if workload.name == "png":
-        files = [b"".join(_pixel_chunks(file)) for file in files]
+    names = paths(workload, root)
+    files = [Path(name).read_bytes() for name in names]
     height, width, channels = workload.shape
+    decode = decode_jpeg
+    if names[0].endswith(".png"):
+        files = [b"".join(_pixel_chunks(file)) for file in files]
+        decode = lambda file: zlib_decompress(file, height * (1 + width * channels))  # noqa: E731
+    elif names[0].endswith(".webp"):
+        decode = lambda file: Image.open(io.BytesIO(file)).load()  # noqa: E731
+    elif workload.draft:
+        decode = functools.partial(decode_jpeg, min_height=height, min_width=width, min_factor=2)
 
-    def decode(rows):
+    def decode_all(rows):
         for row in rows.tolist():
-            if workload.name == "png":
-                zlib_decompress(files[row], height * (1 + width * channels))
-            else:
-                decode_jpeg(files[row])
+            decode(files[row])
         return ()
 
-    return on_threads(decode, shuffled(len(files), workload.batch))
+    return on_threads(decode_all, shuffled(len(files), workload.batch))
 
 
 def _pixel_chunks(png):

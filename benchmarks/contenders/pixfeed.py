@@ -15,16 +15,18 @@ def batches(workload, root, variant=None):
 def loader(workload, root, variant=None, **options):
     source = root / (f"{variant}.npy" if variant in SHAPES else workload.input)
     data = pf.open(source, "train" if workload.name == "sequences" else None)
-    if workload.input == "faces":
+    if workload.name in ("faces", "cached"):
         data = data.resize(64, crop="celeba-close")
-    if workload.input == "photos":
-        data = data.resize(256, filter="bicubic")
+    elif workload.crop in ("center", "stretch"):
+        data = data.resize(workload.shape[0], workload.crop, workload.filter, draft=workload.draft)
     if variant == "filling the cache" or (workload.keeps and variant != "first epoch"):
         data = data.cache()
     if variant == "views of views":
         data = data.split(0.1)[0].select(slice(None, None, -1)).split(0.1, seed=1)[0]
 
     transforms = [] if workload.name == "sequences" else [pf.Flip(), pf.Normalize()]
+    if workload.crop == "random":
+        transforms.insert(0, pf.RandomResizedCrop(workload.shape[0], filter=workload.filter))
     if workload.name == "diffusion":
         transforms.append(pf.Diffuse("cosine"))
     if variant in ("float16", "bfloat16"):

@@ -19,19 +19,23 @@ _NOISE = (1 - _SIGNAL**2).sqrt()
 def decoder(workload):
     """From a file's bytes or path to a uint8 sample, channels first."""
     from torchvision.io import ImageReadMode, decode_image
-    from torchvision.transforms.v2 import InterpolationMode
+    from torchvision.transforms.v2 import InterpolationMode, RandomResizedCrop
     from torchvision.transforms.v2.functional import center_crop, resize
 
     left, top, right, bottom = FACE_BOX
+    size, filter = workload.shape[:2], InterpolationMode(workload.filter or "nearest")
+    random_crop = RandomResizedCrop(size, interpolation=filter)
 
     def decode(source):
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
         x = decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB)
-        if workload.name == "faces":
-            return resize(x[:, top:bottom, left:right], [64, 64], InterpolationMode.LANCZOS)
-        if workload.name == "photos":
-            return resize(center_crop(x, min(x.shape[1:])), [256, 256], InterpolationMode.BICUBIC)
-        return x
+        if workload.crop == "random":
+            return random_crop(x)
+        if workload.crop == "face":
+            x = x[:, top:bottom, left:right]
+        if workload.crop == "center":
+            x = center_crop(x, min(x.shape[1:]))
+        return resize(x, size, filter) if workload.crop else x
 
     return decode
 

@@ -127,6 +127,8 @@ _MAKERS = {
     '"imagenet/"': lambda: _images("imagenet/train/n{1}/{0}.png"),
     '"scraped/"': lambda: _images("scraped/{0}.png"),
     '"birds/"': _birds,
+    '"lora/"': lambda: _images("lora/10_sks dog/{0}.png"),
+    '"fill50k/"': lambda: _images("fill50k/source/{0}.png") + _images("fill50k/target/{0}.png"),
     '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),
     '"laion/': _shards,
     '"videos/"': _videos,

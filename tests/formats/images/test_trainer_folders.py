@@ -333,12 +333,12 @@ def test_objects_are_no_captions(write):
     assert (list(data.fields), list(data.metadata)) == (["image"], ["tags"])
 
 
-def test_labels_in_a_table_beside_class_folders(write, rows):
+def test_labels_in_a_table_beside_class_folders(write, pack, rows):
     files = {"elk/a.png": 1, "fox/b.png": 2}
     agreeing = write("a", files | {"labels.csv": "file_name,label\na.png,elk\nb.png,fox"})
     assert pf.open(agreeing).classes == ["elk", "fox"]
     table = parquet(file_name=list(files), label=[7, 3])
-    assert rows(pf.open(write("b", files | {"metadata.parquet": table})))["label"] == [7, 3]
+    assert rows(pf.open(pack(files | {"metadata.parquet": table})))["label"] == [7, 3]
 
 
 def test_a_table_of_one_split_is_not_about_another(write, rows):

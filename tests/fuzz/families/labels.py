@@ -37,6 +37,7 @@ _ENCODINGS = [
     "cp932",
     "gb18030",
     "cp949",
+    "big5",
     "utf-32",
 ]
 _FILE_COLUMNS = {"filename", "filepath", "imagepath", "image", "path", "file", "imageid"}

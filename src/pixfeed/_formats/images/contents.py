@@ -150,7 +150,7 @@ def _find_labels(
     if not problem:
         if all(new.labels is None or np.array_equal(old.labels, new.labels) for old, new in pairs):  # type: ignore[arg-type]
             return names
-        outranks_folders = not stated and source.place.endswith("metadata.parquet")
+        outranks_folders = not stated and "metadata.parquet" in source.place
         if outranks_folders or not any(
             s.labels is not None or "label" in s.problems for s in splits
         ):

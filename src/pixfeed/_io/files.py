@@ -118,6 +118,10 @@ class File:
             except OSError as error:
                 raise unreadable(self.path, error) from error
 
+    def local(self) -> "File":
+        """This file, or a copy if it is remote."""
+        return self
+
     def source_version(self) -> str:
         """Differs for another file, and once this one is edited."""
         folder, name = os.path.split(self.path)

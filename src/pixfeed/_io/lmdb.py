@@ -4,22 +4,22 @@ Each lies in one piece in the file. So the library is needed only to index them,
 open database, which could be neither forked nor opened again by the user.
 """
 
-import ctypes
-import mmap
+import itertools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.compressed import damaged
-from pixfeed._io.files import File, FileSet
+from pixfeed._io.files import ByteRanges, File, FileSet
 from pixfeed._io.index import Index, stored_index
+from pixfeed._io.lmdb_walk import walk
 from pixfeed._io.packed import Spans, Strings
 from pixfeed._util.digest import cached_fingerprint, digest, evenly_spaced
 from pixfeed._util.errors import DataError
 from pixfeed._util.extras import needs
+from pixfeed._util.isolated import ChildError, isolated
 from pixfeed._util.progress import progress
 
 
@@ -40,7 +40,11 @@ class LmdbValues(ByteRows):
         return len(self._sizes)
 
     def read(self, rows: NDArray[np.int64]) -> Spans:
-        return self._files.read(np.zeros_like(rows), self._offsets[rows], self._sizes[rows])
+        return self.byte_ranges(rows)[0].read()
+
+    def byte_ranges(self, rows: NDArray[np.int64]) -> list[ByteRanges]:
+        which = np.zeros_like(rows)
+        return [ByteRanges(self._files, which, self._offsets[rows], self._sizes[rows])]
 
     def name(self, row: int) -> str:
         return f"{self.keys[row]!r} in {self._files[0]}"
@@ -57,31 +61,22 @@ class LmdbValues(ByteRows):
 
 def _index(file: File, wanted: Callable[[bytes], bool]) -> Index:
     with needs("lmdb", "Reading LMDB"):
-        import lmdb
+        import lmdb  # noqa: F401
 
     keys, others, places = [], [], []
     try:
-        with (
-            lmdb.open(file.path, subdir=False, readonly=True, lock=False) as database,
-            progress(f"Indexing {file}", database.stat()["entries"]) as advance,
-        ):
-            page_size, start = database.stat()["psize"], None
-            if file.size < (database.info()["last_pgno"] + 1) * page_size:  # LMDB would crash
-                raise damaged(str(file), EOFError("its last pages are missing"))
-            with database.begin(buffers=True) as transaction:
-                for key, value in transaction.cursor():
-                    start = start or _start_of_map(key, page_size, file)
-                    if wanted(bytes(value[:64])):
-                        keys.append(_as_text(bytes(key)))
-                        places.append((_address(value) - start, len(value)))
+        total, first = next(listing := isolated(walk, file.path), (0, []))
+        with progress(f"Indexing {file}", total) as advance:
+            for entries in itertools.chain([first], (some for _, some in listing)):
+                for key, head, offset, size in entries:
+                    if wanted(head):
+                        keys.append(_as_text(key))
+                        places.append((offset, size))
                     else:
-                        others.append(_as_text(bytes(key)))
-                    advance(1)
-    except lmdb.Error as error:
-        raise DataError(
-            f"Cannot index {file} ({error}). If this program has it open, close it first. "
-            "Otherwise download or copy it again."
-        ) from error
+                        others.append(_as_text(key))
+                advance(len(entries))
+    except ChildError as error:
+        raise damaged(str(file), error) from error
     offsets, sizes = np.array(places, np.int64).reshape(-1, 2).T
     names, other_names = Strings.of(keys), Strings.of(others)
     return {
@@ -92,22 +87,6 @@ def _index(file: File, wanted: Callable[[bytes], bool]) -> Index:
         "other_keys": other_names.buffer,
         "other_key_bounds": other_names.bounds,
     }
-
-
-def _start_of_map(key: Any, page_size: int, file: File) -> int:
-    """Where LMDB has mapped the file. The page that holds a key begins with its own number."""
-    address = _address(key)
-    last = address - address % min(page_size, mmap.PAGESIZE)
-    for page in range(last, last - page_size, -mmap.PAGESIZE):  # it may be from another system
-        offset = ctypes.c_uint64.from_address(page).value * page_size
-        head = ctypes.string_at(page, address - page + len(key))
-        if 0 < offset < file.size and file.read(offset, len(head)) == head:
-            return page - offset
-    raise damaged(str(file), ValueError("a page has the wrong number"))
-
-
-def _address(buffer: Any) -> int:
-    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
 
 
 def _as_text(key: bytes) -> str:

@@ -47,6 +47,7 @@ class ParquetShard:
 
     def __init__(self, parquet: Any, copy: SparseCopy | None = None) -> None:
         self.schema, self.num_rows = parquet.schema_arrow, parquet.metadata.num_rows
+        _check_names(self.schema)
         self._parquet, self._copy = parquet, copy
 
     @property
@@ -99,6 +100,7 @@ class ArrowShard:
         else:
             self._table = pa.ipc.open_stream(self._buffer).read_all()
         self.schema, self.num_rows = self._table.schema, self._table.num_rows
+        _check_names(self.schema)
 
     def read(self, keys: list[str]) -> Any:
         table = self._table.select(keys)
@@ -206,6 +208,12 @@ def binary_spans(values: Any) -> Spans:
     bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
     buffer = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
     return Spans(buffer, bounds[:-1] - bounds[0], bounds[1:] - bounds[0])
+
+
+def _check_names(fields: Any) -> None:
+    """They are decoded only when they are asked for, which may fail."""
+    for _name, kind in ((field.name, field.type) for field in fields):
+        _check_names([kind.field(i) for i in range(kind.num_fields)])
 
 
 def _check_count(found: int, rows: int) -> None:

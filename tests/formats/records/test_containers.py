@@ -242,6 +242,18 @@ class TestLmdb:
         with pytest.raises(pf.DataError, match="no key '32'.*'128', '16', '8'"):
             pf.open(folder, image="32")
 
+    def test_it_may_be_open_elsewhere_and_its_pages_damaged(self, tmp_path):
+        folder = write_lmdb(tmp_path / "a", {b"%03d" % i: FILES[0] for i in range(200)})
+        with sys.modules["lmdb"].open(str(folder), readonly=True) as env:
+            assert len(pf.open(folder)) == 200
+            page_size = env.stat()["psize"]
+        content = bytearray((folder / "data.mdb").read_bytes())
+        start = content.index(b"150\x89PNG") // page_size * page_size
+        content[start : start + page_size] = bytes(page_size)
+        (folder / "data.mdb").write_bytes(content)
+        with pytest.raises(pf.DataError, match="data.mdb is cut off or damaged"):
+            pf.open(folder)
+
     def test_a_cut_off_database_is_named(self, tmp_path):
         path = write_lmdb(tmp_path / "a", {b"0": png(random_pixels(99, 99, 3))}) / "data.mdb"
         path.write_bytes(path.read_bytes()[:-9000])

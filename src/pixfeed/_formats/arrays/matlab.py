@@ -1,12 +1,10 @@
 """MATLAB's .mat files up to version 7, such as SVHN's. Each is expanded into the cache once."""
 
 import functools
-import io
 import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
@@ -20,8 +18,10 @@ from pixfeed._formats.splits import split_mentioned
 from pixfeed._image.axes import MAX_CHANNELS
 from pixfeed._io.compressed import damaged, expanded
 from pixfeed._io.files import File, FileSet
+from pixfeed._io.matlab import variables
 from pixfeed._util.digest import digest
 from pixfeed._util.extras import needs
+from pixfeed._util.isolated import ChildError, isolated
 
 NAME = ".mat files"
 
@@ -62,24 +62,10 @@ def _axes(array: StoredArray, lengths: set[int]) -> str | None:
 
 def _load(file: File) -> dict[str, NDArray[Any]]:
     with needs("scipy", "Reading .mat files"):
-        import scipy.io
+        import scipy  # noqa: F401
 
     content = expanded(file)
-    stream = io.BytesIO(content.read(0, content.size))
     try:
-        variables = scipy.io.loadmat(stream)
-    except Exception as error:  # SciPy reports damage with many kinds of error
+        return dict(isolated(variables, content.local().path))
+    except ChildError as error:
         raise damaged(str(file), error) from error
-    return {key: _plain(value) for key, value in variables.items() if not key.startswith("__")}
-
-
-def _plain(value: Any) -> NDArray[Any]:
-    """Numbers or text. Structs, sparse matrices and other cells become void."""
-    array = np.asarray(value)
-    if array.ndim == 2 and 1 in array.shape:  # MATLAB has no vectors
-        array = array.ravel()
-    if array.dtype == object and all(np.asarray(cell).dtype.kind == "U" for cell in array.flat):
-        array = np.array(["\n".join(np.ravel(cell)) for cell in array.flat], str)
-    if array.dtype.kind == "U":
-        return np.strings.rstrip(array, " ")  # which pad a matrix of characters
-    return array if array.dtype.kind in "buif" else np.zeros(array.shape[:1], "V1")

@@ -25,7 +25,7 @@ _SIDED = re.compile(r"\d{1,5}-\d{5,}")  # a resolution, and the number of an ima
 
 
 def recognises(head: bytes, file: File) -> bool:
-    return head[16:20] == _MAGIC or _is_lock(file.name)
+    return _MAGIC in (head[16:20], head[24:28]) or _is_lock(file.name)  # in LMDB 0.9 and 1.0
 
 
 def read(files: FileSet, request: Request) -> Table:

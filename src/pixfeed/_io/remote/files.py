@@ -61,6 +61,9 @@ class RemoteFile(File):
 
     @lazy
     def mapped(self) -> NDArray[np.uint8]:
+        return self.local().mapped
+
+    def local(self) -> File:
         """A copy in the cache folder: the last resort, where range requests do not fit."""
 
         def blocks() -> Iterator[bytes]:
@@ -69,7 +72,7 @@ class RemoteFile(File):
                     yield self.read(offset, _BLOCK)
                     advance(_BLOCK)
 
-        return store_expansion(digest("copy", self.source_version()), self.path, blocks()).mapped
+        return store_expansion(digest("copy", self.source_version()), self.path, blocks())
 
     @property
     def source(self) -> Object:

@@ -8,6 +8,7 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 from pipelines import model
 
@@ -117,11 +118,28 @@ def own_images(folder, rows):
 
 @source(ARRAYS)
 def own_bytes(folder, rows):
-    def png(pixels):
-        model.to_pillow(pixels).save(content := io.BytesIO(), "PNG")
-        return content.getvalue()
+    return _own_rows(folder, rows, _png, mode=_mode(rows))
 
-    return _own_rows(folder, rows, png, mode=_mode(rows))
+
+@source(ARRAYS)
+def npy_for_each_row(folder, rows):
+    for number, row in enumerate(rows):
+        np.save(folder / f"{number:03}.npy", row["image"])
+    return pf.open(_columns(rows) | {"image": pf.open(folder, axes="HWC")})
+
+
+@source(ARRAYS)
+def arrow_shards(folder, rows):
+    for number, half in enumerate(_halves(rows)):
+        table = pa.table({"image": pa.array([_png(row["image"]) for row in half], pa.binary())})
+        with pa.ipc.new_stream(str(folder / f"{number}.arrow"), table.schema) as writer:
+            writer.write_table(table, max_chunksize=3)
+    return pf.open(_columns(rows) | {"image": folder}, mode=_mode(rows))
+
+
+def _png(pixels):
+    model.to_pillow(pixels).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
 
 
 def _mode(rows):

@@ -120,7 +120,7 @@ class ArrowShard:
         skipped = {self.offset_of(_content(chunk)) for chunk in table.column(0).chunks}
         self._fetch((b for b in _buffers(table) if self.offset_of(b) not in skipped), keep=True)
         table.validate(full=True)
-        return iter(table.column(0).chunks)
+        yield from table.column(0).chunks
 
     def offset_of(self, buffer: Any) -> int | None:
         """Within the file. None if it is empty, or was decompressed."""

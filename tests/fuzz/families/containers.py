@@ -62,6 +62,8 @@ class _Tabular(Target):
 
 
 class _Remote:
+    quick = 30
+
     def place(self, data):
         fsspec.filesystem("memory").pipe("memory://fuzz/input.arrow", data)
         return "memory://fuzz/input.arrow"

@@ -94,3 +94,21 @@ def test_the_torchvision_layout_has_imagefolders_classes_and_order(tmp_path):
     save_image(tmp_path / "loose.png", random_pixels(8, 8, 3))
     with pytest.raises(pf.DataError, match="loose.png lies directly in"):
         pf.open(tmp_path, layout="torchvision")
+
+
+def test_roots_that_would_give_wrong_classes(tmp_path):
+    for name in "set/img_train/a/0.png", "set/img_train/b/0.png", "set/img_val/a/0.png":
+        save_image(tmp_path / name, random_pixels(8, 8, 3))
+    with pytest.warns(pf.DataWarning, match="the one class 'set'"):
+        pf.recipe("dit/imagenet", tmp_path)
+    with pytest.raises(pf.DataError, match="such as img_train, seem to be splits"):
+        pf.recipe("dit/imagenet", tmp_path / "set")
+    assert len(pf.recipe("dit/imagenet", tmp_path / "set/img_val").dataset) == 1
+    np.save(tmp_path / "images.npy", random_pixels(4, 8, 8, 3))
+    with pytest.raises(pf.DataError, match="has no class folders"):
+        pf.recipe("dit/imagenet", tmp_path / "images.npy")
+
+
+def test_a_random_crop_cannot_be_cached():
+    with pytest.raises(ValueError, match="Leave out cache="):
+        pf.recipe("adm/imagenet", "imagenet", random_crop=True, cache=True)

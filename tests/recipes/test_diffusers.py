@@ -163,3 +163,15 @@ def test_parquet_from_the_hub(paths, tmp_path):
         batch = joined(pf.recipe(f"diffusers/{name}", file, **options, **more))
         np.testing.assert_array_equal(batch["image"], expected)
         assert batch["caption"].tolist() == table["en"]
+
+
+def test_missing_captions_get_remedies_that_the_recipe_takes(real, tmp_path):
+    for number, path in enumerate(photos(real)[:2]):
+        copy(path, tmp_path / f"{number}.jpg")
+    with pytest.raises(pf.DataError, match="has no captions. Add a metadata.jsonl"):
+        pf.recipe("diffusers/sdxl", tmp_path)
+    (tmp_path / "0.txt").write_text("a tench")
+    with pytest.raises(pf.DataError, match="missing_caption="):
+        pf.recipe("diffusers/sdxl", tmp_path)
+    loader = pf.recipe("diffusers/sdxl", tmp_path, missing_caption="empty")
+    assert loader.dataset["caption"].tolist() == ["a tench", ""]

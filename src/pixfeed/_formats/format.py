@@ -10,7 +10,7 @@ from pixfeed._image.decoding import Decoding
 from pixfeed._io.files import File, FileSet
 from pixfeed._transforms.spec import USUAL_MASKS as USUAL_MASKS
 from pixfeed._transforms.spec import Kind, is_mask_name
-from pixfeed._util.errors import DataError, Message, Option
+from pixfeed._util.errors import Message, NoFieldError, Option
 
 ONLY_IMAGES = Option("fields", ["image"], 'fields=["image"]')  # the remedy for a faulty field
 
@@ -65,7 +65,7 @@ class Request:
         for field in self.fields or ():
             if field not in available:
                 names = ", ".join(available)
-                raise DataError(
+                raise NoFieldError(
                     Message(
                         f"{source} has no field {field!r}.", "Give {fields} some of: {}.", names
                     )

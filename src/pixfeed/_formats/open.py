@@ -98,7 +98,8 @@ def open(
         missing_caption: What an image without a caption gets: "", or the name of its folder. The
             default is an error, except in kohya's folders, where it is the folder's text.
         layout: How the files of a folder or archive make rows, as `pixfeed info` names it. With
-            "plain", every image file is a row and nothing is inferred.
+            "plain", every image file is a row and nothing is inferred. "torchvision" adds to that
+            ImageFolder's classes: the top folders, ranked as text.
         encoding: Of tables and sidecars that are not Unicode, such as "gbk".
         videos: Take the videos of a source that has stills too. A still is then a clip of one
             frame, and an animated GIF, WebP or AVIF is a video. Videos alone need no option.

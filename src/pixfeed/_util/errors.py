@@ -129,6 +129,10 @@ class SplitNeededError(DataError):
         self.splits = splits  # None stands for data outside them
 
 
+class NoFieldError(DataError):
+    """The source lacks a field that `fields` names."""
+
+
 class DataWarning(UserWarning):
     """The class of every warning about data, so that you can silence them or make them errors.
 

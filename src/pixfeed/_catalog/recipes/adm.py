@@ -24,8 +24,13 @@ def _imagenet(
     random_crop: bool = False,
     random_flip: bool = True,
     class_cond: bool = True,
+    cache: bool = False,  # common to all recipes, but of no use to the random crop
 ) -> originals.Built:
     size = whole_number("size", size, 1)
+    at_random = flag("random_crop", random_crop) and split == "train"
+    if at_random and cache:
+        template = "{random_crop} resizes each image anew at every visit. Leave out {cache}."
+        raise ValueError(Message("", template))
     transforms = [*originals.flips(random_flip, split), originals.to_floats()]
     folder = originals.split_folder(originals.required_root(root, "ImageNet's images"), split)
     data = open_source(folder, layout="plain", fields=["image"], plain_convert=True)
@@ -33,7 +38,7 @@ def _imagenet(
     if flag("class_cond", class_cond):
         data = _labelled(data, [path[-1].partition("_")[0] for path in paths])
     data = data.select(sorted(range(len(paths)), key=paths.__getitem__))  # depth first
-    if flag("random_crop", random_crop) and split == "train":
+    if at_random:
         transforms.insert(0, RandomCrop(size, short_side=(size, math.ceil(size / _LEAST_CROP))))
     else:
         data = data.resize(size, "adm")
@@ -42,6 +47,7 @@ def _imagenet(
         "transforms": transforms,
         "endless": split == "train",
         "channels_first": True,
+        "cache": cache,
     }
 
 

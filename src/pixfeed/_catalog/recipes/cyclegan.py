@@ -52,10 +52,11 @@ def _open(root: Path, split: str, domain: str) -> Dataset:
 
 def _paired(batch: Batch, rng: Rng, *, channels_first: bool) -> Batch:
     """Makes a row of each two samples. Until here they were apart, to get draws of their own."""
-    places = np.stack([np.flatnonzero(batch["label"] == number) for number in range(2)], axis=1)
-    pairs = {"index": batch["index"][places], "padding": batch["padding"][places].any(axis=1)}
+    a, b = (np.flatnonzero(batch["label"] == number) for number in range(2))
+    rows, padding = batch["index"], batch["padding"]
+    pairs = {"index": rows[a], "B_index": rows[b], "padding": padding[a] | padding[b]}
     images = np.moveaxis(batch["image"], -1, 1) if channels_first else batch["image"]
-    for domain, own in zip(_DOMAINS, places.T, strict=True):
+    for domain, own in zip(_DOMAINS, (a, b), strict=True):
         pairs[domain] = np.ascontiguousarray(images[own])
         pairs[f"{domain}_paths"] = [batch["path"][place] for place in own]
     return pairs

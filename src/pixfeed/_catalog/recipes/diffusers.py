@@ -16,7 +16,7 @@ from pixfeed._transforms.captions import ChooseCaption, DropCaption
 from pixfeed._transforms.crop import CenterCrop, RandomCrop
 from pixfeed._transforms.normalize import Normalize
 from pixfeed._util.arguments import flag, one_of, real_number, whole_number
-from pixfeed._util.errors import DataError, Message
+from pixfeed._util.errors import DataError, Message, NoFieldError
 
 
 def _unconditional(
@@ -43,8 +43,9 @@ def _text_to_image(
     filter: str = "lanczos",
     image: str | None = None,
     caption: str | None = None,
+    missing_caption: str | None = None,
 ) -> originals.Built:
-    data = _open(root, split, image=image, caption=caption, fields=["image", "caption"])
+    data = _captioned(root, split, image=image, caption=caption, missing_caption=missing_caption)
     data, crops = _resized(data, size, filter, _is_centred(center_crop, split))
     flips = originals.flips(random_flip, split)
     return data, _options(16, *crops, *flips, originals.to_floats(), ChooseCaption())
@@ -61,13 +62,14 @@ def _sdxl(
     proportion_empty_prompts: float = 0.0,
     image: str | None = None,
     caption: str | None = None,
+    missing_caption: str | None = None,
 ) -> originals.Built:
     captions, flips = (
         _captions(proportion_empty_prompts, split),
         originals.flips(random_flip, split),
     )
     centred = _is_centred(center_crop, split)
-    data = _open(root, split, image=image, caption=caption, fields=["image", "caption"])
+    data = _captioned(root, split, image=image, caption=caption, missing_caption=missing_caption)
     # It mirrors before it crops, which moves the centre of an odd excess by a pixel.
     data, crops = _resized(data, size, filter, centred and not flips, conditioning=True)
     if centred and flips:
@@ -85,11 +87,11 @@ def _controlnet(
     image: str | None = None,
     conditioning_image: str | None = None,
     caption: str | None = None,
+    missing_caption: str | None = None,
 ) -> originals.Built:
     captions = _captions(proportion_empty_prompts, split)
-    data = _with_condition(
-        _open(root, split, image=image, caption=caption, masks=()), conditioning_image
-    )
+    options = {"image": image, "caption": caption, "missing_caption": missing_caption}
+    data = _with_condition(_open(root, split, masks=(), **options), conditioning_image)
     data, crops = _resized(data, size, "bilinear", _is_centred(center_crop, split))
     scales = originals.to_floats("image"), Normalize((0, 1), field="conditioning_image")
     return data, _options(4, *crops, *scales, *captions)
@@ -132,6 +134,14 @@ def _open(root: Path | None, split: str, **options: Any) -> Dataset:
     """As `datasets` and `convert("RGB")` decode: upright, and with alpha dropped."""
     root = originals.required_root(root, "the images")
     return originals.open_split(root, split, plain_convert=False, alpha="drop", **options)
+
+
+def _captioned(root: Path | None, split: str, **options: Any) -> Dataset:
+    try:
+        return _open(root, split, fields=["image", "caption"], **options)
+    except NoFieldError as error:
+        remedy = "Add a metadata.jsonl with file_name and text, or name their column in {caption}."
+        raise DataError(Message(f"{root} has no captions.", remedy)) from error
 
 
 def _prompted(folder: Path | None, option: str, prompt: str | None) -> Dataset:

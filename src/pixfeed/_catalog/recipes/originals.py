@@ -16,7 +16,7 @@ from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._formats.open import open as open_source
-from pixfeed._formats.splits import split_named
+from pixfeed._formats.splits import split_mentioned, split_named
 from pixfeed._transforms.base import Transform
 from pixfeed._transforms.flip import Flip
 from pixfeed._transforms.normalize import Normalize
@@ -70,6 +70,11 @@ def split_folder(root: Path, split: str) -> Path:
         splits = {}
     if split in splits:
         return splits[split]
+    if not splits and len(folders) > 1 and all(split_mentioned(it.name) for it in folders):
+        raise DataError(
+            f"The folders in {root}, such as {min(folders).name}, seem to be splits. Give the one "
+            "that you want as root."
+        )
     if split == split_named(root.name) or (split == "train" and not splits):
         return root
     raise DataError(

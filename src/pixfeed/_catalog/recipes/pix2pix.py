@@ -44,8 +44,10 @@ def resize_and_crop(
     """The side that images are stretched to, and the transforms that follow."""
     size = whole_number("size", size, 1)
     side = size * 286 // 256 if load_size is None else whole_number("load_size", load_size, size)
-    transforms = [*originals.flips(random_flip, split), originals.to_floats()]
-    return (side, [RandomCrop(size), *transforms]) if split == "train" else (size, transforms)
+    transforms: list[Transform] = [*originals.flips(random_flip, split), originals.to_floats()]
+    if split != "train":
+        return size, transforms
+    return side, [RandomCrop(size), *transforms]
 
 
 RECIPES = {"custom": _custom}

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OWN_PEERS := benchmarks/.peers
 
-.PHONY: bench demo test test-fast test-bounds test-install test-oldest test-newest fuzz soak lint
+.PHONY: bench demo docs test test-fast test-bounds test-install test-oldest test-newest fuzz soak lint
 
 demo: $(VENV)/installed
 	@$(BIN)/pixfeed demo $(if $(DATA),"$(DATA)") $(if $(SPLIT),--split "$(SPLIT)")
@@ -37,6 +37,9 @@ soak: $(VENV)/installed-dev
 # Mutated files for every parser: see docs/reference/limits.md.
 fuzz: $(VENV)/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 from formats.records.writer import labelled, png, write_records
 from published import pack, write, write_cifar10, write_cifar_batch, write_idx
 from support import random_pixels, save_image
@@ -120,6 +121,39 @@ def _edm2_latents():
     shutil.make_archive("img512-sd", "zip", "img512-sd")
 
 
+def _lora():
+    for folder, count in ("lora/10_ohwx dog", 3), ("lora/2_park", 1), ("reg/1_dog", 3):
+        images = _images(folder + "/{0}.jpg", count, PIXELS.repeat(2, 2))
+        for path in images[: 2 * folder.startswith("lora")]:
+            path.with_suffix(".txt").write_text("ohwx dog, grass, sitting")
+
+
+def _pairs():
+    for name, pixels in {"photos": PIXELS, "sketches": PIXELS[::-1]}.items():
+        _images(f"pairs/{name}/{{0}}.png", 20, pixels)
+    _images("pairs/masks/{0}.png", 20, PIXELS[..., :1] % 3)
+    _images("pairs/quarter/{0}.png", 20, PIXELS[:, ::4, ::4])
+
+
+def _stable_diffusion():
+    """Its parts, tiny and untrained."""
+    diffusers, transformers = map(pytest.importorskip, ["diffusers", "transformers"])
+    diffusers.AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=[4] * 4,
+        norm_num_groups=2,
+        mid_block_add_attention=False,
+    ).save_pretrained("model/vae")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "ohwx", "dog"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocabulary, model_max_length=8).save_pretrained("model/tokenizer")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    transformers.CLIPTextModel(transformers.CLIPTextConfig(**sizes)).save_pretrained(
+        "model/text_encoder"
+    )
+
+
 _TFDS = "tensorflow_datasets/cifar10/3.0.2/cifar10-train.tfrecord-00000-of-00001"
 _MAKERS = {
     '"photos': lambda: _images("photos/{0}.png"),
@@ -129,6 +163,9 @@ _MAKERS = {
     '"birds/"': _birds,
     '"lora/"': lambda: _images("lora/10_sks dog/{0}.png"),
     '"fill50k/"': lambda: _images("fill50k/source/{0}.png") + _images("fill50k/target/{0}.png"),
+    '"lora/"': _lora,
+    '"pairs/photos"': _pairs,
+    '"model/"': _stable_diffusion,
     '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),
     '"laion/': _shards,
     '"videos/"': _videos,

@@ -114,8 +114,14 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_readme_links_every_page():
-    assert set(MANUAL) - {target for target, _ in links(ROOT / "README.md")} == set()
+def test_the_contents_link_every_page():
+    contents = ROOT / "docs/README.md"
+    assert set(MANUAL) - {target for target, _ in links(contents)} == {contents}
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"^::: pixfeed\.(\w+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(pf.__all__)
 
 
 def test_the_readme_names_every_extra():

@@ -5,6 +5,7 @@ from typing import Any
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.annotations import Annotation, Annotations
 from pixfeed._formats.images.captions import stored_caption
+from pixfeed._formats.images.layouts.kohya import named_folder
 from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.split import Split
 from pixfeed._formats.unused import Note, some_of
@@ -66,7 +67,9 @@ def _default(row: int, samples: Samples, request: Request) -> str:
     if samples.default_captions:
         return samples.default_captions[row]
     folder = samples.members.names[samples.images["image"][row]].rpartition("/")[0]
-    return folder.rpartition("/")[2].removesuffix(".tar") or samples.root
+    name = folder.rpartition("/")[2].removesuffix(".tar") or samples.root
+    with_repeats = named_folder(name)
+    return with_repeats[1] if with_repeats else name
 
 
 def _other_texts(split: Split, annotations: Annotations, has_captions: bool) -> list[Note]:

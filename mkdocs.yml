@@ -75,6 +75,10 @@ nav:
           - reference/distributed.md
       - Recipes:
           - reference/recipes/README.md
+          - reference/recipes/adm-and-dit.md
+          - reference/recipes/edm.md
+          - reference/recipes/diffusers.md
+          - reference/recipes/pix2pix.md
           - reference/recipes/progan.md
           - reference/recipes/vdvae.md
           - reference/recipes/diffusion.md

@@ -38,6 +38,14 @@ def _shards():
         os.link(first, f"laion/{number:05}.tar")
 
 
+def _scored_shards():
+    for shard in range(4):
+        for row, path in enumerate(_images(f"scores{shard}/{shard}{{0}}.png", 10)):
+            path.with_suffix(".txt").write_text("a photo")
+            path.with_suffix(".json").write_text(f'{{"aesthetic": {row}}}')
+        pack(Path(f"scores{shard}"), Path(f"scored/{shard:05}.tar"))
+
+
 def _birds():
     rows = (f"{path.name},wren\n" for path in _images("birds/{0}.png"))
     Path("birds/metadata.csv").write_text("file_name,species\n" + "".join(rows))
@@ -160,6 +168,7 @@ _MAKERS = {
     '"flowers/"': lambda: _images("flowers/{1}/{0}.png"),
     '"imagenet/"': lambda: _images("imagenet/train/n{1}/{0}.png"),
     '"scraped/"': lambda: _images("scraped/{0}.png"),
+    '"scored/': _scored_shards,
     '"birds/"': _birds,
     '"lora/"': lambda: _images("lora/10_sks dog/{0}.png"),
     '"fill50k/"': lambda: _images("fill50k/source/{0}.png") + _images("fill50k/target/{0}.png"),

@@ -43,7 +43,7 @@ def _scored_shards():
         for row, path in enumerate(_images(f"scores{shard}/{shard}{{0}}.png", 10)):
             path.with_suffix(".txt").write_text("a photo")
             path.with_suffix(".json").write_text(f'{{"aesthetic": {row}}}')
-        pack(Path(f"scores{shard}"), Path(f"scored/{shard:05}.tar"))
+        shutil.make_archive(f"scored/{shard:05}", "tar", f"scores{shard}")
 
 
 def _birds():
@@ -170,7 +170,6 @@ _MAKERS = {
     '"scraped/"': lambda: _images("scraped/{0}.png"),
     '"scored/': _scored_shards,
     '"birds/"': _birds,
-    '"lora/"': lambda: _images("lora/10_sks dog/{0}.png"),
     '"fill50k/"': lambda: _images("fill50k/source/{0}.png") + _images("fill50k/target/{0}.png"),
     '"lora/"': _lora,
     '"pairs/photos"': _pairs,

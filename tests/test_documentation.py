@@ -22,7 +22,7 @@ from pixfeed._formats import detect
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/README.md"), *MANUAL]
+PAGES = sorted({*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/README.md"), *MANUAL})
 SLOW = ROOT / "docs/reference/frameworks.md", ROOT / "docs/reference/distributed.md"  # they train
 
 BLOCK = re.compile(

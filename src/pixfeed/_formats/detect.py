@@ -156,10 +156,10 @@ def choose_format(files: FileSet, request: Request) -> Choice:
     found: dict[Format, list[int]] = {}
     unknown: list[int] = []
     unsure = np.flatnonzero(~is_image & ~is_text)
-    known = _known_formats(files, names, unsure.tolist())
-    files.fetch_heads(np.setdiff1d(unsure, list(known)))
+    assumed = _known_formats(files, names, unsure.tolist())
+    files.fetch_heads(np.setdiff1d(unsure, list(assumed)))
     for number in unsure.tolist():
-        format = known.get(number) or _format_of(files[number])
+        format = assumed.get(number) or _format_of(files[number])
         (found.setdefault(format, []) if format else unknown).append(number)
     named = np.flatnonzero(is_image).tolist()
     if not all(_ILLUSTRATION.search(names[number]) for number in named) or (named and not found):

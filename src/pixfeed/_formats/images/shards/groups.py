@@ -5,10 +5,10 @@ of a group lie in one folder, have the same kinds of files and the same label, a
 captions from the same kind of file.
 """
 
-import dataclasses
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,15 +20,17 @@ from pixfeed._formats.images.annotations import Annotations, read_annotations
 from pixfeed._formats.images.contents import wants_annotations
 from pixfeed._formats.images.keyed import is_table, names_images
 from pixfeed._formats.images.samples import Samples, row_suffixes, video_suffixes
-from pixfeed._formats.images.shards.members import Members, samples_of
+from pixfeed._formats.images.shards.members import Members, Numbers, samples_of
 from pixfeed._formats.images.shards.store import Shards, Step
 from pixfeed._formats.images.sidecars import find_sidecars
 from pixfeed._formats.images.split import Split
 from pixfeed._formats.images.split_captions import find_captions
 from pixfeed._formats.images.table import read_any
 from pixfeed._formats.images.text import TextDecoder
-from pixfeed._io.index import Index, pack_json, pack_strings, unpack_json, with_prefix
+from pixfeed._io.index import Index, pack_json, pack_strings, unpack_json, unpack_strings
+from pixfeed._io.packed import Strings
 from pixfeed._util.errors import DataError
+from pixfeed._util.lazy import lazy
 
 _KEY = re.compile(r"(?s)(?:.*/)?[^.]*")
 _ABSENT = object()
@@ -39,24 +41,55 @@ class Summary(NamedTuple):
     is_separable: bool = True  # False if it has a table, or only describes the images of others
     has_failed: bool = False  # it is an error by itself
     layout: str | None = None  # None if it has no groups
-    fields: list[str] = []  # noqa: RUF012
+    fields: Sequence[str] = ()
     smallest: int = -1  # the row of the first name, which shards that are partners have alike
 
-    @classmethod
-    def of(cls, groups: Index) -> "Summary":
-        return cls(*unpack_json(groups["summary"]))
+
+@dataclass(frozen=True)
+class Groups:
+    """A shard whose samples the rules cannot take one by one has no rows here."""
+
+    arrays: Index  # with "name_hashes" for the files, and "key_hashes" for the samples
+
+    @lazy
+    def summary(self) -> Summary:
+        return Summary(*unpack_json(self.arrays["summary"]))
+
+    @property
+    def sample_of_file(self) -> NDArray[np.int32]:
+        return self.arrays["sample_of_file"]
+
+    @property
+    def of_row(self) -> NDArray[np.uint64]:
+        """The hash of each row's group."""
+        return self.arrays["groups"]
+
+    @property
+    def files(self) -> NDArray[np.int32]:
+        """For each of the summary's fields, each row's file or -1."""
+        return self.arrays["files"]
+
+    @property
+    def captions(self) -> Strings:
+        return unpack_strings(self.arrays)
+
+    def of(self, field: str, rows: Numbers) -> Numbers:
+        """The files that these rows have for a field."""
+        return self.files[self.summary.fields.index(field), rows].astype(int) if len(rows) else rows
+
+
+def groups_of(shards: Shards, number: int) -> Groups:
+    return Groups(shards.result(number, GROUPS))
 
 
 def _find_groups(shards: Shards, number: int) -> Index:
-    """For each file its name's hash and its sample, and for each sample its name's hash.
-
-    For each row its sample, its group's hash, its file of each field, and its caption.
-    """
     members, request = Members.of(shards, number), shards.request
     names, numbers = list(members.names), dict[str, int]()
     keys = [found[0] for found in map(_KEY.match, names) if found]
     of_file = [numbers.setdefault(key, len(numbers)) for key in keys]
-    index = {
+    index: Index = pack_strings(Strings.of([])) | {
+        "groups": _hashes([]),
+        "files": np.zeros((1, 0), np.int32),
         "name_hashes": _hashes(names),
         "sample_of_file": np.array(of_file, np.int32),
         "key_hashes": _hashes(key.rpartition("/")[2] for key in numbers),
@@ -94,7 +127,7 @@ def _find_groups(shards: Shards, number: int) -> Index:
     smallest = min(range(len(rows)), key=lambda row: names[rows[row]].rpartition("/")[2])
     summary = Summary(layout=samples.layout, fields=list(samples.images), smallest=smallest)
     if split.captions is not None:
-        index |= with_prefix("captions/", pack_strings(split.captions))
+        index |= pack_strings(split.captions)
     return index | {
         "groups": _groups(samples, annotations, split, keys, of_file),
         "files": np.array(list(samples.images.values()), np.int32),
@@ -110,7 +143,7 @@ def _with_captions(samples: Samples, annotations: Annotations, request: Request)
     split = Split(list(range(len(samples.keys))))
     if wants_annotations(request):
         if not (request.missing_caption or samples.default_captions):
-            request = dataclasses.replace(request, missing_caption="empty")
+            request = replace(request, missing_caption="empty")
         find_captions(split, samples, annotations, request)
     return split
 

@@ -1,7 +1,7 @@
 """Makes `Samples` of the members of shards, from their indexes alone."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,20 +21,46 @@ from pixfeed._util.errors import DataError, Message
 _MAX_NAMED = 10  # damaged shards, in the warning
 
 Numbers = NDArray[np.int64]
-Taken = tuple[Strings, NDArray[np.void], NDArray[np.uint16]]  # names, places and image sizes
+
+
+class Located(NamedTuple):
+    """Members, as the index of a source stores them."""
+
+    names: Strings
+    places: NDArray[np.void]
+    image_sizes: NDArray[np.uint16]
+
+    @classmethod
+    def of(cls, index: ShardIndex, number: int, files: Numbers) -> "Located":
+        places = index.places[files]
+        places["archive"] = number
+        return cls(index.names.take(files), places, index.image_sizes[files])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Located"]) -> "Located":
+        names, places, sizes = zip(*parts, strict=True)
+        return cls(Strings.joined(names), np.concatenate(places), np.concatenate(sizes))
+
+    def take(self, rows: Numbers) -> "Located":
+        return Located(self.names.take(rows), self.places[rows], self.image_sizes[rows])
+
+    def pack(self) -> Index:
+        return pack_strings(self.names) | {"places": self.places, "image_sizes": self.image_sizes}
 
 
 class Members(NamedTuple):
     """Some members of one shard, or a loose file."""
 
     archive: int
-    names: Strings
-    places: NDArray[np.void]
-    image_sizes: NDArray[np.uint16]
+    located: Located
     kept: Spans
     inner_tars: list[tuple[str, range]]
     clutter: int = 0
     damage: str | None = None
+
+    @property
+    def names(self) -> Strings:
+        return self.located.names
 
     @classmethod
     def of(cls, shards: Shards, number: int, files: Numbers | None = None) -> "Members":
@@ -46,37 +72,24 @@ class Members(NamedTuple):
         else:
             kept = Spans.of(bytes(kept[file]) for file in files.tolist())
         tars = [(tar, range(*files.searchsorted(ends))) for tar, *ends in summary["inner_tars"]]
-        taken = take_members(index, number, files)
-        return cls(number, *taken, kept, tars, summary["clutter"], summary["damage"])
-
-
-def take_members(index: ShardIndex, number: int, files: Numbers) -> Taken:
-    places = index.places[files]
-    places["archive"] = number
-    return index.names.take(files), places, index.image_sizes[files]
-
-
-def pack_members(names: Strings, places: NDArray[np.void], sizes: NDArray[np.uint16]) -> Index:
-    return pack_strings(names) | {"places": places, "image_sizes": sizes}
+        located = Located.of(index, number, files)
+        return cls(number, located, kept, tars, summary["clutter"], summary["damage"])
 
 
 def loose_members(archives: Archives) -> Iterable[Members]:
     for i, size in enumerate(archives.loose.sizes.tolist()):
         number, name = len(archives.given) + i, Strings.of([archives.loose.names[i]])
         places = table_of_places(number, [Place(0, size, size, size, 0, RAW)])
-        yield Members(number, name, places, np.zeros((1, 2), np.uint16), Spans.of([b""]), [])
+        yield Members(
+            number, Located(name, places, np.zeros((1, 2), np.uint16)), Spans.of([b""]), []
+        )
 
 
 class IndexedMembers(ArchiveMembers):
     """They are read from the shards' indexes, where those have the bytes."""
 
     def __init__(self, archives: Archives, parts: list[Members]) -> None:
-        super().__init__(
-            archives,
-            Strings.joined([part.names for part in parts]),
-            np.concatenate([part.places for part in parts]),
-            np.concatenate([part.image_sizes for part in parts]),
-        )
+        super().__init__(archives, *Located.joined([part.located for part in parts]))
         self._kept = Spans.joined([part.kept for part in parts])
 
     def read(self, rows: Numbers) -> Spans:
@@ -93,12 +106,12 @@ class IndexedMembers(ArchiveMembers):
         pairs = zip(kept, lacking.tolist(), strict=True)
         return [next(read) if lacks else bytes(data[:size]) for data, lacks in pairs]
 
-    def take(self, files: Numbers) -> Taken:
-        names = Strings.of(map(self.names.__getitem__, files.tolist()))
-        return names, self.places[files], self.image_sizes[files]
+    def locate(self, files: Numbers) -> Located:
+        names = Strings.of(map(self.names.__getitem__, files.tolist()))  # `take` needs more memory
+        return Located(names, self.places[files], self.image_sizes[files])
 
     def pack(self, files: Numbers) -> Index:
-        return pack_members(*self.take(files))
+        return self.locate(files).pack()
 
 
 def samples_of(

@@ -4,13 +4,14 @@
 
 It writes shards of tiny captioned JPEGs to FOLDER, 2.6 kB a row, and removes them afterwards. Each
 measurement is a process of its own, and reads Linux's /proc. Memory is the growth beyond the same
-steps on three shards, so that imports and compiled kernels do not count.
+steps on 30,000 rows, so that imports and compiled kernels do not count.
 """
 
 import argparse
 import io
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -21,11 +22,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-ROWS_A_SHARD = 10_000
+_BASE_ROWS = 30_000
+_OPEN_FILES = 64  # that a measured process may have
 _CAPTION = "a photograph of the thing with the number {:09}, seen from afar"
 
 
-def write_shards(folder: Path, count: int) -> None:
+def write_shards(folder: Path, count: int, length: int) -> None:
     """Every header of a kind differs only in its name and checksum, so NumPy writes them."""
     Image.new("RGB", (8, 8), "teal").save(image := io.BytesIO(), "JPEG")
     members = {"jpg": image.getvalue(), "txt": _CAPTION.format(0).encode()}
@@ -38,8 +40,8 @@ def write_shards(folder: Path, count: int) -> None:
     in_caption = headers[-1] + 512 + _CAPTION.index("{")
     folder.mkdir(parents=True)
     for number in range(count):
-        rows = np.tile(np.frombuffer(sample, np.uint8), (ROWS_A_SHARD, 1))
-        keys = _digits(number * ROWS_A_SHARD + np.arange(ROWS_A_SHARD), 10, 9)
+        rows = np.tile(np.frombuffer(sample, np.uint8), (length, 1))
+        keys = _digits(number * length + np.arange(length), 10, 9)
         rows[:, in_caption : in_caption + 9] = keys
         for start in headers:
             header = rows[:, start : start + 512]
@@ -61,6 +63,7 @@ def measure(source: str) -> dict[str, float]:
     """Opens the shards, and then does what a rank does: batches, and a saved state."""
     import pixfeed as pf
 
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES, _OPEN_FILES))
     pf.open({"label": np.arange(2)})  # the imports
     start, cpu = time.perf_counter(), time.process_time()
     data = pf.open(source)
@@ -70,6 +73,7 @@ def measure(source: str) -> dict[str, float]:
         for _, batch in zip(range(4), loader, strict=False):
             assert list(batch["caption"]) == [_CAPTION.format(row) for row in batch["index"]]
         loader.state_dict()
+        found["mappings"] = Path("/proc/self/maps").read_text().count(os.environ["PIXFEED_CACHE"])
         return found | {"private": _status("RssAnon"), "rows": len(data)}
 
 
@@ -103,19 +107,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder")
     parser.add_argument("--rows", type=int, nargs="+", default=[300_000, 3_000_000])
+    parser.add_argument("--shard-rows", type=int, default=10_000)
     parser.add_argument("--http-rows", type=int, default=300_000)
     parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         print(json.dumps(measure(options.folder)))
         return
-    work = Path(options.folder) / "indexing"
+    work, length = Path(options.folder) / "indexing", options.shard_rows
     work.mkdir(parents=True)
     try:
-        write_shards(work / "shards", max(*options.rows, options.http_rows) // ROWS_A_SHARD)
+        write_shards(work / "shards", max(*options.rows, options.http_rows) // length, length)
         runs = []
-        for rows in 3 * ROWS_A_SHARD, *options.rows:
-            source = f"{work}/shards/{{00000..{rows // ROWS_A_SHARD - 1:05}}}.tar"
+        for rows in _BASE_ROWS, *options.rows:
+            source = f"{work}/shards/{{00000..{rows // length - 1:05}}}.tar"
             cache = work / f"cache-{rows}"
             runs.append((_in_a_process(source, cache), _in_a_process(source, cache)))
             (first, again), (base, base_again) = runs[-1], runs[0]
@@ -131,12 +136,13 @@ def main() -> None:
                     "a rank's private MB": again["private"] / 1e6,
                     "a rank's private bytes a row": (again["private"] - base_again["private"])
                     / more,
+                    "a rank's mappings of the cache folder": again["mappings"],
                     "cache folder, bytes a row": stored / rows,
                 }
                 print(
                     json.dumps({key: round(value, 3) for key, value in report.items()}), flush=True
                 )
-        if shards := options.http_rows // ROWS_A_SHARD:
+        if shards := options.http_rows // length:
             print(json.dumps(_over_http(work / "shards", shards, work / "cache-http")))
     finally:
         shutil.rmtree(work)

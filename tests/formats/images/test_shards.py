@@ -85,6 +85,7 @@ SEPARATE = {
     "missing labels": lambda n, i: with_json(i, i, **{"label": 1} if i % 2 else {}),
     "null captions": lambda n, i: with_json(i, i, caption=None if i % 2 else f"text {i}"),
     "other files": lambda n, i: captioned(i, i) | {f"{i}.npy": b"\x93NUMPY\0", f"._{i}.png": "x"},
+    "other texts": lambda n, i: {f"{i}.png": i, f"{i}.blip": f"number {i}"},
     "lost images": lambda n, i: with_json(i, i, url="a.jpg") if i % 9 else {f"{i}.json": "{}"},
     "mixed columns": lambda n, i: with_json(i, i, **[{"a": 1}, {"a": "x"}, {"b": 2}][n % 3]),
     "a code page": lambda n, i: {
@@ -99,6 +100,7 @@ TOGETHER = {
     "a shard of captions": lambda n, i: {f"{i}.png": i} if n < 2 else {f"{i - 24}.txt": str(i)},
     "a table": lambda n, i: {f"{i}.png": i} | ({"metadata.csv": TABLE} if i == 5 else {}),
     "a shard of masks": lambda n, i: {f"{i}.png" if n < 2 else f"{i - 24}.mask.png": i},
+    "a folder of captions": lambda n, i: {f"images/{i}.png": i, f"captions/{47 - i}.txt": f"a {i}"},
     "pairs": lambda n, i: {f"source/{i}.png" if n < 2 else f"target/{i - 24}.png": i},
     "suffixes": lambda n, i: {f"{i}.png" if n < 2 else f"{i - 24}_mask.png": i},
     "other keys": lambda n, i: with_json(i, i, **{"prompt" if n else "caption": f"text {i}"}),

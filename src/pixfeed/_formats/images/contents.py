@@ -191,7 +191,8 @@ def _note_text_sidecars(samples: Samples, unused: list[int]) -> list[int]:
         if len(files) < len(keys) or _NO_CAPTION.search(head):
             others += files
             continue
-        problem = f"Files that are not read: {some_of([samples.paths[file] for file in files])}."
+        names = some_of([samples.paths[file] for file in files], samples.count_files(files))
+        problem = f"Files that are not read: {names}."
         said = Message(problem, "If they are the captions, give {caption}.", caption=suffix)
         samples.notes.append(Note(said, is_about_fields=True))
     return sorted(others)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Part: TypeAlias = "str | int | float | bytes | NDArray[Any] | Chunks | tuple[Part, ...] | None"
 
-_ROWS_AT_ONCE = 1 << 18  # of a vector, which may be mapped and too large to copy
+_ROWS_AT_ONCE = 1 << 15  # of a vector, which may be mapped and too large to copy
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,6 @@ class Examples:
         self.names_clash = len(shared) > 0 and len(_repeated(shards, "name_hashes")) > 0
         if self.names_clash:  # each shard is then like a folder of its own
             shared = shared[:0]
-        self.share_names = len(shared) > 0
         self.files = [self._choose(number, shared) for number in range(len(shards))]  # by shard
         self.starts = np.cumsum([0, *map(len, self.files)])
 

@@ -33,6 +33,7 @@ from pixfeed._util.errors import DataError
 from pixfeed._util.lazy import lazy
 
 _KEY = re.compile(r"(?s)(?:.*/)?[^.]*")
+_WORDS = re.compile(r"(?<=.)([-_][A-Za-z]+){1,3}$")  # x_mask and x_long may belong to x
 _ABSENT = object()
 _MAX_SETTINGS = 2  # entries that a JSON file seems to have, if it only describes the dataset
 
@@ -92,7 +93,7 @@ def _find_groups(shards: Shards, number: int) -> Index:
         "files": np.zeros((1, 0), np.int32),
         "name_hashes": _hashes(names),
         "sample_of_file": np.array(of_file, np.int32),
-        "key_hashes": _hashes(key.rpartition("/")[2] for key in numbers),
+        "key_hashes": _hashes(_WORDS.sub("", key.rpartition("/")[2]) for key in numbers),
     }
     if not names:
         return index | {"summary": pack_json(Summary())}

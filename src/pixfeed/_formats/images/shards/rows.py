@@ -10,9 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pixfeed._formats.format import Request
 from pixfeed._formats.images.index import pack_rows
+from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.shards.examples import Examples
-from pixfeed._formats.images.shards.groups import groups_of, may_name_images
+from pixfeed._formats.images.shards.groups import Groups, groups_of, may_name_images
 from pixfeed._formats.images.shards.members import (
     IndexedMembers,
     Located,
@@ -21,6 +23,7 @@ from pixfeed._formats.images.shards.members import (
     samples_of,
 )
 from pixfeed._formats.images.shards.store import Shards
+from pixfeed._formats.images.sidecars import find_sidecars
 from pixfeed._formats.images.split import Split
 from pixfeed._io.index import Arrays, Index, pack_strings, with_prefix
 from pixfeed._io.packed import Strings
@@ -56,17 +59,22 @@ def rows_by_groups(shards: Shards) -> Arrays | None:
     splits, layouts = list(found.splits.values()), {summary.layout for summary in summaries}
     if not layouts <= {samples.layout, None} or not _place_groups(examples, splits):
         return None
-    is_separate = not examples.share_names and all(
-        summary.layout or not len(files)
-        for summary, files in zip(summaries, examples.files, strict=True)
-    )
-    spool = Spool()
+    spool, is_separate = Spool(), _sidecars_are_in_their_shards(samples, members, shards.request)
     for number in numbers:
-        for split, arrays in _rows_of(shards, number, examples, members, splits):
-            if not is_separate:
-                del arrays["members"]
+        groups = groups_of(shards, number)
+        for split, arrays in _rows_of(shards, number, groups, examples, members, splits):
+            is_separate &= bool(np.isin(arrays["members"], groups.files[0]).all())
             spool.extend(with_prefix(f"{split}/", arrays))
-    return {**spool.arrays(), "summary": index["summary"]}
+    wanted = {k: v for k, v in spool.arrays().items() if is_separate or not k.endswith("members")}
+    return {**wanted, "summary": index["summary"]}
+
+
+def _sidecars_are_in_their_shards(
+    samples: Samples, members: IndexedMembers, request: Request
+) -> bool:
+    shard_of, images = members.places["archive"].tolist(), samples.images["image"]
+    pairs = (pair for files in find_sidecars(samples, request).values() for pair in files.items())
+    return all(shard_of[file] == shard_of[images[row]] for row, file in pairs)
 
 
 def _place_groups(examples: Examples, splits: list[Split]) -> bool:
@@ -97,10 +105,15 @@ def _place_groups(examples: Examples, splits: list[Split]) -> bool:
 
 
 def _rows_of(
-    shards: Shards, shard: int, examples: Examples, members: IndexedMembers, splits: list[Split]
+    shards: Shards,
+    shard: int,
+    groups: Groups,
+    examples: Examples,
+    members: IndexedMembers,
+    splits: list[Split],
 ) -> Iterator[tuple[int, Index]]:
     """A shard's part of each split: its chosen and its omitted rows, in their order."""
-    index, groups, by_hash = shards.index(shard), groups_of(shards, shard), examples.groups(shard)
+    index, by_hash = shards.index(shard), examples.groups(shard)
     all_omitted = np.flatnonzero(~np.isin(groups.files[0], examples.files[shard]))
     hashes, which = np.unique(groups.of_row[all_omitted], return_inverse=True)
     places = [(by_hash[each].split, by_hash[each].row) for each in hashes.tolist()]

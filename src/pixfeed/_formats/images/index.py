@@ -15,7 +15,7 @@ from pixfeed._dataset.metadata import Metadata, column_of, packed_values
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
 from pixfeed._formats.images import layouts
-from pixfeed._formats.images.columns import file_column
+from pixfeed._formats.images.columns import file_column, moving_suffixes
 from pixfeed._formats.images.contents import Contents, find_contents, find_splits, wants_annotations
 from pixfeed._formats.images.metadata import gather_metadata
 from pixfeed._formats.images.samples import Samples
@@ -40,7 +40,7 @@ from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message, Option
 from pixfeed._util.progress import progress
 
-_VERSION = 10  # raise it when the same files would give another index
+_VERSION = 11  # raise it when the same files would give another index
 
 
 class Container(Protocol):
@@ -83,7 +83,10 @@ def read_container(container: Container, request: Request) -> Table:
         for i, name in enumerate(split["images"])
         if name == "image" or request.wants(name)
     }
-    columns = {name: file_column(name, files, request) for name, files in members.items()}
+    columns = {
+        name: file_column(name, files, split["images"][name], request)
+        for name, files in members.items()
+    }
     if (labels := index.get("labels")) is not None:
         columns["label"] = ArrayColumn(labels)
     if captions := under_prefix("captions/", index):
@@ -157,7 +160,10 @@ def pack_rows(
         splits.append(
             {
                 "name": name,
-                "images": list(split.images),
+                "images": {
+                    field: moving_suffixes(map(samples.paths.__getitem__, each.tolist()))
+                    for field, each in split.images.items()
+                },
                 "problems": {field: _parts(each) for field, each in split.problems.items()},
                 "notes": [(_parts(each), about_fields) for each, about_fields in split.notes],
                 "decisions": list(map(_parts, split.decisions)),

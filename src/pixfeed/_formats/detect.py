@@ -30,7 +30,7 @@ from pixfeed._formats.images.samples import (
 from pixfeed._formats.images.shards.store import is_indexed
 from pixfeed._formats.records import parquet
 from pixfeed._formats.splits import split_mentioned
-from pixfeed._formats.unsupported import refuse_by_name
+from pixfeed._formats.unsupported import is_disguised, refuse_by_name
 from pixfeed._formats.unused import (
     ARCHIVE_SUFFIXES,
     Note,
@@ -287,7 +287,8 @@ def _known_formats(files: FileSet, names: list[str], numbers: list[int]) -> dict
 def _format_of(file: File) -> Format | None:
     try:
         start = head(file)
-        return next((each for each in _FORMATS if each.recognises(start, file)), None)
+        found = next((each for each in _FORMATS if each.recognises(start, file)), None)
+        return None if found in images.FORMATS and is_disguised(file, start) else found
     except DamagedFileError:
         if file.name.lower().endswith(ARCHIVE_SUFFIXES):
             return archive  # which reports it, or leaves it out

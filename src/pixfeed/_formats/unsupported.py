@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from pixfeed._formats.keys import OWN_READER
+from pixfeed._image import tiff
 from pixfeed._io.compressed import head
 from pixfeed._io.files import File
 from pixfeed._util.errors import DataError
 
+_ZARR_CHUNK = re.compile(r"\d+(\.\d+)*")
 _UNPACK = "Unpack it, and open the folder."
 # Each format's name, how its files' names end, and how their content starts.
 _ARCHIVES = (
@@ -48,12 +50,28 @@ _OTHERS = (
 )
 
 
+def is_disguised(file: File, start: bytes) -> bool:
+    """Whether it only starts as a zip or a TIFF: a checkpoint, or a raw photo with a thumbnail."""
+    starts_alike = start.startswith((b"PK\3\4", *tiff.SIGNATURES))
+    return starts_alike and _known_format(file.name, start, _OTHERS) is not None
+
+
 def refuse_by_name(files: Iterable[File]) -> None:
     """Raises for the first of these files that is of a known format."""
     for file in files:
-        start, path = head(file), str(file).replace("\\", "/").lower()
-        for formats, remedy in (_ARCHIVES, _UNPACK), (_OTHERS, OWN_READER):
-            for name, ending, signature in formats:
-                is_named = re.search(f"{ending}$", path)
-                if is_named or (signature and re.match(signature, start, re.DOTALL)):
-                    raise DataError(f"{file} is in a format that is not read: {name}. {remedy}")
+        path, start = str(file).replace("\\", "/"), head(file)
+        if _ZARR_CHUNK.fullmatch(file.name) and file.beside(".zarray"):  # which listings hide
+            path += ".zarr"
+        for formats, remedy in (_OTHERS, OWN_READER), (_ARCHIVES, _UNPACK):
+            if name := _known_format(path, start, formats):
+                raise DataError(f"{file} is in a format that is not read: {name}. {remedy}")
+
+
+def _known_format(
+    path: str, start: bytes, formats: Iterable[tuple[str, str, bytes | None]]
+) -> str | None:
+    for name, ending, signature in formats:
+        is_named = re.search(f"{ending}$", path.lower())
+        if is_named or (signature and re.match(signature, start, re.DOTALL)):
+            return name
+    return None

@@ -286,7 +286,7 @@ def _buffers(table: Any) -> Iterator[Any]:
 
 
 def _content(values: Any) -> Any:
-    """The buffer with the bytes of a column of images."""
+    """The buffer with the bytes of a column of images, if they can be read in place."""
     values = values.values if is_list(values.type) else values
     values = values.field("bytes") if arrow().types.is_struct(values.type) else values
-    return values.buffers()[-1]
+    return None if arrow().types.is_binary_view(values.type) else values.buffers()[-1]

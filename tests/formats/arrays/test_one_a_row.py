@@ -63,6 +63,24 @@ def test_rows_have_their_files_names_and_sizes(tmp_path):
     assert data.resize(8).cache()[:]["image"].shape == (11, 8, 8, 5)
 
 
+@pytest.mark.parametrize(("shape", "axes"), [((16, 9, 8), "CHW"), ((9, 8), "HW")])
+def test_the_advice_on_named_files_gives_a_row_each(tmp_path, shape, axes):
+    for name in "boat", "kite":
+        np.save(tmp_path / f"{name}.npy", np.zeros(shape, np.float32))
+    with pytest.raises(pf.DataError, match=f'axes="{axes}"'):
+        pf.open(tmp_path)
+    assert pf.open(tmp_path, axes=axes).names.tolist() == ["boat.npy", "kite.npy"]
+
+
+def test_folders_are_classes_unless_they_are_splits_or_shards(tmp_path):
+    for folder in "a/train/cat", "a/train/dog", "a/test/dog", "b/00000", "b/00001":
+        (tmp_path / folder).mkdir(parents=True)
+        save_each(tmp_path / folder, PIXELS[:2])
+    data = pf.open(tmp_path / "a", "test", axes="HWC")
+    assert (data.classes, data["label"].tolist()) == (["cat", "dog"], [1, 1])
+    assert list(pf.open(tmp_path / "b", axes="HWC").fields) == ["image"]
+
+
 @pytest.mark.parametrize("shape", [(10, 12), (1, 10, 12), (5, 6, 2), (9,), (77, 16)])
 def test_partners_are_joined_by_name(tmp_path, shape):
     for i in range(12):

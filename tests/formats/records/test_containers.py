@@ -163,6 +163,15 @@ class TestListsOfImages:
         assert_array_equal(pf.open(path, fields=["image", "views"])[1]["views"], PIXELS[4:])
 
 
+def test_views_of_bytes_as_polars_writes_them(tmp_path):
+    table = pa.table({"photo": pa.array(FILES, pa.binary_view())})
+    pq.write_table(table, tmp_path / "a.parquet")
+    with pa.ipc.new_file(str(tmp_path / "a.arrow"), table.schema) as writer:
+        writer.write_table(table)
+    for path in tmp_path.iterdir():
+        assert_array_equal(pf.open(path)[:]["image"], PIXELS)
+
+
 class TestSaveToDisk:
     @pytest.fixture
     def whole(self):
@@ -267,6 +276,9 @@ class TestLmdb:
         ("shard.00000.mds", b"\2\0\0\0", "Mosaic's MDS"),
         ("train.beton", b"\2\0\0\0", "FFCV"),
         ("a.zarr/image/0.0.0", b"\2\1", "Zarr"),
+        ("shard.00000.mds.zstd", b"\x28\xb5\x2f\xfd", "Mosaic's MDS"),
+        ("rows.bin", b"PK\3\4" + bytes(26) + b"rows/data.pkl", "PyTorch's torch.save"),
+        ("photo.dng", b"II*\0", "camera raw"),
         ("scan", bytes(128) + b"DICM", "DICOM"),
         ("faces.rec", b"\x0a\x23\xd7\xce", "MXNet's RecordIO"),
         ("light.exr", b"\x76\x2f\x31\x01", "OpenEXR"),

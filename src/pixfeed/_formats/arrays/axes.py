@@ -29,7 +29,7 @@ def image_axes(array: StoredArray, asked: str | None) -> str:
 
 def channel_notes(shards: Sequence[StoredArray], axes: str) -> list[Message]:
     """A warning where arrays were guessed to be grey images, but each may be one image."""
-    if axes != "NHW" or shards[0].axes or not (others := _single_image_axes(shards)):
+    if axes != "NHW" or shards[0].axes or not (others := single_image_axes(shards)):
         return []
     name, shape = shards[0].name, shards[0].shape
     problem = f"{name} has the shape {shape}, and is read as {shape[0]:,} grey images."
@@ -37,7 +37,7 @@ def channel_notes(shards: Sequence[StoredArray], axes: str) -> list[Message]:
     return [Message(problem, remedy, *(Option("axes", each) for each in (*others, "NHW")))]
 
 
-def _single_image_axes(shards: Sequence[StoredArray]) -> list[str]:
+def single_image_axes(shards: Sequence[StoredArray]) -> list[str]:
     first, middle, last = shards[0].shape
     if len(shards) > 1:  # true shards are longer
         may_be_channels = 1 < first <= _MOST_BANDS
@@ -111,10 +111,12 @@ def _guess_axes(shape: tuple[int, ...], name: str) -> str:
             return lead + layouts[0]
         choices = [lead + "HWC", lead + "CHW", *["NTHW"] * (len(shape) == 4)]
     else:
-        raise DataError(
+        problem = (
             f"{name} has the shape {shape}, which is not that of images. Reshape it to "
             "(rows, height, width) or (rows, height, width, channels)."
         )
+        remedy = "If it is one grey image, give {axes}." if len(shape) == 2 else ""
+        raise DataError(Message(problem, remedy, axes="HW"))
     raise ambiguous_shape(shape, name, choices)
 
 

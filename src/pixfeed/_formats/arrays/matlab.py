@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._dataset.table import Table
@@ -39,7 +40,7 @@ def read(files: FileSet, request: Request) -> Table:
         arrays = expanded_arrays(digest("mat", file.source_version()), str(file), load, "F")
         split = split_mentioned(name)
         if (svhn := _SVHN.fullmatch(file.name)) and "y" in arrays:
-            split, digits = svhn[1], arrays["y"].values() % 10  # it stores the digit 0 as 10
+            split, digits = svhn[1], arrays["y"].values().astype(np.int64) % 10  # its 0 is 10
             arrays["y"] = InMemory(arrays["y"].name, digits.shape, digits.dtype, digits)
         lengths = {array.shape[0] for array in arrays.values() if len(array.shape) == 1}
         for key, array in arrays.items():

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from pixfeed._dataset.table import Table
+from pixfeed._formats.arrays.axes import single_image_axes
 from pixfeed._formats.arrays.choice import has_usual_name
 from pixfeed._formats.arrays.entries import Entry, NamedArray, in_order, take_split
 from pixfeed._formats.arrays.named import read_named
@@ -66,6 +67,7 @@ def read(files: FileSet, request: Request) -> Table:
     _check_numbered_alike(stems, entries, request)
     if request.axes is None:
         _check_not_planes(entries, request)
+        _check_not_named_images(entries, request)
     if request.is_main and len(files) == 1 and (names := class_names_beside(files[0])):
         entries.append(Entry("class_names", names, entries[0].split))
     return read_named(entries, request)
@@ -124,6 +126,24 @@ def labels_beside(name: str, file: File) -> Iterator[tuple[str, File]]:
     for other in *stems, f"{stem}-labels", f"{stem}_labels":
         if other != stem and (found := file.beside(other + file.name[len(stem) :])):
             yield posixpath.join(posixpath.dirname(name), found.name), found
+
+
+def _check_not_named_images(entries: list[Entry], request: Request) -> None:
+    """To choose one of boat.npy and kite.npy as the image would cut it into rows."""
+    arrays = [entry.array for entry in entries]
+    ranks = {len(array.shape) for array in arrays}
+    if not request.is_main or request.image or request.label or ranks not in ({2}, {3}):
+        return
+    named = [NamedArray(entry.key, take_split(entry.key, None)[1], []) for entry in entries]
+    has_roles = any(has_usual_name(each, request) for each in named)
+    choices = ["HW"] if ranks == {2} else single_image_axes(arrays)
+    if choices and len({each.name for each in named}) > 1 and not has_roles:
+        problem = f"{request.source} has several arrays, such as {arrays[0].name}."
+        remedy = "If each is one image, give {}. If they are fields, choose one with {image}."
+        options = Message(
+            "", " or ".join(["{}"] * len(choices)), *(Option("axes", c) for c in choices)
+        )
+        raise DataError(Message(problem, remedy, options))
 
 
 def _have_roles(names: list[str], request: Request) -> bool:

@@ -1,9 +1,11 @@
 """Array files that hold one row each, as image files do. Their rows have names."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from functools import partial
 
+from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import PartsColumn, concatenated
 from pixfeed._dataset.columns.layout import Layout
@@ -11,7 +13,8 @@ from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.arrays.axes import ambiguous_shape, image_axes, image_layout
 from pixfeed._formats.arrays.stored import Extent, Mapped
 from pixfeed._formats.format import Request
-from pixfeed._formats.splits import choose_split, split_mentioned
+from pixfeed._formats.labels import number_names
+from pixfeed._formats.splits import choose_split, split_mentioned, split_named
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.spec import FieldSpec, Kind, Rows
@@ -56,8 +59,20 @@ def read_rows(arrays: Mapping[str, Mapped], request: Request) -> Table:
                 f", but {part.name(0)} holds {part.spec.dtype} {part.spec.shape}. Save them alike."
             )
     column = PartsColumn(parts, spec, range(len(parts))) if spec.varies else concatenated(parts)
+    columns = {"image" if axes else request.field: column}
     origin = Origin(request.source, names=Strings.of(arrays))
-    return Table({"image" if axes else request.field: column}, origin)
+    folders = {name: _class_folder(name) for name in splits}
+    if not request.is_main or len(set(folders.values())) < 2 or "" in folders.values():
+        return Table(columns, origin)
+    labels, classes = number_names((folders[name] for name in arrays), folders.values())
+    columns["label"] = ArrayColumn(labels)
+    return Table(columns, origin._replace(new_fields=("label",)), classes)
+
+
+def _class_folder(name: str) -> str:
+    """The folders of a file, but those of splits and of numbered shards."""
+    folders = name.split("/")[:-1]
+    return "/".join(f for f in folders if not (split_named(f) or re.fullmatch(r"0\d{3,}", f)))
 
 
 def _has_own_axes(request: Request, shape: tuple[int, ...]) -> bool:

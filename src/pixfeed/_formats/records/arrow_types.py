@@ -32,12 +32,14 @@ def is_simple(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def is_bytes(kind: Any) -> bool:
+    types = arrow().types
+    return bool(types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind))
+
+
 def has_files(kind: Any) -> bool:
     """Whether it holds bytes of any length, at any depth."""
-    types = arrow().types
-    if types.is_binary(kind) or types.is_large_binary(kind):
-        return True
-    return any(has_files(kind.field(i).type) for i in range(kind.num_fields))
+    return is_bytes(kind) or any(has_files(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def as_text(values: Any) -> Strings:

@@ -37,6 +37,7 @@ from pixfeed._formats.records.arrow_types import (
     as_numbers,
     as_text,
     has_files,
+    is_bytes,
     is_simple,
     is_text,
     is_text_list,
@@ -232,7 +233,7 @@ def _content(key: str, kind: Any, file: File, request: Request) -> str | None:
     is_struct = types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}
     content = kind.field("bytes").type if is_struct else kind
     is_linked = is_struct and types.is_null(content) and is_text(kind.field("path").type)
-    if not (is_linked or types.is_binary(content) or types.is_large_binary(content)):
+    if not (is_linked or is_bytes(content)):
         return None
     if key in (*RECORD_NAMES["image"], *_DOWNLOADS):
         return "images"

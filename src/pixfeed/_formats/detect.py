@@ -184,8 +184,8 @@ def choose_format(files: FileSet, request: Request) -> Choice:
             raise DataError(f"{request.source} holds Git LFS pointers, not data. Run: git lfs pull")
         refuse_by_name(files.take(sorted(unknown, key=lambda n: -files.sizes[n])[:100]))
         problem = "holds nothing that pixfeed can read" if files.sizes.any() else "is empty"
-        known = ", ".join(each.NAME for each in _FORMATS)
-        raise DataError(f"{request.source} {problem}. Give one of these: {known}.")
+        formats = ", ".join(each.NAME for each in _FORMATS)
+        raise DataError(f"{request.source} {problem}. Give one of these: {formats}.")
     if len(found) > 1:
         examples = " and ".join(names[numbers[0]] for numbers in found.values())
         raise DataError(

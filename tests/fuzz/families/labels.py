@@ -113,8 +113,7 @@ class Annotation(Target):
     def judge(self, data, result):
         for encoding in _ENCODINGS:
             with contextlib.suppress(ValueError):
-                text = re.sub("\r\n?", "\n", data.decode(encoding)).rstrip("\0")
-                text = re.sub(r'\0+([",;|\t\n])', r"\1", text)  # which pad a cell
+                text = _decoded(data, encoding)
                 if any(self.agrees(result, reading) for reading in self.readings(text)):
                     return None if any(result.values()) else "read as saying nothing"
         raise AssertionError(result)
@@ -122,6 +121,8 @@ class Annotation(Target):
     def agrees(self, result, reading):
         for field, values in result.items():
             stated = [(_stem(name), cell) for name, kind, cell in reading if kind == field]
+            if field == "caption" and values and not stated:
+                stated = [(_stem(n), cell) for n, kind, cell in reading if kind == "like a caption"]
             if values is None:
                 if any(cell not in (None, "") for _, cell in stated):
                     return False
@@ -138,6 +139,11 @@ class Annotation(Target):
         return True
 
 
+def _decoded(data, encoding):
+    text = re.sub("\r\n?", "\n", data.decode(encoding)).rstrip("\0")
+    return re.sub(r'\0+([",;|\t\n])', r"\1", text)  # which pad a cell
+
+
 def _tidy(text):
     text = text.encode(errors="replace").decode()
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
@@ -152,7 +158,9 @@ def _stem(name):
 def _field(column):
     column = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", column))).casefold()
     fields = {"text": "caption", "captions": "caption", "labels": "label", "class": "label"}
-    return fields.get(column, column)
+    if column not in (*fields, "caption") and re.search("caption|prompt|^txt$", column):
+        return "like a caption"
+    return "filename" if column.endswith("filename") else fields.get(column, column)
 
 
 def _same_label(value, cell):

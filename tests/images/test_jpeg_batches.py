@@ -2,11 +2,12 @@
 
 import io
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from support import random_pixels
 
 import pixfeed as pf
@@ -14,19 +15,29 @@ from pixfeed._image import bulk, jpeg
 from pixfeed._image.decoding import DecodeError, Decoding
 from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.packed import Spans
-from pixfeed._kernels.libjpeg import find_libjpeg
+from pixfeed._kernels import baseline
 from pixfeed._util.errors import BadRowError
 
 FILTERS = {"lanczos": Image.LANCZOS, "bilinear": Image.BILINEAR, "nearest": Image.NEAREST}
-needs_libjpeg = pytest.mark.skipif(find_libjpeg() is None, reason="Pillow hides its libjpeg")
 
 
-@pytest.fixture(params=[pytest.param("in bulk", marks=needs_libjpeg), "one by one"])
+def without_the_kernel(monkeypatch):
+    monkeypatch.setattr(bulk.ImageFiles, "_edit_jpegs", lambda *args: np.zeros(len(args[2]), bool))
+
+
+@pytest.fixture(params=["in bulk", "one by one"])
 def either_decoder(request, monkeypatch):
+    decode = jpeg.decode
+
+    def decode_unusual(data, *options):
+        image = Image.open(io.BytesIO(data))
+        assert "progressive" in image.info or 4 in image.layer[0][1:3], "the kernel gave up"
+        return decode(data, *options)
+
     if request.param == "in bulk":
-        monkeypatch.setattr(jpeg, "decode", None)  # so no file can fall back
+        monkeypatch.setattr(jpeg, "decode", decode_unusual)
     else:
-        monkeypatch.setattr(bulk, "_tested_libjpeg", lambda _: None)
+        without_the_kernel(monkeypatch)
 
 
 def encoded(pixels, orientation=None, **options):
@@ -34,7 +45,8 @@ def encoded(pixels, orientation=None, **options):
     if orientation:
         exif.endian, exif[0x010F], exif[0x0112] = "<>"[orientation % 2], "maker", orientation
         options["exif"] = exif
-    Image.fromarray(pixels).save(file, "JPEG", **options)
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 20):  # noise outgrows Pillow's guess
+        Image.fromarray(pixels).save(file, "JPEG", **options)
     return file.getvalue()
 
 
@@ -45,7 +57,7 @@ def any_jpeg(rng, smallest=12, largest=150):
     height, width = rng.integers(smallest, largest, 2).tolist()
     options = {
         "subsampling": {1: 0, 2: 1, 4: 2}[across * down],
-        "quality": int(rng.integers(30, 96)),
+        "quality": int(rng.integers(1, 101)),
     }
     options |= [{}, {"optimize": True}, {"restart_marker_blocks": 3}][rng.integers(3)]
     options["orientation"] = int(rng.integers(9))
@@ -57,7 +69,7 @@ def any_jpeg(rng, smallest=12, largest=150):
         data[frame + 5 : frame + 9], data[frame + 11] = struct.pack(">HH", height, width), factors
         return bytes(data)
     shape = (height, width) if rng.random() < 0.2 else (height, width, 3)
-    is_progressive = rng.random() < 0.3
+    is_progressive = rng.random() < 0.15
     data = encoded(rng.integers(0, 256, shape, np.uint8), progressive=is_progressive, **options)
     if is_progressive and rng.random() < 0.5:  # without its last scans, a file is smoothed
         data = b"\xff\xda".join(data.split(b"\xff\xda")[:3]) + b"\xff\xd9"
@@ -89,11 +101,6 @@ def find_window(image, window):
     views = np.lib.stride_tricks.sliding_window_view(image, window.shape)
     tops, lefts, _ = np.nonzero((views[..., 0, 0, :] == window[0, 0]).all(axis=-1))
     return any((views[y, x, 0] == window).all() for y, x in zip(tops, lefts, strict=True))
-
-
-@needs_libjpeg
-def test_the_self_test_passes():
-    assert all(bulk._tested_libjpeg(resizes) is not None for resizes in (False, True))
 
 
 @pytest.mark.parametrize(
@@ -198,7 +205,6 @@ def mutated(rng, data):
     return bytes(data[: rng.integers(30, len(data))] if rng.random() < 0.05 else data)
 
 
-@needs_libjpeg
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_file_has_the_same_outcome_in_bulk_and_alone(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
@@ -212,7 +218,7 @@ def test_a_damaged_file_has_the_same_outcome_in_bulk_and_alone(tmp_path, monkeyp
             return str(error)
 
     in_bulk = list(map(outcome, range(len(data))))
-    monkeypatch.setattr(bulk, "_tested_libjpeg", lambda _: None)
+    without_the_kernel(monkeypatch)
     assert in_bulk == list(map(outcome, range(len(data))))
     assert 100 < sum(isinstance(each, str) for each in in_bulk) < 500
 
@@ -230,3 +236,41 @@ def test_both_readers_of_headers_agree_on_damaged_metadata():
         except DecodeError:
             expected = None
         assert size in ([0, 0], expected)
+
+
+def window_by_the_kernel(data, scale, shape, window):
+    """None if it gives up."""
+    file, room = np.frombuffer(data, np.uint8), baseline.room_for(np.array([shape[:2]]), shape[2])
+    rows, columns, stride = *window[2:], (window[3] + 32) * shape[2]
+    places = room.ctypes.data, len(room), stride
+    if baseline.decode(file.ctypes.data, len(file), scale, *shape, *window, *places):
+        return room[: rows * stride].reshape(rows, -1, shape[2])[:, :columns]
+    return None
+
+
+def with_coarser_steps(rng, data):
+    """Its coefficients may leave the range in which libjpeg's own code paths agree."""
+    at = data.index(b"\xff\xdb") + 5
+    return data[:at] + bytes(rng.integers(1, rng.integers(2, 256), 64).tolist()) + data[at + 64 :]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(2))
+def test_whatever_the_kernel_accepts_is_sound_and_equals_pillows(seed):
+    rng, count, accepted = np.random.default_rng(seed), 1000, 0
+    for _ in range(count):
+        data = any_jpeg(rng, smallest=1, largest=rng.choice([12, 90]))
+        data = rng.choice([lambda _, same: same, mutated, mutated, with_coarser_steps])(rng, data)
+        images = bulk.ImageFiles(Spans.of([data, data]), Decoding(plain_convert=True), 3)
+        if not 0 < (size := images.sizes[0]).prod() < 1 << 16:
+            continue
+        scale = int(rng.choice([each for each in (1, 2, 4, 8) if each <= size.min()]))
+        scaled = -(-size // scale)
+        top, left = corner = rng.integers(scaled)
+        rows, columns = rng.integers(scaled - corner) + 1
+        found = window_by_the_kernel(data, scale, (*scaled, 3), (top, left, rows, columns))
+        if found is not None:
+            accepted += 1
+            expected = jpeg.decode(memoryview(data), Decoding(plain_convert=True), scale)
+            assert_array_equal(found, expected[top : top + rows, left : left + columns])
+    assert accepted > count / 6

@@ -1,25 +1,21 @@
 """Decodes the common kinds of PNG and JPEG many at a time. Other files are left to `decode`."""
 
 import functools
-import io
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from pixfeed._image import jpeg
 from pixfeed._image.decoders import CREDIBLE_PIXELS
 from pixfeed._image.decoding import Decoding
 from pixfeed._image.edits import Edits, Numbers, runs_within
 from pixfeed._image.png import GREY, MAX_INFLATION, PALETTE, RGB, RGBA, SIGNATURE
-from pixfeed._image.resizing import Resizing
 from pixfeed._io.packed import Spans
-from pixfeed._kernels.images import DRAFT, LENGTH, MAX_SCANS, ORIENTATION, SOURCE, STRIDE, TARGET
+from pixfeed._kernels.images import DRAFT, LENGTH, ORIENTATION, SOURCE, STRIDE, TARGET
 from pixfeed._kernels.jpeg import plain_jpeg_headers
-from pixfeed._kernels.libjpeg import find_libjpeg
 from pixfeed._kernels.png import HEIGHT, PLACE, START, STOP, WIDTH, decode_pngs
-from pixfeed._util.limits import MAX_JPEG_SCANS, MAX_SIDE
+from pixfeed._util.limits import MAX_SIDE
 
 GROUP_PIXELS = 1 << 22  # how many are decoded ahead of their use
 _OPENING = SIGNATURE + b"\0\0\0\x0dIHDR"
@@ -88,32 +84,26 @@ class ImageFiles:
     def _read_jpeg_headers(self) -> None:
         files, jpegs, decoding = self.files, self._jpegs, self._decoding
         headers = plain_jpeg_headers(files.buffer, files.starts[jpegs], files.stops[jpegs])
-        height, width, components, orientation, _ = headers.T
+        height, width, components, orientation = headers.T
         if decoding.plain_convert:
             orientation[:] = 1
         most = np.minimum(self._lengths[jpegs] * jpeg.PIXELS_PER_BYTE, decoding.max_pixels)
         suits = (components == 1) | ((components == 3) & (decoding.mode != "L"))
         suits &= (height * width > 0) & (height * width <= most) & (decoding.mode != "ids")
         self._jpegs, headers = jpegs[suits], headers[suits]
-        self._orientations, self._is_progressive = headers[:, 3], headers[:, 4]
+        self._orientations = headers[:, 3]
         is_turned = self._orientations[:, np.newaxis] > 4
         self.sizes[self._jpegs] = np.where(is_turned, headers[:, 1::-1], headers[:, :2])
 
     def _edit_jpegs(self, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
-        libjpeg = _tested_libjpeg(edits.resizing is not None)
-        if libjpeg is None:
-            return np.zeros(len(chosen), np.bool_)
-        return self._edit_with(libjpeg, edits, chosen)
-
-    def _edit_with(self, libjpeg: Numbers, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
         places = self._jpegs[chosen]
         sizes = self.sizes[places]
         scales = edits.draft_scales(sizes)
         jobs, done = edits.plan(-(-sizes // scales[:, np.newaxis]), scales)
         jobs[:, SOURCE] = self.files.buffer.ctypes.data + self.files.starts[places]
         jobs[:, LENGTH], jobs[:, ORIENTATION] = self._lengths[places], self._orientations[chosen]
-        jobs[:, DRAFT], jobs[:, MAX_SCANS] = scales, self._is_progressive[chosen] * MAX_JPEG_SCANS
-        done[done] = edits.run(jobs if done.all() else jobs[done], libjpeg)
+        jobs[:, DRAFT] = scales
+        done[done] = edits.run(jobs if done.all() else jobs[done], decodes=True)
         return done
 
     def _edit_pngs(self, edits: Edits, chosen: Numbers) -> NDArray[np.bool_]:
@@ -137,26 +127,6 @@ class ImageFiles:
     def _decode_pngs(self, jobs: Numbers, out: NDArray[np.uint8] | None) -> NDArray[np.bool_]:
         options = {"ids": self._decoding.mode == "ids", "on_white": self._decoding.on_white}
         return decode_pngs(self.files.buffer, jobs, self._channels, out, **options)
-
-
-@functools.cache
-def _tested_libjpeg(resizes: bool) -> Numbers | None:
-    """Pillow's library, if it gives Pillow's bytes for a window and notices a cut-off file.
-
-    The test runs the kernel that is about to be used, so that no other is compiled.
-    """
-    libjpeg = find_libjpeg()
-    if libjpeg is None:
-        return None
-    file, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
-    Image.fromarray(noise).save(file, "JPEG")
-    expected = np.asarray(Image.open(file))[19:29, 37:57]
-    files = ImageFiles(Spans.of([file.getvalue(), file.getvalue()[:-99]]), Decoding(), 3)
-    out = np.zeros((2, *expected.shape), np.uint8)
-    resizing = Resizing((64, 96), "stretch", "nearest") if resizes else None
-    edits = Edits.filling(out)._replace(resizing=resizing, corners=np.array([[19, 37]] * 2))
-    done = files._edit_with(libjpeg, edits, np.arange(2))
-    return libjpeg if done.tolist() == [True, False] and (out[0] == expected).all() else None
 
 
 def _suitable_pngs(

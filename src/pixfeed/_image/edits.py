@@ -164,13 +164,13 @@ class Edits(NamedTuple):
         jobs[:, TARGET] = self.out.ctypes.data + starts
         return jobs, fits[:, 0] & fits[:, 1]
 
-    def run(self, jobs: Jobs, libjpeg: Numbers | None = None) -> NDArray[np.bool_]:
+    def run(self, jobs: Jobs, *, decodes: bool = False) -> NDArray[np.bool_]:
         """Carries out possible jobs that have their sources. Says which are done."""
         filter = None if self.resizing is None else self.resizing.filter
         is_native = self.resizing is not None and self.resizing.native
         has_alpha = self.channels == 4 and filter != "nearest" and not is_native
         number = None if filter is None else FILTERS.index(filter)
-        return run_jobs(jobs, self._pixel, number, has_alpha, libjpeg)
+        return run_jobs(jobs, self._pixel, number, has_alpha, decodes)
 
     @property
     def _pixel(self) -> int:

@@ -48,24 +48,65 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
     return types.int64(address, arguments), code
 
 
+def address_of(kernel: Any) -> int:
+    """Compiles a kernel for `call_kernel`. A helper would be compiled again in each caller."""
+    [compiled] = kernel._compile().overloads.values()
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+@intrinsic
+def call_kernel(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a kernel that takes a tuple's items, all int64, and gives an int64."""
+    from numba import types
+    from numba.core import cgutils
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        convention, kinds = context.call_conv, [types.int64] * len(arguments)
+        kind = convention.get_function_type(types.int64, kinds).as_pointer()
+        function, values = builder.inttoptr(args[0], kind), cgutils.unpack_tuple(builder, args[1])
+        status, result = convention.call_function(builder, function, types.int64, kinds, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return types.int64(address, types.UniTuple(types.int64, len(arguments))), code
+
+
 @intrinsic
 def matrix_at(_: Any, address: Any, rows: Any, columns: Any, stride: Any) -> Any:
     """A view of rows of bytes that lie `stride` apart. The caller keeps that memory alive."""
     from numba import types
-    from numba.core import cgutils
 
     kind = types.Array(types.uint8, 2, "A")
 
     def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        view, one = context.make_array(kind)(context, builder), cgutils.intp_t(1)
-        data = builder.inttoptr(args[0], cgutils.voidptr_t)
-        shape, strides = list(args[1:3]), [args[3], one]
-        context.populate_array(
-            view, data=data, shape=shape, strides=strides, itemsize=one, meminfo=None
-        )
-        return view._getvalue()
+        return _view(context, builder, kind, args[0], list(args[1:3]), [args[3]])
 
     return kind(*[types.int64] * 4), code
+
+
+@intrinsic
+def vector_at(_: Any, address: Any, length: Any) -> Any:
+    """Likewise, of adjacent bytes."""
+    from numba import types
+
+    kind = types.Array(types.uint8, 1, "C")
+
+    def code(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _view(context, builder, kind, args[0], [args[1]], [])
+
+    return kind(types.int64, types.int64), code
+
+
+def _view(context: Any, builder: Any, kind: Any, address: Any, shape: Any, strides: Any) -> Any:
+    from numba.core import cgutils
+
+    view, one = context.make_array(kind)(context, builder), cgutils.intp_t(1)
+    data = builder.inttoptr(address, cgutils.voidptr_t)
+    context.populate_array(
+        view, data=data, shape=shape, strides=[*strides, one], itemsize=one, meminfo=None
+    )
+    return view._getvalue()
 
 
 @intrinsic

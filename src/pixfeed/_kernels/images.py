@@ -12,10 +12,9 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
-from pixfeed._kernels.c_calls import keep_alive, matrix_at
+from pixfeed._kernels.baseline import decode, decode_window, room_for
+from pixfeed._kernels.c_calls import address_of, keep_alive, matrix_at
 from pixfeed._kernels.jit import helper, kernel, reads, writes
-from pixfeed._kernels.jpeg import count_scans
-from pixfeed._kernels.libjpeg import decode_window, room_for
 from pixfeed._kernels.resize import LANES, divide_by_alpha, multiply_by_alpha, resample_bytes
 from pixfeed._kernels.taps import BOX, COUNT, NEAREST, START, fixed_taps
 
@@ -26,26 +25,31 @@ Jobs = NDArray[np.int64]
 SIZE, ORIGIN, EXTENT, SCALED, CORNER, KEPT = range(0, 12, 2)
 HALVINGS, TARGET, SOURCE = range(12, 15)
 STRIDE = 15  # of pixels in memory: bytes from line to line
-LENGTH, ORIENTATION, DRAFT, MAX_SCANS = range(15, 19)  # of a JPEG; with 0, scans are not counted
-COLUMNS = 19
+LENGTH, ORIENTATION, DRAFT = range(15, 18)  # of a JPEG
+COLUMNS = 18
 
 PILLOW = int(PIL.__version__.split(".")[0]) * 100 + int(PIL.__version__.split(".")[1])
 _TURNED_AT_ONCE = 64  # columns, whose source lines stay in the CPU's cache
-_NO_LIBRARY = np.zeros(0, np.int64)
 
 
 def run_jobs(
-    jobs: Jobs, pixel: int, filter: int | None, has_alpha: bool, libjpeg: Jobs | None = None
+    jobs: Jobs, pixel: int, filter: int | None, has_alpha: bool, decodes: bool
 ) -> NDArray[np.bool_]:
-    """Says which jobs are done. The sources are pixels of so many bytes, or JPEGs with `libjpeg`.
+    """Says which jobs are done. The sources are pixels of so many bytes, or JPEGs if it `decodes`.
 
     With no `filter`, no job changes its part's size.
     """
     done = np.zeros(len(jobs), np.bool_)
-    run = _runner(libjpeg is not None, filter is not None)
-    functions = _NO_LIBRARY if libjpeg is None else libjpeg
-    run(functions, jobs, pixel, filter or 0, has_alpha, PILLOW, done)
+    decoder, room = 0, np.empty(0, np.uint8)
+    if decodes:
+        decoder, room = _decoder(), room_for(jobs[:, SIZE : SIZE + 2], pixel)
+    _runner(filter is not None)(jobs, pixel, filter or 0, has_alpha, PILLOW, decoder, room, done)
     return done
+
+
+@functools.cache
+def _decoder() -> int:
+    return address_of(decode)
 
 
 def goes_down_first(pillow: int, height: int, width: int, new_height: int, new_width: int) -> bool:
@@ -106,20 +110,16 @@ def _turn(stored: Any, orientation: int, pixel: int, out: Any) -> None:
 
 
 @helper
-def _decoded(libjpeg: Any, job: Any, channels: int, window: Any) -> Any:
-    """New memory, and a view of the upright window in it. That is empty if the file has a flaw."""
+def _decoded(decoder: int, job: Any, channels: int, window: Any, room: Any) -> Any:
+    """Any new memory, and a view of the upright window. That is empty if the decoder gave up."""
     height, width, stored = _stored(job, window)
-    shape, file = (height, width, channels), (job[SOURCE], job[LENGTH])
-    memory = room_for(shape, stored)
-    if job[MAX_SCANS] and count_scans(matrix_at(file[0], 1, file[1], 0)) > job[MAX_SCANS]:
-        return memory, _view(memory, 0, 0)
-    image = decode_window(libjpeg, file, job[DRAFT], shape, stored, memory)
-    if job[ORIENTATION] == 1 or not len(image):
-        return memory, image
-    upright = np.empty((window[2], window[3] * channels), np.uint8)
-    _turn(image, job[ORIENTATION], channels, upright)
-    keep_alive(memory)
-    return upright, _view(upright, window[2], window[3] * channels)
+    file, is_turned = (job[SOURCE], job[LENGTH]), job[ORIENTATION] != 1
+    image = decode_window(decoder, file, job[DRAFT], (height, width, channels), stored, room)
+    upright = np.empty((len(image) and is_turned * window[2], window[3] * channels), np.uint8)
+    if len(upright):
+        _turn(image, job[ORIENTATION], channels, upright)
+        image = _view(upright, *upright.shape)
+    return upright, image
 
 
 @helper
@@ -163,13 +163,20 @@ def _resample(
 
 
 @functools.cache
-def _runner(decodes: bool, resizes: bool) -> Callable[..., None]:
+def _runner(resizes: bool) -> Callable[..., None]:
     @kernel(
-        *(reads(np.int64), reads(np.int64, 2), np.int64, np.int64, np.bool_, np.int64),
-        writes(np.bool_),
+        *(reads(np.int64, 2), np.int64, np.int64, np.bool_, np.int64),
+        *(np.int64, writes(np.uint8), writes(np.bool_)),
     )
     def run(
-        libjpeg: Any, jobs: Any, pixel: int, filter: int, has_alpha: bool, pillow: int, done: Any
+        jobs: Any,
+        pixel: int,
+        filter: int,
+        has_alpha: bool,
+        pillow: int,
+        decoder: int,
+        room: Any,
+        done: Any,
     ) -> None:
         zero = np.int64(0)
         no_taps = (zero, zero, zero, zero, zero), np.empty((0, 0), np.int32), zero, zero
@@ -193,9 +200,8 @@ def _runner(decodes: bool, resizes: bool) -> Callable[..., None]:
 
                 top, left, rows, columns = window
                 image = image[top : top + rows, left * pixel : (left + columns) * pixel]
-                if decodes:  # noqa: SIM102  # Numba drops only a branch on a constant alone
-                    if step == 0:
-                        memory, image = _decoded(libjpeg, job, pixel, window)
+                if decoder and step == 0:
+                    memory, image = _decoded(decoder, job, pixel, window, room)
                 if not len(image):
                     break
 

@@ -23,19 +23,10 @@ _UNSTATED = -1
 def plain_jpeg_headers(
     data: NDArray[np.uint8], starts: NDArray[np.int64], stops: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    """Each file's height, width, components, orientation, and 1 if progressive; or zeros."""
-    headers = np.zeros((len(starts), 5), np.int64)
+    """Each file's height, width, components and orientation; or zeros."""
+    headers = np.zeros((len(starts), 4), np.int64)
     _read_headers(data, starts, stops, headers)
     return headers
-
-
-@helper
-def count_scans(file: Any) -> int:
-    """At least as many as it has. The file is one line of a matrix."""
-    count = 0
-    for at in range(file.shape[1] - 1):
-        count += (file[0, at] == 0xFF) & (file[0, at + 1] == _SCAN)
-    return count
 
 
 @helper
@@ -111,7 +102,6 @@ def _read_headers(data: Any, starts: Any, stops: Any, headers: Any) -> None:
                 headers[i, 1] = _number(data, frame + 7, 2, stop, False)
                 headers[i, 2] = data[frame + 9]
                 headers[i, 3] = orientation if 1 <= orientation <= 8 else 1
-                headers[i, 4] = data[frame + 1] == _PROGRESSIVE
                 break
             if end > stop:
                 break

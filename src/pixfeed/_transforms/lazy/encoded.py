@@ -57,11 +57,19 @@ class EncodedImages(Source):
     def read_edited(self, request: Request, edits: Edits) -> None:
         rows, files = request.rows, self._read(request.rows)
         images = ImageFiles(files, self._decoding, self.shape[2], edits.resizing is not None)
-        for i in images.edit(edits, np.arange(len(rows))).tolist():
-            own = edits.take(slice(i, i + 1))
-            scales = self._draft_scales(int(rows[i]), files[i], own)
-            pixels = self._decode(int(rows[i]), files[i], int(scales[0]))
-            own.apply([pixels[np.newaxis].astype(self.dtype, copy=False)], scales)
+        left = images.edit(edits, np.arange(len(rows)))
+        scales, first, stacks, held = np.ones(len(left), np.int64), 0, [], 0
+        for end, i in enumerate(left.tolist(), 1):
+            if edits.resizing and edits.resizing.draft:
+                scales[end - 1] = self._draft_scale(
+                    int(rows[i]), files[i], edits.take(slice(i, i + 1))
+                )
+            pixels = self._decode(int(rows[i]), files[i], int(scales[end - 1]))
+            stacks.append(pixels[np.newaxis].astype(self.dtype, copy=False))
+            held += pixels.shape[0] * pixels.shape[1]
+            if end == len(left) or held > GROUP_PIXELS:
+                edits.take(left[first:end]).apply(stacks, scales[first:end])
+                first, stacks, held = end, [], 0
 
     def _whole_stacks(self, rows: Rows) -> Iterator[Array]:
         files, channels = self._read(rows), self.shape[2]
@@ -83,14 +91,12 @@ class EncodedImages(Source):
             return self._sized[1]
         return self._members.read(rows)
 
-    def _draft_scales(self, row: int, data: memoryview, edits: Edits) -> Rows:
-        if not (edits.resizing and edits.resizing.draft):
-            return np.ones(1, np.int64)
+    def _draft_scale(self, row: int, data: memoryview, edits: Edits) -> int:
         try:
             size = jpeg.scalable_size(data, self._decoding)
         except DecodeError as error:
             raise self._bad_row(row, error) from error
-        return edits.draft_scales(np.array([size]))
+        return int(edits.draft_scales(np.array([size]))[0])
 
     def _decode(self, row: int, data: memoryview, scale: int = 1) -> Array:
         try:

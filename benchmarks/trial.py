@@ -9,6 +9,7 @@ import importlib
 import json
 import math
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -133,9 +134,12 @@ def _publish(path: Path, value: object) -> None:
 def _main(trial: list, root: str, scratch: str, seconds: float) -> None:
     trial = Trial(*trial)
     measure = _first_epochs if trial.variant in FIRST_EPOCHS else _steady
+    runner = os.getppid()
     for result in measure(trial, Path(root), Path(scratch), seconds):  # until the runner ends it
         _publish(path := Path(scratch, "result"), result)
         while path.exists():
+            if os.getppid() != runner:  # it was killed
+                os.killpg(0, signal.SIGKILL)
             time.sleep(0.02)
 
 

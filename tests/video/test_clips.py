@@ -126,6 +126,29 @@ def test_videos_are_resized_as_arrays_are(folder, frames, crop):
     assert_same(*(pf.Loader(data.resize(10, crop), 4, transforms=steps).at(0) for data in sources))
 
 
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_map_keeps_the_buckets_by_length(folder, cached, stride):
+    def add_controls(row):
+        image = row["image"][:, ::stride, ::stride]
+        return {"image": image, "control": 255 - image, "first": image[0]}
+
+    clips = pf.open(folder).clips([5, 9]).resize(SIZES)
+    mapped = clips.map(add_controls, key="controls")
+    for batch in pf.Loader(mapped.cache() if cached else mapped, 2, last="pad"):
+        for place, row in enumerate(batch["index"]):
+            found = {name: batch[name][place] for name in mapped.fields}
+            assert_same(found, add_controls(clips[row]))
+
+
+def test_mapped_videos_keep_their_times(folder):
+    data = pf.open(folder)
+    inverted = data.map(lambda row: {"image": 255 - row["image"]}, key="inverted")
+    for row in 0, 3:
+        expected = 255 - data.clips(3, fps=12)[row]["image"]
+        np.testing.assert_array_equal(inverted.clips(3, fps=12)[row]["image"], expected)
+
+
 def test_a_filled_cache_decodes_nothing(folder, monkeypatch):
     def clips():
         return pf.open(folder).clips([5, 9], fps=30).resize(SIZES)

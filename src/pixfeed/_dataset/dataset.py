@@ -76,7 +76,8 @@ class Dataset:
         width = max(map(len, self._table.columns))
         for name, (shape, dtype) in self.fields.items():
             kind = "str" if dtype.kind == "O" else f"{dtype} {shape}"
-            lines.append(f"  {name:{width}}  {kind}" + "  sizes differ" * (None in shape))
+            varying = "sizes" if None in shape[-3:] else "lengths"
+            lines.append(f"  {name:{width}}  {kind}" + f"  {varying} differ" * (None in shape))
         if (classes := self.classes) is not None:
             more = ", ..." * (len(classes) > 5)
             lines.append(f"  {len(classes):,} classes: {', '.join(classes[:5])}{more}")

@@ -16,6 +16,7 @@ from pixfeed._dataset.items import Item, Items
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Table, main_image
 from pixfeed._image.decoding import Decoding
+from pixfeed._image.video.timeline import Timeline
 from pixfeed._transforms.lazy.sources import Sizes
 from pixfeed._transforms.spec import Kind, Rows, is_mask_name
 from pixfeed._util.digest import digest
@@ -43,13 +44,15 @@ def mapped(
     columns: dict[str, Column] = {
         name: ItemColumn(items, name, field.spec, inputs) for name, field in items.fields.items()
     }
+    for name in items.same_length:
+        columns[name] = _AsLongAs(columns[name], table.columns[main_image(table.columns)])
     pixels = {name: column for name, column in columns.items() if column.spec.is_pixels}
     if pixels and items.bucketed is not None:
         main = main_image(pixels)
         lead = items.bucketed if main in items.same_size else pixels[main]
         for name, column in pixels.items():
             has_size = name == main or {name, main} <= items.same_size
-            columns[name] = _InBuckets(column, lead, has_size)
+            columns[name] = _InBuckets(column, lead, has_size, items.bucketed)
     classes = table.classes if items.keeps_labels else None
     return table.replace(columns=columns, classes=classes, cached=False)
 
@@ -89,6 +92,12 @@ class _MappedItems(Items):
             if self.bucketed is not None and field.axes
             if _sizes(field, values[name]) == sizes
         }
+        self.same_length = set()  # the clips that are as long as the input's, whose lengths vary
+        if main is not None and main.spec.length_varies:
+            for name, field in self.fields.items():
+                if _lengths(field, values[name]) == main.lengths(rows).tolist():
+                    self.fields[name] = field._replace(spec=field.spec.with_length(None))
+                    self.same_length.add(name)
         self.keeps_labels = "label" in self.fields.keys() & self._inputs.keys() and all(
             np.array_equal(item["label"], label)
             for item, label in zip(probed.values(), self._read("label", rows), strict=True)
@@ -124,6 +133,13 @@ class _MappedItems(Items):
                 raise DataError(
                     f"The {name!r} of {place} is {item[name].shape}, but in other rows it has the "
                     f"size of the bucket, here {size}. Keep that size, or call map before resize."
+                )
+        for name in self.same_length:
+            [length] = self._inputs[str(self._main)].lengths(np.array([row], np.int64)).tolist()
+            if len(item[name]) != length:
+                raise DataError(
+                    f"The {name!r} of {place} has {len(item[name])} frames, but in other rows it "
+                    f"has those of the input, here {length}. Keep them, or call clips before map."
                 )
         return item
 
@@ -190,16 +206,35 @@ class _Place:
         return self._items.name(self._row)
 
 
-class _InBuckets(WrapperColumn):
-    """Follows the buckets of `lead`, or else its sizes. If `has_size`, rows have those sizes."""
+class _AsLongAs(WrapperColumn):
+    """Clips with the frames of those of `lead`, which are known without running the function."""
 
-    def __init__(self, inner: Column, lead: Column, has_size: bool) -> None:
+    def __init__(self, inner: Column, lead: Column) -> None:
         super().__init__(inner)
-        self._lead, self._has_size = lead, has_size
+        self._lead = lead
+
+    def lengths(self, rows: Rows) -> Rows:
+        return self._lead.lengths(rows)
+
+    def timeline(self, row: int) -> Timeline | None:
+        return self._lead.timeline(row)
+
+
+class _InBuckets(WrapperColumn):
+    """Follows the buckets of `lead`, or else its sizes. If `has_size`, rows have those sizes.
+
+    If the buckets of the input, `given`, are by length too, so are these.
+    """
+
+    def __init__(self, inner: Column, lead: Column, has_size: bool, given: Column) -> None:
+        super().__init__(inner)
+        self._lead, self._has_size, self._given = lead, has_size, given
 
     @lazy
     def buckets(self) -> BucketIndex:
-        return all_sizes(self._lead)
+        if not self._given.has_length_buckets:
+            return all_sizes(self._lead)
+        return all_sizes(self._lead).by_length(self._given.lengths(np.arange(len(self))))
 
     def sizes(self, rows: Rows) -> Sizes:
         if not self._has_size:
@@ -209,6 +244,12 @@ class _InBuckets(WrapperColumn):
 
 def _sizes(field: ItemField, values: list[Any]) -> list[tuple[int, int] | None]:
     return [field.size(v) if np.ndim(v) == len(field.axes) else None for v in values]
+
+
+def _lengths(field: ItemField, values: list[Any]) -> list[int] | None:
+    if not field.spec.is_clip or any(np.ndim(value) != len(field.axes) for value in values):
+        return None
+    return [value.shape[field.axes.index("T")] for value in values]
 
 
 def _only_shown_rows(table: Table) -> Table:

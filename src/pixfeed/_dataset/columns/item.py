@@ -89,6 +89,9 @@ class _ItemValues(Source):
         values = self._items.values(self._field, rows)
         return np.array([value.shape[-3:-1] for value in values], np.int64).reshape(-1, 2)
 
+    def lengths(self, rows: Rows) -> Rows:
+        return np.array([len(value) for value in self._items.values(self._field, rows)], np.int64)
+
     def read_into(self, rows: Rows, out: Array) -> None:
         values = self._items.values(self._field, rows)
         if None in self.shape:

@@ -60,6 +60,12 @@ class Writer(ABC):
         return ValueError(Message(problem, f"{remedy}.", *values))
 
     def check_one_size(self, table: Table, name: str) -> None:
+        if table.columns[name].spec.length_varies:
+            problem, clips = (
+                f"the rows of {name} differ in length",
+                Option("clips", 16, "data.clips(16)"),
+            )
+            raise self.refusal(problem, "Cut them to one length, as in {}", clips)
         if None in table.fields[name].shape:
             problem = f"the rows of {name} differ in size"
             raise self.refusal(problem, "Give them one size, as in {}", _resize(256))

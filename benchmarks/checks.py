@@ -16,7 +16,7 @@ class WrongWorkError(Exception):
 
 def batches_to_check(workload: Workload) -> int:
     """Enough for 64 samples, or for 24 large ones."""
-    return math.ceil((64 if workload.shape[0] < 1024 else 24) / workload.batch)
+    return math.ceil((64 if math.prod(workload.shape) < 1 << 21 else 24) / workload.batch)
 
 
 def marks(samples: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from .checks import box_marks, marks
 from .images import HEIGHT, WIDTH, encoded, photos
+from .videos import window_marks, write_video
 from .workloads import FACE_BOX, SHAPES, WORKLOADS, files_in
 
 _SAME_ROWS = {"diffusion": "arrays", "cached": "faces", "camera-draft": "camera"}
@@ -34,7 +35,9 @@ class Inputs:
             expected = getattr(self, f"_{name}")(
                 self.root / WORKLOADS[name].input, self._rows(name)
             )
-            if WORKLOADS[name].crop == "random":
+            if name == "video":
+                np.save(path, np.concatenate(list(expected)))
+            elif WORKLOADS[name].crop == "random":
                 np.save(path, np.concatenate([box_marks(whole) for whole in expected]))
             else:
                 np.save(path, np.concatenate([marks(rows) for rows in _blocks(expected)]))
@@ -138,6 +141,13 @@ class Inputs:
         files = [encoded(_decoded(file), "WEBP", quality=80) for file in self._originals[:count]]
         self._write_files(path, files, "webp")
         return (ImageOps.fit(_decoded(file), (256, 256)) for file in files)
+
+    def _video(self, path: Path, count: int) -> Iterator[np.ndarray]:
+        """Returns the marks of each video's windows, whose pixels would be too many."""
+        path.mkdir(exist_ok=True)
+        for row, scene in enumerate(self._mosaics(count, 4)):
+            write_video(file := path / f"{row}.mp4", scene, min(96, self._most or 96), row)
+            yield window_marks(file, WORKLOADS["video"].shape)
 
     def _pyramid(self, path: Path, count: int) -> Iterator[np.ndarray]:
         level = crops = list(self._parts(count, 256, 256))

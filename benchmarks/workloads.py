@@ -48,6 +48,7 @@ WORKLOADS = {
         _resized("camera-draft", "camera", 24, 2, 1024, "center", "bicubic", True),
         Workload("png1024", "png1024", 24, 4, (1024, 1024, 3), decodes=True),
         _resized("webp", "webp", 128, 32, 256, "center", "bicubic"),
+        Workload("video", "videos", 8, 2, (17, 256, 256, 3), 1, True, False, "center", "bicubic"),
         Workload("cached", "faces", 2_048, 256, (64, 64, 3), keeps=True),
         Workload("pyramid", "pyramid.h5", 1_024, 16, (256, 256, 3), keeps=True),
         Workload("sequences", "sequences.h5", 4_096, 64, (21, 28, 28, 1), fields=2, keeps=True),

@@ -26,6 +26,9 @@ CONTENDERS = {
     "grain": ("grain", ["arrays", *_FILES]),
     "spdl": ("spdl", ["arrays", *_FILES, "tfrecord"]),
     "webdataset": ("webdataset", [*_FILES, "tfrecord"]),
+    "torchcodec": ("torchcodec", ["video"]),
+    "decord": ("decord", ["video"]),
+    "av": ("pyav", ["video"]),
     "limit": ("limit", [*WORKLOADS]),
 }
 

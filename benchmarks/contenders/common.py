@@ -39,6 +39,37 @@ def shuffled(rows: int, batch: int) -> Iterator[np.ndarray]:
         waiting = waiting[batch:]
 
 
+def random_starts(workload: Workload, files: list[str]) -> Iterator[list[tuple[int, int, bool]]]:
+    """Batches of clips: each one's video, its first frame, and whether it is flipped."""
+    import av
+
+    rng, starts = np.random.default_rng(0), []
+    for path in files:
+        with av.open(path) as file:
+            starts.append(file.streams.video[0].frames - workload.shape[0] + 1)
+    for rows in shuffled(len(files), workload.batch):
+        yield [(row, int(rng.integers(starts[row])), rng.random() < 0.5) for row in rows.tolist()]
+
+
+def video_frames(path: str, start: int, count: int) -> Iterator:
+    """PyAV's frames, decoded with the least work. It takes the rate to be constant."""
+    import av
+
+    with av.open(path, options={"codec_whitelist": "none"}) as file:  # or it decodes to probe
+        stream = file.streams.video[0]
+        decoder, period = stream.codec_context, stream.duration // stream.frames
+        decoder.thread_count = 1
+        wanted = range(start * period, (start + count) * period)
+        file.seek(wanted.start, stream=stream)
+        for packet in file.demux(stream):
+            decoder.skip_frame = "DEFAULT" if (packet.pts or 0) in wanted else "NONREF"
+            count -= packet.size > 0 and packet.pts in wanted
+            frames = decoder.decode(packet) + (decoder.decode(None) if not count else [])
+            yield from (frame for frame in frames if frame.pts in wanted)
+            if not count:
+                return
+
+
 def repeated(epoch: Iterable) -> Iterator:
     return itertools.chain.from_iterable(itertools.repeat(epoch))
 

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .common import on_threads, paths, shuffled
+from .common import on_threads, paths, random_starts, shuffled, video_frames
 
 
 def batches(workload, root):
+    if workload.name == "video":
+        return _playing(workload, root)
     return _decoding(workload, root) if workload.decodes else _writing(workload)
 
 
@@ -57,6 +59,19 @@ def _decoding(workload, root):
         return ()
 
     return on_threads(decode_all, shuffled(len(files), workload.batch))
+
+
+def _playing(workload, root):
+    """Only the frames that a clip needs, and they stay in the decoder's own colours."""
+    files = paths(workload, root)
+
+    def decode_all(clips):
+        for row, start, _ in clips:
+            for _ in video_frames(files[row], start, workload.shape[0]):
+                pass
+        return ()
+
+    return on_threads(decode_all, random_starts(workload, files))
 
 
 def _pixel_chunks(png):

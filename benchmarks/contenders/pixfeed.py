@@ -18,7 +18,7 @@ def loader(workload, root, variant=None, **options):
     if workload.name in ("faces", "cached"):
         data = data.resize(64, crop="celeba-close")
     elif workload.crop in ("center", "stretch"):
-        data = data.resize(workload.shape[0], workload.crop, workload.filter, draft=workload.draft)
+        data = data.resize(workload.shape[-2], workload.crop, workload.filter, draft=workload.draft)
     if variant == "filling the cache" or (workload.keeps and variant != "first epoch"):
         data = data.cache()
     if variant == "views of views":
@@ -27,6 +27,8 @@ def loader(workload, root, variant=None, **options):
     transforms = [] if workload.name == "sequences" else [pf.Flip(), pf.Normalize()]
     if workload.crop == "random":
         transforms.insert(0, pf.RandomResizedCrop(workload.shape[0], filter=workload.filter))
+    if workload.name == "video":
+        transforms.insert(0, pf.Frames(workload.shape[0], random=True))
     if workload.name == "diffusion":
         transforms.append(pf.Diffuse("cosine"))
     if variant in ("float16", "bfloat16"):

@@ -95,6 +95,33 @@ def test_another_preparation_is_encoded(folder, prepare):
     assert new_rows(folder, prepare) == (12, 0)
 
 
+def test_a_higher_limit_on_pixels_encodes_nothing(folder):
+    assert new_rows(pf.open(folder, max_pixels=10**9)) == (0, 0)
+
+
+def test_videos_count_by_their_files_and_windows(tmp_path, monkeypatch):
+    pytest.importorskip("av")
+    import video_files
+
+    def new_clips(*arguments, **options):
+        clips = pf.open(tmp_path / "videos").clips(*arguments, **options).resize(8)
+        vae = Counted(lambda x: x / 2)
+        latents = clips.encode(vae, key="vae", axes="NTHWC")
+        np.testing.assert_array_equal(latents[:]["image"], clips[:]["image"] / 2)
+        return sum(vae.sizes)
+
+    for seed in range(2):
+        video_files.write(tmp_path / f"videos/{seed}.mp4", 8, seed=seed)
+    assert (new_clips(4), new_clips(4, 2), new_clips(4, fps=12)) == (4, 2, 2)
+    video_files.write(tmp_path / "videos/2.mp4", 4, seed=2)
+    assert new_clips(4) == 1
+    (tmp_path / "videos/0.mp4").rename(tmp_path / "videos/3.mp4")
+    (tmp_path / "videos/1.mp4").unlink()
+    assert prune(str(tmp_path / "videos")) == 4
+    monkeypatch.setattr("pixfeed._transforms.lazy.videos.frames_of", None)  # nothing is decoded
+    pf.open(tmp_path / "videos").clips(4).resize(8).encode(None, key="vae", axes="NTHWC")
+
+
 def test_arrays_count_by_their_values():
     pixels = random_pixels(8, 8, 8, 3)
     assert new_rows(pf.open({"image": pixels[:6], "caption": ["a"] * 6}), lambda x: x) == (6, 2)
@@ -163,3 +190,16 @@ def test_prune_drops_only_what_no_source_uses(folder, tmp_path, cache_folder):
     np.testing.assert_array_equal(running[[3]]["image"], expected)
     add(folder, 3)
     assert new_rows(pf.open(folder)) == (1, 1)
+
+
+def test_prune_opens_the_source_with_the_given_options(folder):
+    for path in folder.glob("*.txt"):
+        path.with_suffix(".tags").write_text(path.read_text() + " tagged" * (path.stem < "05"))
+    assert new_rows(pf.open(folder, caption="tags", fields=["image", "caption"])) == (0, 5)
+    (folder / "00.tags").write_text("image 0")
+    options = "--set", "caption=tags", "--set", 'fields=["image", "caption"]'
+    with pytest.warns(pf.DataWarning, match="with caption='tags', fields=.* stays"):
+        assert prune(str(folder)) == 0
+    with pytest.warns(pf.DataWarning, match="with no options stays"):
+        assert prune(str(folder), *options) == 1
+    assert new_rows(pf.open(folder, caption="tags", fields=["image", "caption"])) == (0, 0)

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import os
@@ -18,6 +19,7 @@ from encoders import Counted, drawn, embed, moments
 from support import assert_same, random_pixels, save_image
 
 import pixfeed as pf
+from pixfeed._io import keyed_store, locks
 from pixfeed._io.cache_entries import list_entries, remove
 from pixfeed._io.files import File, FileSet
 
@@ -274,6 +276,30 @@ def test_ranks_split_the_work(folder):
         for found in pool.map(rank, encoders):
             np.testing.assert_array_equal(found, MEANS)
     assert sum(sum(encoder.sizes) for encoder in encoders) == 24
+
+
+def test_two_machines_whose_locks_do_not_meet_lose_no_row(folder, monkeypatch):
+    def write_by_turns(path, *arguments):  # both are within their appends at once
+        if path.suffix == ".rows" and path.parts[-3] == "latents":
+            both.wait(60)
+        write(path, *arguments)
+
+    data, both, write = pf.open(folder), threading.Barrier(2), keyed_store._write
+    data.select([0]).encode(moments, key="toy")
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(keyed_store, "locked", lambda *_: contextlib.nullcontext(True))
+        patch.setattr(keyed_store, "_write", write_by_turns)
+        views = data.select(slice(1, 9)), data.select(slice(9, None))
+        list(pool.map(lambda view: view.encode(moments, key="toy"), views))
+    np.testing.assert_array_equal(data.encode(None, key="toy")[:]["image"], MEANS)
+
+
+def test_the_lock_of_a_dead_machine_is_not_waited_for_forever(folder, cache_folder, monkeypatch):
+    pf.open(folder).select([0]).encode(moments, key="toy")
+    monkeypatch.setattr(locks, "PATIENCE", 0.05)
+    with locks.locked(next(cache_folder.glob("latents/*/description.json.lock"))):
+        found = pf.open(folder).encode(moments, key="toy")
+    np.testing.assert_array_equal(found[:]["image"], MEANS)
 
 
 def test_a_stored_row_is_not_replaced_by_a_job_with_another_view(folder):

@@ -31,7 +31,7 @@ def main():
             with contextlib.closing(JOBS[name](Path(folder))) as job:
                 trials = Trials(job, Path(folder, "place"))
                 for kind in [only] if only else Trials.KINDS:
-                    if (name, kind) != ("export", "damage"):  # it keeps nothing in the cache
+                    if kind not in job.skipped:
                         _report(f"{name}.{kind}", _outcomes(trials, kind), options.trials)
 
 

@@ -9,7 +9,7 @@ import shutil
 import signal
 
 import numpy as np
-from encoders import moments
+from encoders import moments, tokens
 from PIL import Image
 from published import pack, write_cifar10
 from support import joined, random_pixels, save_image
@@ -19,10 +19,13 @@ from pixfeed._catalog.known import cifar
 from pixfeed._cli.main import run as run_command
 
 PIXELS, LABELS = random_pixels(150, 12, 12, 3), np.arange(150) // 50
+TEXTS = ["x" * (row % 5) + str(row % 20) for row in range(48)]
 
 
 class Job:
     """`place` is a trial's own folder, which holds the cache folder."""
+
+    skipped = ()  # kinds of trials
 
     def prepare(self, place):
         """Puts there what the first run finds."""
@@ -75,25 +78,55 @@ class Pixels(Job):
 
 
 class Latents(Job):
-    """Two outputs, in three pieces."""
+    """Two outputs in three pieces, and text of varying length."""
 
     def __init__(self, sources):
         np.save(sources / "pixels.npy", PIXELS[:48])
-        self.data = pf.open(sources / "pixels.npy")
+        self.data = pf.open({"image": sources / "pixels.npy", "caption": TEXTS})
 
     def run(self, place):
-        def encoder(pixels):
-            return {"image": moments(pixels), "corner": pixels[:, 0, 0]}
-
-        rows = self.data.encode(encoder, key="toy", axes="NHWC", batch_size=4)[:]
+        rows = _encoded(self.data).encode(tokens, key="text", field="caption")[:]
         np.testing.assert_array_equal(rows["image"], moments(PIXELS[:48])[0])
         np.testing.assert_array_equal(rows["corner"], PIXELS[:48, 0, 0])
+        found = rows["caption"][rows["caption_mask"]]
+        np.testing.assert_array_equal(found, np.concatenate(tokens(TEXTS)))
 
     def follow_advice(self, place, error):
         assert "data.encode again" in str(error), error
         if "delete it" in str(error):
-            for path in place.glob("cache/latents/*/description.json"):
-                path.unlink()
+            os.unlink(str(error).partition(" is damaged")[0])
+
+
+class Growth(Job):
+    """A source has lost rows and gained others. It is encoded and pruned, and loses no latent."""
+
+    skipped = ("damage", "read_only")  # these are for Latents
+
+    def __init__(self, sources):
+        self.path, self.before = sources / "pixels.npy", sources / "before"
+        np.save(self.path, PIXELS[:32])
+        os.environ["PIXFEED_CACHE"] = str(self.before)
+        _encoded(pf.open(self.path))
+        np.save(self.path, PIXELS[8:48])
+
+    def prepare(self, place):
+        shutil.copytree(self.before, place / "cache", dirs_exist_ok=True)
+
+    def run(self, place):
+        rows = _encoded(pf.open(self.path))[:]
+        np.testing.assert_array_equal(rows["image"], moments(PIXELS[8:48])[0])
+        _command("cache", "prune", "--unused-by", self.path)
+
+    def check_remains(self, place):
+        rows = _encoded(pf.open(PIXELS[8:32]), None)[:]
+        np.testing.assert_array_equal(rows["image"], moments(PIXELS[8:32])[0])
+
+    def check_result(self, place):
+        _encoded(pf.open(self.path), None)
+
+
+def _encoded(data, fn=lambda pixels: {"image": moments(pixels), "corner": pixels[:, 0, 0]}):
+    return data.encode(fn, key="toy", axes="NHWC", batch_size=4)
 
 
 class Download(Job):
@@ -141,6 +174,7 @@ class Export(Job):
     """It replaces an older export, in each format by turns, and must equal an undisturbed one."""
 
     DESTINATIONS = "out.npy", "out", "out.h5", "out.zip"
+    skipped = ("damage",)  # it keeps nothing in the cache
 
     def __init__(self, sources):
         self.sources, self.turn, self.wholes = sources, 0, {}
@@ -168,11 +202,26 @@ class Export(Job):
         assert _contents(place / "home") == self.wholes["new", self.name]
 
     def _export(self, age, destination):
-        arguments = [self.sources / f"{age}.npz", destination, "--overwrite", "--threads", 2]
-        told = io.StringIO()
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(told):
-            if run_command(["export", *map(str, arguments)]):
-                raise pf.DataError(told.getvalue())
+        _command("export", self.sources / f"{age}.npz", destination, "--overwrite", "--threads", 2)
+
+
+class Save(Export):
+    """`data.save` replaces an older folder."""
+
+    DESTINATIONS = ("saved",)
+
+    def _export(self, age, destination):
+        try:
+            pf.open(self.sources / f"{age}.npz").save(destination, overwrite=True)
+        except OSError as error:
+            raise pf.DataError(str(error)) from error
+
+
+def _command(*arguments):
+    told = io.StringIO()
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(told):
+        if run_command(list(map(str, arguments))):
+            raise pf.DataError(told.getvalue())
 
 
 def _contents(folder):
@@ -180,4 +229,6 @@ def _contents(folder):
     return {path: (folder / path).read_bytes() for path in files if path.parts[0][0] != "."}
 
 
-JOBS = {each.__name__.lower(): each for each in (Index, Pixels, Latents, Download, Export)}
+JOBS = {
+    each.__name__.lower(): each for each in (Index, Pixels, Latents, Growth, Download, Export, Save)
+}

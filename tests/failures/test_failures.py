@@ -13,4 +13,4 @@ def test_the_next_run_is_right_whatever_befell_the_last():
     command = [sys.executable, "-m", "failures", "--trials", "4"]
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("4 killed") == 10
+    assert done.stdout.count("4 killed") == 14

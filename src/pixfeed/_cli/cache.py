@@ -109,6 +109,10 @@ def prune(
         str | None,
         typer.Option(metavar="SOURCE", help="The latents of rows that this source no longer has."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="An option with which you open SOURCE."),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="All that can be made again.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: AsJson = False,
@@ -132,8 +136,10 @@ def prune(
     if unused_by is not None:
         if chooses_entries:
             raise ValueError("--unused-by removes rows, not whole entries. Give it by itself.")
-        _prune_rows(unused_by, dry_run, as_json)
+        _prune_rows(Source([unused_by], settings=settings), dry_run, as_json)
         return
+    if settings:
+        raise ValueError("--set is for the source of --unused-by. Leave it out.")
     if not chooses_entries:
         raise ValueError(
             "Say what to remove: ENTRY, --older-than, --source, --max-size, --unused-by or --all."
@@ -165,15 +171,15 @@ def prune(
         say(f"Latents and downloads go only if they are named: {_total(spared)}.")
 
 
-def _prune_rows(path: str, dry_run: bool, as_json: bool) -> None:
+def _prune_rows(source: Source, dry_run: bool, as_json: bool) -> None:
     from pixfeed._dataset.encode.uses import prune_unused
 
-    tables = []
-    for opened in open_splits(Source([path])).values():
+    path, tables = source.words[0], []
+    for opened in open_splits(source).values():
         if isinstance(opened, Unopened):
             raise opened.error
         tables.append(opened.table)
-    gone = list(prune_unused(tables[0].origin.source, tables, dry_run))
+    gone = list(prune_unused(tables, dry_run))
     rows, size = sum(each.rows for each in gone), sum(each.size for each in gone)
     if as_json:
         listed = [{"name": each.name, "rows": each.rows, "bytes": each.size} for each in gone]

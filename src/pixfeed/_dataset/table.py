@@ -42,6 +42,7 @@ class Origin(NamedTuple):
     former_labels: Callable[[], Column] | None = None  # that earlier versions wrongly found in it
     layout: str | None = None  # the name that `layout=` takes
     decisions: tuple[str, ...] = ()  # what was inferred and why; each a Message with its option
+    options: str | None = None  # those of `pf.open` that chose its rows and fields among files
     warnings: tuple[str, ...] = ()  # Messages on what is unused, which `pf.open` says as one
 
     @property

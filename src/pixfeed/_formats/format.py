@@ -50,6 +50,21 @@ class Request:
         """Whether the source must hold images. The other sources of a dict need not."""
         return self.field == "image"
 
+    @property
+    def options(self) -> str:
+        """The given ones of those that decide which files and texts make the rows."""
+        names = (
+            "image",
+            "caption",
+            "missing_caption",
+            "layout",
+            "encoding",
+            "videos",
+            "fields",
+            "axes",
+        )
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names if getattr(self, name))
+
     def kind_of(self, field: str) -> Kind:
         """Whether a field of pixels is an image or a mask."""
         return Kind.MASK if is_mask_name(field, self.masks) else Kind.IMAGE

@@ -225,7 +225,8 @@ def _read(source: object, request: Request) -> Table:
     )
     read = saved.read if saved.is_saved(files) else read_latents if request.latents else read_files
     table = read(files, request)
-    return table.replace(origin=table.origin._replace(ignored=table.origin.ignored + clutter))
+    origin = table.origin._replace(ignored=table.origin.ignored + clutter, options=request.options)
+    return table.replace(origin=origin)
 
 
 def _read_fields(sources: Mapping[str, object], request: Request) -> dict[str, Table]:

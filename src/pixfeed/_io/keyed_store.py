@@ -4,6 +4,9 @@ A shard holds the rows of one shape. `<id>.<n>.rows` has the values of output n,
 `<id>.index` has a line of JSON with the shapes, and then a record for each row. Values reach the
 disk before their records, so a kill or a full disk loses only rows that were not yet stored.
 
+The store's lock only saves work, as it may not span machines. What keeps two writers out of one
+shard is the file `<id>.writing`. A killed writer leaves it, and others then begin a new shard.
+
 Users' latents lie in such folders, so every later release must read them.
 """
 
@@ -15,11 +18,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 
 from pixfeed._io.cache_folder import NOTES, cache_folder, note_use, stored, unwritable
+from pixfeed._io.locks import lock_path, locked
 from pixfeed._io.mapping import map_file
 from pixfeed._io.row_store import write_at
 from pixfeed._io.shards import (
@@ -107,8 +110,20 @@ class KeyedShard(Shard):
     def bytes_of(self, slots: Slots) -> int:
         return sum(int(self.lengths(n, slots).sum()) * s.item_size for n, s in self.specs.items())
 
-    def append(self, keys: Keys, rows: Mapping[str, Items]) -> None:
-        """For the holder of the store's lock, once. Nothing that is stored is written over."""
+    def append(self, keys: Keys, rows: Mapping[str, Items]) -> bool:
+        """Adds the rows, unless another process is adding some. Nothing stored is written over."""
+        try:
+            (mark := self.path.with_suffix(".writing")).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        try:
+            note_use(mark)
+            KeyedShard(self.path)._append(keys, rows)  # it may have grown since it was opened
+        finally:
+            remove_with_note(mark)
+        return True
+
+    def _append(self, keys: Keys, rows: Mapping[str, Items]) -> None:
         records = np.zeros(len(keys), self._records.dtype)
         records["key"] = keys
         for number, (name, spec) in enumerate(self.specs.items()):
@@ -127,7 +142,8 @@ class KeyedShard(Shard):
                 write_at(stream.fileno(), memoryview(bytes(16)), offset)
 
     def remove(self) -> None:
-        for path in self.path, self.path.with_suffix(".damaged"), *self.files.values():
+        marks = map(self.path.with_suffix, (".damaged", ".writing"))
+        for path in self.path, *marks, *self.files.values():
             remove_with_note(path)
 
     @lazy
@@ -163,21 +179,16 @@ class KeyedStore:
             yield shard
 
     def find(self, keys: Keys) -> Places:
-        places = Places.nowhere(len(keys))
-        for shard in self.shards():
-            left = np.flatnonzero(places.absent)
-            slots = positions(keys[left], shard.keys)
-            places.add(shard, left[slots >= 0], slots[slots >= 0])
-        return places
+        return _places(keys, list(self.shards()))
 
     def put(self, keys: Keys, specs: OutputSpecs, rows: Mapping[str, Items]) -> None:
         """Keeps what is there: encoders seldom repeat every bit, and a run may be reading it."""
         with self.locked():
-            new = self.find(keys).absent & (positions(keys, keys) == np.arange(len(keys)))
+            shards = list(self.shards())
+            new = _places(keys, shards).absent & (positions(keys, keys) == np.arange(len(keys)))
             if new.any():
-                shard = next((each for each in self.shards() if each.specs == specs), None)
                 rows = {name: items.take(new) for name, items in rows.items()}
-                (shard or self._new_shard(specs)).append(keys[new], rows)
+                self._append(keys[new], specs, rows, shards)
 
     def forget_damaged(self) -> None:
         """Checks all rows of the shards in which damage was met. Others are checked when used."""
@@ -190,27 +201,42 @@ class KeyedStore:
 
     def drop(self, keys: Keys) -> None:
         """Frees the room of these rows, by copying the others into new shards."""
-        with self.locked():
+        with self.locked() as is_held:
+            if not is_held:
+                raise DataError(f"Another process is writing {self.path}. Prune it later.")
             for shard in list(self.shards()):
                 stays = shard.keys.any(axis=1) & (positions(shard.keys, keys) < 0)
                 if stays.all():
                     continue
                 if stays.any():
-                    path = self._new_shard(shard.specs).path
+                    copy = self._new_shard(shard.specs)
                     for slots, rows in sound_rows(shard, np.flatnonzero(stays)):
-                        KeyedShard(path).append(shard.keys[slots], rows)
+                        self._append(shard.keys[slots], shard.specs, rows, [copy])
                 shard.remove()
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[bool]:
+        """Gives False if the holder of the lock has stored nothing for too long."""
         text = json.dumps({"version": VERSION, **self._about}, indent=1) + "\n"
         description = self.path / "description.json"
         stored(str(description), lambda out: _write_text(out, text))
         try:
-            with filelock.FileLock(f"{description}.lock"):
-                yield
+            with locked(lock_path(description), self._sizes) as is_held:
+                yield is_held
         except OSError as error:
             raise unwritable(error) from error
+
+    def _sizes(self) -> list[int]:
+        with contextlib.suppress(FileNotFoundError):  # it is being pruned
+            return sorted(path.stat().st_size for path in self.path.glob("*.index"))
+        return []
+
+    def _append(
+        self, keys: Keys, specs: OutputSpecs, rows: Mapping[str, Items], shards: list[KeyedShard]
+    ) -> None:
+        """To the first of these shards that can take the rows, or else to a new one."""
+        while not any(shard.specs == specs and shard.append(keys, rows) for shard in shards):
+            shards = [self._new_shard(specs)]
 
     def _new_shard(self, specs: OutputSpecs) -> KeyedShard:
         """Its name is never used again, so a slot in it always means the same row."""
@@ -219,7 +245,7 @@ class KeyedStore:
         line = json.dumps(header)
         line += " " * (-(len(line) + 1) % 64) + "\n"
         path = stored(str(self.path / f"{uuid.uuid4().hex}.index"), lambda o: _write_text(o, line))
-        path.with_suffix(".index.lock").unlink(missing_ok=True)
+        lock_path(path).unlink(missing_ok=True)
         return KeyedShard(path)
 
 
@@ -238,6 +264,17 @@ def remove_with_note(path: Path) -> None:
     path.unlink(missing_ok=True)
     with contextlib.suppress(OSError, ValueError):
         (cache_folder() / NOTES / path.relative_to(cache_folder())).unlink()
+
+
+def _places(keys: Keys, shards: list[KeyedShard]) -> Places:
+    """It lists only the shards that have any of the keys."""
+    found = positions(keys, np.concatenate([keys[:0], *(shard.keys for shard in shards)]))
+    starts = np.cumsum([0, *(len(shard.keys) for shard in shards)])
+    numbers = starts.searchsorted(found, "right").astype(np.int32)  # 0 where a key is absent
+    places = Places.nowhere(len(keys))
+    for shard, rows, slots in Places([*shards], numbers, found - starts[numbers - 1]).by_shard():
+        places.add(shard, rows, slots)
+    return places
 
 
 def _write_text(out: Any, text: str) -> None:

@@ -142,8 +142,11 @@ class Places(NamedTuple):
 
     def by_shard(self) -> Iterator[tuple[Shard, NDArray[np.int64], Slots]]:
         """Each shard, with its rows and their slots."""
-        for number, shard in enumerate(self.shards, 1):
-            if len(rows := np.flatnonzero(self.numbers == number)):
+        numbers = self.numbers.astype(np.min_scalar_type(len(self.shards)))  # for a radix sort
+        ends = np.bincount(numbers, minlength=len(self.shards) + 1).cumsum()
+        _, *groups, _ = np.split(numbers.argsort(kind="stable"), ends)
+        for shard, rows in zip(self.shards, groups, strict=True):
+            if len(rows):
                 yield shard, rows, self.slots[rows]
 
 

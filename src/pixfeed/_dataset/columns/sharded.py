@@ -29,11 +29,10 @@ class Identity(NamedTuple):
 class ShardedColumn(Column):
     """Ragged rows are padded with zeros to the length in `spec`."""
 
-    worth_caching = False
-
     def __init__(self, spec: FieldSpec, places: Places, output: str, identity: Identity) -> None:
         self.spec = spec
         self._places, self._output, self._identity = places, output, identity
+        self.worth_caching = self.is_remote
 
     def __len__(self) -> int:
         return len(self._places.slots)

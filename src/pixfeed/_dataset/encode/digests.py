@@ -1,11 +1,11 @@
 """A digest of each row that stays the same wherever the row lies, and changes with its values.
 
 Any column's rows can be read and hashed. Image and video files, their resizes and their clips have
-a quicker way, which decodes nothing. Users' latents are found by these digests, so they never
-change.
+a quicker way, which decodes nothing. Users' latents are found by the digests, so these are final.
 """
 
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -19,21 +19,24 @@ from pixfeed._dataset.columns.resized import BucketedColumn, ResizedColumn
 from pixfeed._dataset.columns.selected import ClipColumn
 from pixfeed._dataset.columns.videos import VideoClipColumn, VideoFileColumn
 from pixfeed._dataset.underlying import underlying
+from pixfeed._image.decoding import Decoding
 from pixfeed._io.byte_rows import ByteRows
 from pixfeed._io.cache_folder import cache_folder
 from pixfeed._io.keyed_store import KeyedStore, Keys, sound_rows
 from pixfeed._io.shards import Items, OutputSpec
 from pixfeed._transforms.lazy.sources import grouped
-from pixfeed._transforms.spec import Rows
+from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.bad_rows import isolate_bad_rows
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError
+from pixfeed._util.limits import MAX_PIXELS
 from pixfeed._util.progress import progress
 from pixfeed._util.ranks import cores_of_this_rank
 from pixfeed._util.threads import ordered_map
 
 _BATCH = 64  # rows
 _REMEMBERED_AT_ONCE = 1 << 16  # files
+_BLOCK = 1 << 20  # bytes of a video
 _MAX_THREADS = 8
 _HASHES = {"hash": OutputSpec((2,), "uint64")}
 
@@ -79,33 +82,26 @@ def _of_values(column: Column, rows: Rows) -> RowDigests:
 
 
 def _of_image_files(column: ImageFileColumn, rows: Rows) -> RowDigests:
-    members = column._members
-    files = _file_hashes(members, rows, lambda some: _hashes(members.read(some)))
-    return RowDigests(files, _combined(files, digest(*column._decoding.identity())))
+    hashes = _file_hashes(column.files, rows, lambda some: _hashes(column.files.read(some)), _BATCH)
+    return RowDigests(hashes, _combined(hashes, _decoded_as(column.decoding, column.spec)))
 
 
 def _of_video_files(column: VideoFileColumn, rows: Rows) -> RowDigests:
-    def hashed(row: int) -> bytes:
-        hasher = hashlib.sha256()
-        with column._files.open(row) as file:  # it may be too large to read whole
-            while block := file.read(1 << 20):
-                hasher.update(block)
-        return hasher.digest()
+    def hashed(one: Rows) -> Keys:
+        whole = hashlib.sha256()
+        with column._files.open(int(one[0])) as stream:
+            while block := stream.read(_BLOCK):
+                whole.update(block)
+        return np.frombuffer(whole.digest()[:16], "<u8").reshape(1, 2)
 
-    files = _file_hashes(column._files, rows, lambda some: _hashes(map(hashed, some.tolist())))
-    channels = np.full((len(rows), 1), column.spec.shape[-1])
-    return RowDigests(files, _combined(files, digest(*column._decoding.identity()), channels))
+    hashes = _file_hashes(column._files, rows, hashed, 1)
+    step = "video " + _decoded_as(column._decoding, column.spec)
+    return RowDigests(hashes, _combined(hashes, step))
 
 
-def _of_video_clips(column: VideoClipColumn, rows: Rows) -> RowDigests:
-    videos, starts, lengths, fps = column._windows
-    distinct, places = np.unique(videos[rows], return_inverse=True)
-    windows = np.column_stack([starts[rows], lengths[rows]])
-    originals, prepared = (
-        _combined(keys[places], f"clip at {fps}", windows)
-        for keys in _digests(column.inner, distinct)
-    )
-    return RowDigests(originals, prepared)
+def _decoded_as(decoding: Decoding, spec: FieldSpec) -> str:
+    """The limit on pixels changes no value. A mask's channels depend on the other files."""
+    return digest(*dataclasses.replace(decoding, max_pixels=MAX_PIXELS).identity(), spec.shape[-1])
 
 
 def _of_resized(column: ResizedColumn, rows: Rows) -> RowDigests:
@@ -130,6 +126,18 @@ def _of_clips(column: ClipColumn, rows: Rows) -> RowDigests:
     return RowDigests(originals, prepared)
 
 
+def _of_video_clips(column: VideoClipColumn, rows: Rows) -> RowDigests:
+    windows = column._windows
+    videos, places = np.unique(windows.videos[rows], return_inverse=True)
+    originals, inner = _digests(column.inner, videos)
+    if windows.fps is not None:  # the frames then depend on their times
+        timelines = map(column.inner.timeline, videos.tolist())
+        times = (f"{each.tick} {each.times.tolist()}" if each else "" for each in timelines)
+        inner = np.hstack([inner, _hashes(text.encode() for text in times)])
+    spans = np.stack([windows.starts[rows], windows.lengths[rows]], axis=1)
+    return RowDigests(originals[places], _combined(inner[places], f"clip at {windows.fps}", spans))
+
+
 # By the very class, since a subclass may change the values.
 _QUICKER: dict[type[Column], Callable[[Any, Rows], RowDigests]] = {
     ImageFileColumn: _of_image_files,
@@ -141,7 +149,7 @@ _QUICKER: dict[type[Column], Callable[[Any, Rows], RowDigests]] = {
 }
 
 
-def _file_hashes(members: ByteRows, rows: Rows, hashed: Callable[[Rows], Keys]) -> Keys:
+def _file_hashes(members: ByteRows, rows: Rows, hashed: Callable[[Rows], Keys], batch: int) -> Keys:
     """They are remembered by each file's path, size and time."""
     store = KeyedStore(cache_folder() / "hashes" / "files", {})
     versions = _hashes(text.encode("utf-8", "surrogatepass") for text in members.versions(rows))
@@ -155,7 +163,7 @@ def _file_hashes(members: ByteRows, rows: Rows, hashed: Callable[[Rows], Keys]) 
     left = np.flatnonzero(~hashes.any(axis=1))
     for start in range(0, len(left), _REMEMBERED_AT_ONCE):
         some = left[start : start + _REMEMBERED_AT_ONCE]
-        hashes[some] = _in_batches(hashed, rows[some], _BATCH)
+        hashes[some] = _in_batches(hashed, rows[some], batch)
         with contextlib.suppress(DataError):
             store.put(versions[some], _HASHES, {"hash": Items.packed(hashes[some])})
     return hashes

@@ -56,7 +56,7 @@ def encoded(table: Table, encoder: Encoder, place: str) -> Table:
         source = source.source  # a further encoder reads the same text
         taken.add(encoder.field)
     _check_source(source, encoder)
-    run = Run(encoder, source, origin, place, taken)
+    run = Run(encoder, source, table.origin, place, taken)
     shown = np.zeros(len(source), bool)
     shown[table.selection.all_rows()] = True
     rows = np.flatnonzero(shown)

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.encode.job import ChangedShapeError, EncodeJob, Shapes
-from pixfeed._dataset.encode.uses import used_keys
+from pixfeed._dataset.encode.uses import User, used_keys
 from pixfeed._dataset.fill.job import Faults, Piece
 from pixfeed._dataset.fill.run import good_runs, run_pieces
+from pixfeed._dataset.table import Origin
 from pixfeed._io.cache_entries import list_entries, remove
 from pixfeed._io.cache_folder import cache_folder, check_room, note_use
 from pixfeed._io.keyed_store import KeyedStore, Keys, positions, sound_rows
@@ -34,9 +35,10 @@ class Run:
     """One call of `data.encode`. `taken` are the names that no output may have."""
 
     def __init__(
-        self, encoder: Encoder, source: Column, origin: str, place: str, taken: Collection[str]
+        self, encoder: Encoder, source: Column, origin: Origin, place: str, taken: Collection[str]
     ) -> None:
-        self._encoder, self._origin, self._place, self._taken = encoder, origin, place, taken
+        self._encoder, self._origin, self._place, self._taken = encoder, origin.source, place, taken
+        self._user = User.of(origin, source.runs_user_code)
         transforms = encoder.describe_transforms()
         # Users' latents and saved states depend on these digests, so they never change.
         how = source.spec.kind, encoder.field, encoder.key, tuple(transforms)
@@ -57,7 +59,7 @@ class Run:
 
     def places(self, source: Column, rows: Rows, old_name: str | None, encodes: bool) -> Places:
         """Where these sorted rows are stored. `old_name` is their bucket in a version 1 folder."""
-        keys = used_keys(self._store, self._origin, source, self.source_version, rows)
+        keys = used_keys(self._store, self._user, source, self.source_version, rows)
         old = Places.nowhere(len(rows))
         if old_name and self.has_old_folder:
             old = self._take_over(self._old_places(source, rows, old_name), keys)

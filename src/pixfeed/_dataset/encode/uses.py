@@ -8,7 +8,7 @@ import functools
 import os
 import uuid
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,17 +17,33 @@ import numpy as np
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.encode.digests import RowDigests, row_digests
 from pixfeed._dataset.encode.texts import several_captions
-from pixfeed._dataset.table import Table
+from pixfeed._dataset.table import Origin, Table
 from pixfeed._io.cache_folder import CannotStoreError, cache_folder, stored
 from pixfeed._io.keyed_store import KeyedStore, Keys, positions, remove_with_note
+from pixfeed._io.locks import lock_path
 from pixfeed._transforms.spec import Kind, Rows
 from pixfeed._util.digest import digest
+from pixfeed._util.errors import warn
 
 _NO_KEYS = np.zeros((0, 2), np.uint64)
 
 
-class Use(NamedTuple):
+class User(NamedTuple):
+    """A source, and the options that it was opened with. Pruning must open it in the same way."""
+
     source: str
+    options: str
+
+    @classmethod
+    def of(cls, origin: Origin, is_mapped: bool = False) -> "User":
+        source = os.path.abspath(origin.source) if os.path.exists(origin.source) else origin.source
+        if is_mapped or origin.options is None:  # no command gives these rows again
+            return cls("", "")
+        return cls(source, origin.options)
+
+
+class Use(NamedTuple):
+    user: User
     digests: RowDigests
 
 
@@ -39,22 +55,24 @@ class Unused(NamedTuple):
     size: int
 
 
-def used_keys(store: KeyedStore, source: str, column: Column, version: str, rows: Rows) -> Keys:
-    """The keys of these rows. It records that `source` uses them."""
-    source = _absolute(source)
-    path = store.path / f"{digest(source, column.fingerprint(), version, rows)}.used"
-    make = functools.cache(lambda: Use(source, row_digests(column, rows)))
+def used_keys(store: KeyedStore, user: User, column: Column, version: str, rows: Rows) -> Keys:
+    """The keys of these rows. It records who uses them."""
+    path = store.path / f"{digest(*user, column.fingerprint(), version, rows)}.used"
+    make = functools.cache(lambda: Use(user, row_digests(column, rows)))
     if (use := _read(path)) is None:
         with contextlib.suppress(CannotStoreError):  # a read-only cache may have all rows
             stored(str(path), lambda out: _write(out, make()), is_valid=lambda p: bool(_read(p)))
-            path.with_suffix(".used.lock").unlink(missing_ok=True)
+            lock_path(path).unlink(missing_ok=True)
         use = _read(path) or make()
     return use.digests.prepared
 
 
-def prune_unused(source: str, tables: Iterable[Table], dry_run: bool) -> Iterator[Unused]:
-    """Drops what was encoded of rows that have left `source`, unless another source uses them."""
-    source = _absolute(source)
+def prune_unused(tables: Sequence[Table], dry_run: bool) -> Iterator[Unused]:
+    """Drops what was encoded of rows that have left a source, unless another source uses them.
+
+    `tables` are its splits.
+    """
+    user, others = User.of(tables[0].origin), set()
     present = np.concatenate([_NO_KEYS, *(keys for table in tables for keys in _originals(table))])
     for folder in sorted({path.parent for path in cache_folder().glob("latents/*/*.used")}):
         store, stale = KeyedStore(folder, {}), {}
@@ -63,8 +81,10 @@ def prune_unused(source: str, tables: Iterable[Table], dry_run: bool) -> Iterato
             if (use := _read(path)) is None:
                 continue
             stays = positions(use.digests.originals, present) >= 0
-            # A use that shares no row with the source was made of something else, such as a map.
-            if use.source == source and stays.any() and not stays.all():
+            if use.user.source == user.source and use.user != user:
+                others.add(use.user.options or "no options")
+            # A use that shares no row with the source was made of something else, such as clips.
+            if user.source and use.user == user and stays.any() and not stays.all():
                 stale[path] = RowDigests(*(keys[stays] for keys in use.digests))
                 gone.append(use.digests.prepared[~stays])
             kept.append(stale.get(path, use.digests).prepared)
@@ -74,18 +94,20 @@ def prune_unused(source: str, tables: Iterable[Table], dry_run: bool) -> Iterato
         rows, size = sum(len(at) for _, at in found), sum(s.bytes_of(at) for s, at in found)
         if stale and not dry_run:
             store.drop(keys)
-            _replace(stale, folder, source)
+            _replace(stale, folder, user)
         if rows:
             yield Unused(f"latents/{folder.name}", rows, size)
+    for options in sorted(others):
+        warn(f"What was encoded of it with {options} stays. To prune that, give those with --set.")
 
 
-def _replace(stale: dict[Path, RowDigests], folder: Path, source: str) -> None:
+def _replace(stale: dict[Path, RowDigests], folder: Path, user: User) -> None:
     """One use for all that remains of several."""
     originals, prepared = map(np.concatenate, zip(*stale.values(), strict=True))
     first = positions(prepared, prepared) == np.arange(len(prepared))
-    use = Use(source, RowDigests(originals[first], prepared[first]))
+    use = Use(user, RowDigests(originals[first], prepared[first]))
     new = stored(str(folder / f"{uuid.uuid4().hex}.used"), lambda out: _write(out, use))
-    for path in *stale, new.with_suffix(".used.lock"):
+    for path in *stale, lock_path(new):
         remove_with_note(path)
 
 
@@ -98,18 +120,15 @@ def _originals(table: Table) -> Iterator[Keys]:
             yield row_digests(captions, np.arange(len(captions), dtype=np.int64)).originals
 
 
-def _absolute(source: str) -> str:
-    return os.path.abspath(source) if os.path.exists(source) else source
-
-
 def _read(path: Path) -> Use | None:
     """None if it is absent or damaged. The archive has checksums."""
     try:
         with path.open("rb") as stream, np.load(stream) as arrays:
-            return Use(str(arrays["source"]), RowDigests(arrays["originals"], arrays["prepared"]))
+            digests = RowDigests(arrays["originals"], arrays["prepared"])
+            return Use(User(*arrays["user"].tolist()), digests)
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
         return None
 
 
 def _write(out: object, use: Use) -> None:
-    np.savez(out, source=use.source, **use.digests._asdict())  # type: ignore[arg-type]
+    np.savez(out, user=use.user, **use.digests._asdict())  # type: ignore[arg-type]

@@ -44,8 +44,10 @@ class Contents:
                 order = parts.argsort(kind="stable")
                 self._rows, self._index["order"] = self._rows[order], order.argsort()
 
-    def write(self, folder: Path, threads: int, finished: Callable[[Path], None]) -> None:
-        """The manifest is the last file."""
+    def write(
+        self, folder: Path, threads: int, finished: Callable[[Path], None] = lambda path: None
+    ) -> None:
+        """`finished` is called for each file. The manifest is the last."""
         table, rows, origin = self._table, self._rows, self._table.origin
         writer = ShardWriter(folder, self._index, finished, threads)
         large = {name: column for name, column in self._columns.items() if _is_large(column)}

@@ -34,7 +34,7 @@ def save(table: Table, folder: str, overwrite: bool, storage_options: Mapping[st
     destination.parent.mkdir(parents=True, exist_ok=True)
     with staged(destination, [], check) as stage:
         (stage / destination.name).mkdir()
-        contents.write(stage / destination.name, cores_of_this_rank(), lambda path: None)
+        contents.write(stage / destination.name, cores_of_this_rank())
 
 
 def is_saved(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """Writes rows of some columns into shards, each of which has rows of one shape."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,7 @@ from pixfeed._io.safetensors import SUFFIX, Tensor, laid_out
 from pixfeed._io.shards import Items, as_bytes
 from pixfeed._transforms.lazy.sources import Array, grouped
 from pixfeed._transforms.spec import Rows
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import BadRowError, DataError
 from pixfeed._util.progress import progress
 from pixfeed._util.threads import ordered_map
 
@@ -34,7 +35,7 @@ class ShardWriter:
     def write(self, stem: str, columns: Mapping[str, Column], rows: Rows) -> list[dict[str, Any]]:
         """Returns each shard's entry for the manifest."""
         entries: list[dict[str, Any]] = []
-        with progress("Saving", len(rows)) as advance:
+        with progress("Saving", len(rows)) as advance, _with_remedy():
             for places in _by_shard(columns, rows):
                 name = f"{stem}-{len(entries):05}{SUFFIX}"
                 self._index[f"{name}/rows"] = places
@@ -45,7 +46,7 @@ class ShardWriter:
     def _write_shard(
         self, name: str, columns: Mapping[str, Column], rows: Rows, advance: Callable[[int], None]
     ) -> dict[str, Any]:
-        step = min(max(_PIECE_BYTES // row_bytes(columns, rows[0]), 1), _PIECE_ROWS)
+        step = min(max(_PIECE_BYTES // _row_bytes(columns, rows[0]), 1), _PIECE_ROWS)
         pieces = np.split(rows, range(step, len(rows), step))
         tensors, lengths = {}, {}
         for field, column in columns.items():
@@ -84,7 +85,18 @@ class ShardWriter:
         return {"file": name, "bytes": size, "fields": arrays}
 
 
-def row_bytes(columns: Mapping[str, Column], row: int) -> int:
+@contextlib.contextmanager
+def _with_remedy() -> Iterator[None]:
+    try:
+        yield
+    except BadRowError as error:
+        error.add_note(
+            "A saved dataset has no bad rows. Mend it, or leave it out with data.select."
+        )
+        raise
+
+
+def _row_bytes(columns: Mapping[str, Column], row: int) -> int:
     sizes = (math.prod(c.row_shape(int(row))) * c.spec.dtype.itemsize for c in columns.values())
     return max(sum(sizes), 1)
 
@@ -96,7 +108,7 @@ def _by_shard(columns: Mapping[str, Column], rows: Rows) -> Iterator[Rows]:
         pairs = groups * len(buckets.sizes) + buckets.of_row[rows]
         groups = np.unique(pairs, return_inverse=True)[1]
     for _, places in grouped(groups) if columns else ():
-        step = max(SHARD_BYTES // row_bytes(columns, rows[places[0]]), 1)
+        step = max(SHARD_BYTES // _row_bytes(columns, rows[places[0]]), 1)
         yield from np.split(places, range(step, len(places), step))
 
 

@@ -17,4 +17,4 @@ class SavedWriter(Writer):
 
     def write(self, folder: Path, threads: int) -> None:
         (folder / self.name).mkdir()
-        self._contents.write(folder / self.name, threads, lambda path: None)
+        self._contents.write(folder / self.name, threads)

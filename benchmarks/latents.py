@@ -28,7 +28,8 @@ def make_loaders(folder, options):
     def encoder(pixels):
         return some[0, : len(pixels)], some[1, : len(pixels)]
 
-    images = pf.open(np.zeros((options.rows, 8, 8, 3), np.uint8))
+    # They must differ, since equal images share one stored row.
+    images = pf.open(rng.integers(0, 256, (options.rows, 8, 8, 3), np.uint8))
     arguments = {"key": "random", "axes": "NHWC", "batch_size": 64, "mirrors": options.mirrors}
     latents = {
         "latents": images.encode(encoder, **arguments),

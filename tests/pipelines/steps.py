@@ -198,6 +198,19 @@ def cache(rng, data):
     return data.then(rng.choice(["cache()", "cache()", "cache(fill='threads')"]), data.rows)
 
 
+def saved(data, folder):
+    data.save(folder / "saved")
+    return pf.open(folder / "saved")
+
+
+@step(VIEWS)
+def save(rng, data):
+    require(data.can_batch and not data.has("_window"))
+    return replace(
+        data, code=f"steps.saved(\n{textwrap.indent(data.code, '    ')}\n, new_folder())"
+    )
+
+
 def preparation(weight):
     """The function draws arguments and returns `prepare(data)`, which a concat repeats."""
 

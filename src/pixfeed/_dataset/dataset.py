@@ -340,8 +340,9 @@ class Dataset:
     ) -> "Dataset":
         """Runs an encoder over this view's rows, once, and puts its output in place of `field`.
 
-        The output is kept under `$PIXFEED_CACHE`. An interrupted call resumes, and ranks share the
-        work. A Loader draws a fresh latent at each visit; `data[i]` gives the mean.
+        The output is kept under `$PIXFEED_CACHE` by each row's content, so after any change to the
+        data only new rows are encoded. An interrupted call resumes, and ranks share the work. A
+        Loader draws a fresh latent at each visit; `data[i]` gives the mean.
 
         >>> def encoder(pixels):
         ...     mean = pixels[:, ::4, ::4]
@@ -352,8 +353,8 @@ class Dataset:
 
         Args:
             fn: Takes a batch of the field. It returns an array, a tuple (mean, deviation), a
-                diffusers encoder's output, or a dict of those with a field each. It may be None
-                once all is stored.
+                diffusers encoder's output, or a dict of those with a field each. For text, a list
+                of arrays may differ in length. It may be None once all is stored.
             key: Names the encoder, its weights and all else that `fn` does. Change it with them.
             field: What is encoded: images, text such as "caption", or any other numbers.
             transforms: `pf.Normalize`, `pf.Cast` or `pf.BitDepth`, run before `fn`.

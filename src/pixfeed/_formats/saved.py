@@ -13,17 +13,18 @@ from pixfeed._dataset.columns.column import Column, StoredChoices, WrapperColumn
 from pixfeed._dataset.columns.selected import ClipColumn, ClipWindows
 from pixfeed._dataset.columns.sharded import Identity, ShardedColumn
 from pixfeed._dataset.metadata import Metadata, column_of
-from pixfeed._dataset.save.layout import INDEX, MANIFEST, VERSION, checksum
+from pixfeed._dataset.save.layout import INDEX, MANIFEST, VERSION, checksum, is_own_file
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._formats.format import Request
+from pixfeed._formats.unused import one_warning, unused_files
 from pixfeed._io.files import ByteRanges, File, FileSet, mmap_disabled
 from pixfeed._io.packed import Strings
-from pixfeed._io.safetensors import arrays_of
+from pixfeed._io.safetensors import CODES, arrays_of
 from pixfeed._io.shards import Items, OutputSpec, Places, Shard, Slots, failing
 from pixfeed._transforms.spec import FieldSpec, Kind
 from pixfeed._util.dtypes import dtype_named
-from pixfeed._util.errors import BadRowError, DataError, Message
+from pixfeed._util.errors import BadRowError, DataError, Message, warn
 
 NAME = "a saved dataset"
 
@@ -37,7 +38,16 @@ def read(files: FileSet, request: Request) -> Table:
     if request.split is not None:
         problem = f"{request.source} is {NAME}, which has no splits."
         raise DataError(Message(problem, "Leave {split} out, or hold rows out with data.split."))
-    return _Saved(files, request.source).table()
+    try:
+        table = _Saved(files, request.source).table()
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise DataError(  # all checksums are right, so another program wrote it
+            f"{MANIFEST} of {request.source} does not fit its files ({error!r}). Save it again."
+        ) from error
+    notes = unused_files(name for name in files.names if not is_own_file(name))
+    if said := [note.message for note in notes if not (note.is_about_fields and request.fields)]:
+        warn(one_warning(request.source, said))
+    return table
 
 
 class SavedShard(Shard):
@@ -53,14 +63,17 @@ class SavedShard(Shard):
         sums: NDArray[Any],
     ) -> None:
         self.specs, self.is_remote = {field: spec}, file.is_remote
+        self.is_mapped = not (file.is_remote or mmap_disabled())
         self._file, self._offset, self._sums = file, offset, sums
         self._starts, self._lengths = lengths.cumsum() - lengths, lengths
         self._size = int(lengths.sum()) * spec.item_size
         self._checked = np.zeros(len(sums), bool)
+        if len(sums) != len(lengths) or offset not in range(file.size - self._size + 1):
+            raise ValueError(f"{field!r} does not lie within {file}")
 
     def read(self, output: str, slots: Slots) -> tuple[Items, Slots]:
         spec, lengths = self.specs[output], self._lengths[slots]
-        if self.is_remote or mmap_disabled():
+        if not self.is_mapped:
             [ranges] = self.byte_ranges(output, slots)
             items = Items.packed(spec.items_in(ranges.read().buffer), lengths)
             return items, slots[items.checksums() != self._sums[slots]]
@@ -127,6 +140,9 @@ class _Saved:
         selection = Selection(manifest["rows"], (index["order"],) if "order" in index else ())
         metadata = Metadata.of({n: self._values(f"metadata/{n}") for n in manifest["metadata"]})
         names = column_of(self._names)
+        lengths = {len(each) for each in (names, *columns.values(), *metadata.columns.values())}
+        if lengths != {len(range(manifest["rows"]))}:
+            raise ValueError("the fields differ in their numbers of rows")
         return Table(columns, origin, manifest["classes"], selection, False, metadata, names)
 
     def _column(self, name: str, entry: Mapping[str, Any]) -> Column:
@@ -142,11 +158,16 @@ class _Saved:
         )
         if f"values/{name}" in index or f"utf8/values/{name}" in index:
             return _InIndex(self._values(f"values/{name}"), identity)
-        spec = FieldSpec(tuple(entry["shape"]), dtype_named(entry["dtype"]), Kind(entry["kind"]))
-        spec = spec._replace(
-            **{key: entry[key] for key in ("text_field", "text_encoder", "padded")}
+        spec = FieldSpec(
+            tuple(entry["shape"]),
+            dtype_named(entry["dtype"]),
+            Kind[entry["kind"].upper()],
+            text_field=entry["text_field"],
+            empty=index.get(f"empty/{name}"),
+            text_encoder=entry["text_encoder"],
+            padded=bool(entry["padded"]),
+            native=entry.get("native") is True,
         )
-        spec = spec._replace(empty=index.get(f"empty/{name}"), native=entry.get("native") is True)
         column = ShardedColumn(spec, self._places(name, spec, manifest["shards"]), name, identity)
         if (bounds := index.get(f"captions/{name}")) is not None:
             places = self._places(name, spec, entry["shards_of_captions"])
@@ -167,6 +188,7 @@ class _Saved:
             stored = OutputSpec((None,) * spec.padded + tuple(array["shape"][1:]), spec.dtype.name)
             lengths = self._index.get(f"{name}/lengths/{field}", np.ones_like(rows))
             sums = self._index[f"{name}/crc32/{field}"]
+            _check_fits(stored, spec, lengths)
             shard = SavedShard(file, array["offset"], field, stored, lengths, sums)
             places.add(shard, rows, np.arange(len(rows), dtype=np.int64))
         return places
@@ -190,6 +212,18 @@ class _Saved:
         if "/" in name or (file := self._files.find(name)) is None:
             raise DataError(f"{self._source} lacks its file {name}. Copy or save it again.")
         return file
+
+
+def _check_fits(stored: OutputSpec, spec: FieldSpec, lengths: Slots) -> None:
+    """The kernels check no bounds."""
+    sides = zip(stored.shape, spec.shape, strict=True)
+    if (
+        spec.dtype.name not in CODES
+        or not all(type(side) is int and side > 0 for side in stored.item_shape)
+        or not all(own in (None, side) or side is None for own, side in sides)
+        or (spec.padded and lengths.max() > spec.shape[0])
+    ):
+        raise ValueError(f"a shard has rows of {stored.shape}, not {spec.dtype} {spec.shape}")
 
 
 def _manifest_in(file: File) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixfeed._io.cache_folder import NOTES, cache_folder, note_use, stored, unwritable
+from pixfeed._io.cache_folder import NOTES, cache_folder, check_room, note_use, stored, unwritable
 from pixfeed._io.locks import lock_path, locked
 from pixfeed._io.mapping import map_file
 from pixfeed._io.row_store import write_at
@@ -209,9 +209,7 @@ class KeyedStore:
                 if stays.all():
                     continue
                 if stays.any():
-                    copy = self._new_shard(shard.specs)
-                    for slots, rows in sound_rows(shard, np.flatnonzero(stays)):
-                        self._append(shard.keys[slots], shard.specs, rows, [copy])
+                    self._copy(shard, np.flatnonzero(stays))
                 shard.remove()
 
     @contextlib.contextmanager
@@ -225,6 +223,16 @@ class KeyedStore:
                 yield is_held
         except OSError as error:
             raise unwritable(error) from error
+
+    def _copy(self, shard: KeyedShard, slots: Slots) -> None:
+        check_room(shard.bytes_of(slots), f"the rows that stay in {shard.path}", "prune nothing")
+        copy = self._new_shard(shard.specs)
+        try:
+            for some, rows in sound_rows(shard, slots):
+                self._append(shard.keys[some], shard.specs, rows, [copy])
+        except BaseException:
+            copy.remove()
+            raise
 
     def _sizes(self) -> list[int]:
         with contextlib.suppress(FileNotFoundError):  # it is being pruned

@@ -89,6 +89,7 @@ class Shard(ABC):
 
     specs: OutputSpecs
     is_remote = False
+    is_mapped = True  # every read gives the same array
 
     @abstractmethod
     def read(self, output: str, slots: Slots) -> tuple[Items, Slots]:

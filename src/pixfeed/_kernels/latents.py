@@ -21,16 +21,17 @@ _LINE = 16  # values that share a cache line, at least
 def draw_latents(
     stream: tuple[int, int, NDArray[np.int64]],
     stored: NDArray[Any],
-    rows: NDArray[np.int64],
+    offsets: NDArray[np.int64],
     shift: NDArray[np.float32],
     scale: NDArray[np.float32],
     out: NDArray[np.float32],
 ) -> None:
     """`out[i] = (mean + deviation * z[i] - shift) * scale`, with the z of `fill_normal`.
 
-    `stored[rows[i]]` holds a flat mean and, if there is one, a deviation: finite float32, float16
-    or bfloat16. `shift` and `scale` are of one length, and repeat along it. `out` is indexed
-    (sample, frame, element, plane), and is contiguous along the elements.
+    `stored` holds a flat mean and, if there is one, a deviation: finite float32, float16 or
+    bfloat16. Those of sample i lie `offsets[i]` bytes further on, perhaps in another array.
+    `shift` and `scale` are of one length, and repeat along it. `out` is indexed (sample, frame,
+    element, plane), and is contiguous along the elements.
     """
     elements, planes = out.shape[2:]
     step = 8 if elements >= 8 and planes <= 16 else 1
@@ -38,7 +39,7 @@ def draw_latents(
     repeats = chunk * planes // len(shift) + 2
     bits = stored.view(np.int32 if stored.itemsize == 4 else np.int16)
     draw = _sampling_kernel(planes, step, chunk, stored.itemsize, stored.dtype == np.float16)
-    draw(*stream, bits, rows, np.tile(shift, repeats), np.tile(scale, repeats), len(shift), out)
+    draw(*stream, bits, offsets, np.tile(shift, repeats), np.tile(scale, repeats), len(shift), out)
 
 
 @helper
@@ -60,7 +61,7 @@ def _sampling_kernel(
     planes: int, step: int, chunk: int, width: int, is_float16: bool
 ) -> Callable[..., None]:
     lanes, is_float32 = step * planes, width == 4
-    moments, factors = reads(np.int32 if is_float32 else np.int16, 3), reads(np.float32)
+    moments, factors = reads(np.int32 if is_float32 else np.int16, 2), reads(np.float32)
     filled = writes(np.float32, 4, strided=True)
 
     @kernel(*STREAM, moments, reads(np.int64), factors, factors, np.int64, filled)
@@ -69,7 +70,7 @@ def _sampling_kernel(
         call: Any,
         positions: Any,
         stored: Any,
-        rows: Any,
+        offsets: Any,
         shift: Any,
         scale: Any,
         period: Any,
@@ -77,17 +78,18 @@ def _sampling_kernel(
     ) -> None:
         scratch = np.empty(chunk * planes + 2 * GROUP, np.float32)
         count, frames, elements, _ = out.shape
-        last, skipped = stored.shape[1] - 1, 0
+        last, skipped = stored.shape[0] - 1, 0
         for i in range(count):
-            row = rows[i]
+            row = simd.shifted(stored, offsets[i])
+            following = simd.shifted(stored, offsets[min(i + 1, count - 1)])
             for t in range(frames):
                 for wanted in range(0, elements, chunk):
                     start = min(wanted, elements - step)  # the last step may overlap the one before
                     size = min(chunk, elements - start)
                     number = (t * elements + start) * planes
                     phase, next_row, next_at = number % period, row, number + size * planes
-                    if next_at == stored.shape[2]:
-                        next_row, next_at = rows[min(i + 1, count - 1)], 0
+                    if next_at == stored.shape[1]:
+                        next_row, next_at = following, 0
                     if last:
                         skipped = draw_normal(
                             key, call, positions[i], number, size * planes, scratch
@@ -96,12 +98,12 @@ def _sampling_kernel(
                         j = min(unclamped, size - step)
                         k = j * planes
                         for ahead in range(k, k + lanes, _LINE):
-                            simd.prefetch(stored, (next_row, 0, next_at + ahead))
-                            simd.prefetch(stored, (next_row, last, next_at + ahead))
-                        mean = simd.load(stored, (row, 0, number + k), lanes, 1)
+                            simd.prefetch(next_row, (0, next_at + ahead))
+                            simd.prefetch(next_row, (last, next_at + ahead))
+                        mean = simd.load(row, (0, number + k), lanes, 1)
                         x = _to_float32(mean, is_float32, is_float16)
                         if last:
-                            deviation = simd.load(stored, (row, 1, number + k), lanes, 1)
+                            deviation = simd.load(row, (1, number + k), lanes, 1)
                             z = simd.load(scratch, skipped + k, lanes, 1)
                             x = x + _to_float32(deviation, is_float32, is_float16) * z
                         x = x - simd.load(shift, phase + k, lanes, 1)

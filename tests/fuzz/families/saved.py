@@ -1,4 +1,4 @@
-"""What pixfeed itself has saved: the files of the cache folder, and a loader's state."""
+"""What pixfeed itself has saved: the files of the cache folder, a dataset, and a loader's state."""
 
 import contextlib
 import json
@@ -6,14 +6,17 @@ import os
 from pathlib import Path
 
 import numpy as np
+from encoders import moments, tokens
 from fuzz.mutations import extreme, mutate
 from fuzz.target import Target
 from support import random_pixels
 
 import pixfeed as pf
+from pixfeed._dataset.save.layout import checksum
 from pixfeed._io.index import stored_index
-from pixfeed._io.latent_folder import LatentBucket, LatentFolder, OutputSpec
+from pixfeed._io.keyed_store import KeyedStore
 from pixfeed._io.row_store import RowStore
+from pixfeed._io.shards import Items, OutputSpec
 
 PIXELS = random_pixels(12, 12, 12, 3)
 ROWS, BYTES = np.arange(12), PIXELS.reshape(12, -1)
@@ -94,27 +97,70 @@ class Pixels(CacheFiles):
         return "read" if believed.all() else "read in part"
 
 
-class Latents(Pixels):
-    patterns = "latents/*/description.json", "latents/*/*.rows"
+class Latents(CacheFiles):
+    patterns = "latents/*/*.index", "latents/*/*.rows"
     words = JSON_WORDS
-    bucket, spec = (
-        LatentBucket("all", len(ROWS), "rows"),
-        OutputSpec((1, 1, 6, 6, 3), "float32", "NCHW"),
-    )
+    keys = np.arange(1, 25, dtype=np.uint64).reshape(12, 2) * np.uint64(0x9E3779B97F4A7C15)
+    rows = Items.packed(BYTES[:, :10].reshape(-1, 2), np.array([0, 10] + [5] * 10))
 
     def make(self):
-        folder = LatentFolder("recipe", "stamp", {"key": "toy", "rows": len(ROWS)})
-        with folder.locked():
-            folder.describe(self.bucket, {"image": self.spec})
-            folder.put(self.bucket, ROWS, {"image": BYTES})
+        store = KeyedStore(Path(self.cache, "latents/key"), {})
+        store.put(self.keys, {"text": OutputSpec((None, 2), "uint8")}, {"text": self.rows})
 
     def use(self):
-        folder = LatentFolder("recipe", "stamp", {})
-        return folder.specs, folder.stores(self.bucket)["image"]
+        found = []
+        for shard, rows, slots in KeyedStore(self.paths[0].parent, {}).find(self.keys).by_shard():
+            items, damaged = shard.read("text", slots)
+            sound = ~np.isin(slots, damaged)
+            found += zip(rows[sound], items.take(sound).each(), strict=True)
+        return found
 
-    def judge(self, data, result):
-        assert result[0] == {"all": {"image": self.spec}}
-        return super().judge(data, result[1])
+    def judge(self, data, found):
+        expected = list(self.rows.each())
+        assert all(_same(values, expected[row]) for row, values in found)
+        assert len(found) == len(ROWS) or data not in self.samples
+        return "read" if len(found) == len(ROWS) else "read in part"
+
+
+class Folder(CacheFiles):
+    """What `data.save` writes. Half of the edited manifests get a right checksum."""
+
+    quick = 150
+    patterns = "saved/pixfeed.json", "saved/index.*", "saved/shard-00000.*", "saved/captions-*"
+    words = JSON_WORDS
+
+    def make(self):
+        texts = [["a", "bcd"], "ef"] * 3
+        data = pf.open({"image": PIXELS[:6], "caption": texts, "label": ROWS[:6]}).resize([(4, 6)])
+        data = data.encode(moments, key="vae", axes="NHWC").encode(tokens, key="t", field="caption")
+        data.save(Path(self.cache, "saved"))
+        self.expected = self.use()
+
+    def mutated(self, data, rng):
+        if data[0] or rng.random() < 0.5:
+            return super().mutated(data, rng)
+        manifest = json.loads(data[1:])
+        parent, key = rng.choice(list(_places_in(manifest)))
+        odd = [None, True, -1, 0.5, "", "image", "latent", "float64", "O", [], {}, [None]]
+        parent[key] = rng.choice([rng.choice(odd), rng.randrange(9), extreme(rng, 70)])
+        return data[:1] + json.dumps(manifest | {"checksum": checksum(manifest)}).encode()
+
+    def use(self):
+        return pf.open(Path(self.cache, "saved"))[:]
+
+    def judge(self, data, rows):
+        if all(name in rows and _same(rows[name], each) for name, each in self.expected.items()):
+            return "read"
+        said = json.loads(data[1:])  # only an edit with a right checksum may change the rows
+        assert said["checksum"] == checksum(said) != json.loads(self.contents[0])["checksum"]
+        return "read as edited"
+
+
+def _places_in(tree):
+    for key in tree if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from _places_in(tree[key])
 
 
 class State(Target):
@@ -173,4 +219,4 @@ def _same(first, second):
     return first.dtype == second.dtype and np.array_equal(first, second)
 
 
-TARGETS = {"index": Index, "pixels": Pixels, "latents": Latents, "state": State}
+TARGETS = {"index": Index, "pixels": Pixels, "latents": Latents, "folder": Folder, "state": State}

@@ -1,7 +1,7 @@
 """A field whose rows lie in shards: an encoder's output, or a field of a saved dataset."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from pixfeed._io.files import ByteRanges
 from pixfeed._io.shards import Places
 from pixfeed._transforms.lazy.batch import LazyBatch
 from pixfeed._transforms.lazy.executor import interleave
-from pixfeed._transforms.lazy.sources import REMOTE_THREADS, ArrayRows, Sizes, grouped
+from pixfeed._transforms.lazy.sources import REMOTE_THREADS, Array, ArrayRows, Sizes, grouped
 from pixfeed._transforms.spec import FieldSpec, Rows
 from pixfeed._util.errors import DataError
+from pixfeed._util.lazy import lazy
 from pixfeed._util.threads import ordered_map
 
 
@@ -34,10 +35,25 @@ class ShardedColumn(Column):
         self._places, self._output, self._identity = places, output, identity
         self.worth_caching = self.is_remote
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {n: v for n, v in vars(self).items() if n not in ("_maps", "_checked_starts")}
+
+    @lazy
+    def _maps(self) -> dict[int, Array]:
+        """By the number of their shard."""
+        return {}
+
+    @lazy
+    def _checked_starts(self) -> Rows:
+        """Each row's place in its map, or -1 until it has passed its checksum."""
+        return np.full(len(self), -1, np.int64)
+
     def __len__(self) -> int:
         return len(self._places.slots)
 
     def fetch(self, rows: Rows) -> LazyBatch:
+        if (checked := self._fetch_checked(rows)) is not None:
+            return checked
         numbers = self._places.numbers[rows]
         if (numbers == numbers[0]).all():
             return self._fetch_from(int(numbers[0]), rows)
@@ -80,6 +96,27 @@ class ShardedColumn(Column):
     def is_remote(self) -> bool:
         return any(shard.is_remote for shard in self._places.shards[:1])
 
+    def _fetch_checked(self, rows: Rows) -> LazyBatch | None:
+        """Rows that lie in maps and were read before need no call to their shards."""
+        starts = self._checked_starts[rows]
+        if starts.min() < 0:
+            return None
+        if len(self._places.shards) == 1:
+            return self._in_arrays([self._maps[1]], starts, rows)
+        numbers = self._places.numbers[rows]
+        used = np.flatnonzero(np.bincount(numbers))
+        arrays = [self._maps[number] for number in used.tolist()]
+        if not ArrayRows.share_layout(arrays):
+            return None
+        starts += np.cumsum([0, *map(len, arrays)])[used.searchsorted(numbers)]
+        return self._in_arrays(arrays, starts, rows)
+
+    def _in_arrays(self, arrays: list[Array], starts: Rows, rows: Rows) -> LazyBatch:
+        def name(start: int) -> str:
+            return self.name(int(rows[(starts == start).argmax()]))
+
+        return LazyBatch(ArrayRows(arrays, name), starts)
+
     def _fetch_from(self, number: int, rows: Rows) -> LazyBatch:
         if not number:
             raise self._absent(int(rows[0]))
@@ -87,15 +124,14 @@ class ShardedColumn(Column):
         items, damaged = shard.read(self._output, slots)
         if len(damaged):
             raise shard.damage(self._output, self.name(int(rows[slots == damaged[0]][0])))
-        if not shard.specs[self._output].is_ragged:
+        if shard.specs[self._output].is_ragged:
+            return LazyBatch.of(self._padded(list(items.each())))._replace(owned=False)
+        if shard.is_mapped:
+            self._maps[number] = items.array
+            self._checked_starts[rows] = items.starts
+        return self._in_arrays([items.array], items.starts, rows)
 
-            def name(start: int) -> str:
-                return self.name(int(rows[(items.starts == start).argmax()]))
-
-            return LazyBatch(ArrayRows([items.array], name), items.starts)
-        return LazyBatch.of(self._padded(list(items.each())))._replace(owned=False)
-
-    def _padded(self, rows: list[np.ndarray]) -> np.ndarray:
+    def _padded(self, rows: list[Array]) -> Array:
         padded = np.zeros((len(rows), *self.spec.shape), self.spec.dtype)
         for out, row in zip(padded, rows, strict=True):
             out[: len(row)] = row

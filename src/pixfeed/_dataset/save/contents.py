@@ -84,7 +84,7 @@ class Contents:
         # A whole dataset keeps its fingerprint, so that a run can go on with the copy.
         fingerprint = column.fingerprint()
         return {
-            "kind": spec.kind,
+            "kind": spec.kind.noun,
             "shape": [side and int(side) for side in spec.shape],
             "dtype": spec.dtype.name,
             "text_field": spec.text_field,

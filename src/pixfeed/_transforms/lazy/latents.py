@@ -17,12 +17,12 @@ from pixfeed._util.buffers import Allocate
 
 
 class LazyLatent(NamedTuple):
-    """A row of `stored` is (mirrors, moments, ...): a mean, and perhaps a deviation.
+    """A row of `source` is (mirrors, moments, ...): a mean, and perhaps a deviation.
 
     `mirror` says whether a sample takes those of the image or of its mirror.
     """
 
-    stored: NDArray[Any]
+    source: ArrayRows
     rows: NDArray[np.int64]
     mirror: NDArray[np.bool_]
     stream: Stream
@@ -31,11 +31,21 @@ class LazyLatent(NamedTuple):
     @classmethod
     def of(cls, lazy: LazyBatch, stream: Stream, allocate: Allocate) -> "LazyLatent":
         source, rows = lazy.source, lazy.rows
-        if isinstance(source, ArrayRows) and len(source.arrays) == 1 and lazy.is_whole_rows:
-            stored = source.arrays[0]
-        else:
-            stored, rows = compute(lazy, allocate), np.arange(len(rows), dtype=np.int64)
-        return cls(stored, rows, np.zeros(len(rows), bool), stream)
+        if not (
+            isinstance(source, ArrayRows)
+            and lazy.is_whole_rows
+            and source.arrays[0][:1].flags.c_contiguous
+        ):
+            source, rows = (
+                ArrayRows([compute(lazy, allocate)]),
+                np.arange(len(rows), dtype=np.int64),
+            )
+        return cls(source, rows, np.zeros(len(rows), bool), stream)
+
+    @property
+    def stored(self) -> NDArray[Any]:
+        """Some stored rows, for their shape and dtype."""
+        return self.source.arrays[0]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -47,15 +57,18 @@ class LazyLatent(NamedTuple):
 
     def drawn(self, allocate: Allocate, planar: bool) -> LazyBatch | NDArray[Any]:
         """Latents with a height and a width are laid out as pixels are; others stay plain."""
-        _, mirrors, moments, *sides = self.stored.shape
+        _, _, moments, *sides = self.stored.shape
         shape, is_grid = (len(self.rows), *sides), len(sides) >= 3
         if self.dtype != FLOAT32:  # tokens
-            out = self.stored[self.rows, self.mirror.astype(np.intp), 0]
+            whole = compute(LazyBatch(self.source, self.rows), allocate)
+            out = whole[np.arange(len(whole)), self.mirror.astype(np.intp), 0]
             return LazyBatch.of(out) if is_grid else out
         planar = planar and is_grid and shape[-1] <= MAX_CHANNELS
         out = empty_pixels(allocate, shape, FLOAT32, planar)
         shift, scale = self.scaling or (np.zeros(1, np.float32), np.ones(1, np.float32))
-        flat = self.stored.reshape(len(self.stored) * mirrors, moments, -1)
-        rows = self.rows * mirrors + self.mirror
-        draw_latents(self.stream, flat, rows, shift, scale, by_plane(out, planar).swapaxes(2, 3))
+        first = self.stored[0, 0].reshape(moments, -1)
+        offsets = self.source.offsets(self.rows) + self.mirror * first.nbytes
+        draw_latents(
+            self.stream, first, offsets, shift, scale, by_plane(out, planar).swapaxes(2, 3)
+        )
         return LazyBatch.of(out) if is_grid else out

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
-from pixfeed._image import tiff
+from pixfeed._image import tiff, webp
 from pixfeed._image.color import to_srgb
 from pixfeed._image.decoding import DecodeError, Decoding, OptionNeededError, check_size
 from pixfeed._image.orientation import find_orientation, upright, upright_size
@@ -51,6 +51,13 @@ def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
         if _needs_tifffile(data, decoding):
             return tiff.decode(data, decoding)
         image = _open_other(data, decoding)
+        is_as_stored = image.mode == decoding.mode and not decoding.color
+        if (
+            image.format == "WEBP"
+            and is_as_stored
+            and (still := webp.decode(data, image)) is not None
+        ):
+            return upright(still, _orientation(image, decoding))
         load(image)
         if image.format == "TIFF" and decoding.mode == "ids":
             pixels = _tiff_ids(image)

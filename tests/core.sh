@@ -23,7 +23,7 @@ import sys, tomllib
 with open("pyproject.toml", "rb") as file:
     project = tomllib.load(file)["project"]
 extras = project["optional-dependencies"]
-for each in project["dependencies"] + extras["parquet"] + extras["s3"]:
+for each in project["dependencies"] + extras["parquet"] + extras["s3"] + extras["video"]:
     print(each.replace(">=", sys.argv[1]))
 PYTHON
 "$VENV/bin/pip" install --quiet --no-compile --only-binary :all: --requirement "$VENV/wanted.txt" \

@@ -1,5 +1,6 @@
 site_name: pixfeed
 strict: true
+exclude_docs: "*.py*"
 use_directory_urls: false
 validation:
   omitted_files: warn
@@ -11,7 +12,6 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.indexes]
 
 markdown_extensions:
-  - pycon
   - pymdownx.superfences
   - toc: {permalink: true}
 
@@ -22,6 +22,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/fence_examples.py]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
@@ -52,6 +53,7 @@ nav:
           - reference/formats/images.md
           - reference/formats/arrays.md
           - reference/formats/records.md
+          - reference/formats/latents.md
           - reference/video.md
           - reference/captions.md
           - reference/own-code.md
@@ -66,6 +68,7 @@ nav:
           - reference/clips.md
           - reference/cache.md
           - reference/latents.md
+          - reference/saving.md
       - Batches:
           - reference/loader.md
           - reference/transforms.md

@@ -22,6 +22,16 @@ from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import DataError
 
 _SAMPLES, _SAMPLE_BYTES = 4, 1 << 14
+# NumPy parses the text of a dtype as Python.
+_PARSE_ERRORS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    SyntaxError,
+    zlib.error,
+)
 _BYTES = np.dtype(np.uint8)
 _DTYPES = {"text": _BYTES, "bounds": np.dtype("<i8"), "places": PLACE, "details": DETAILS}
 _DTYPES |= {"kept": _BYTES, "summary": _BYTES, "origin": _BYTES}
@@ -66,7 +76,7 @@ def parse(data: bytes, name: str) -> tuple[Index, str, int]:
         } or not _is_sound(ShardIndex(index)):
             raise ValueError("its arrays do not fit together")
         path, modified = unpack_json(index.pop("origin"))
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error) as error:
+    except _PARSE_ERRORS as error:
         raise DataError(
             f"The index {name} is damaged ({error}). Copy it again, or delete it."
         ) from error

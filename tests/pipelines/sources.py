@@ -122,13 +122,6 @@ def own_bytes(folder, rows):
 
 
 @source(ARRAYS)
-def npy_for_each_row(folder, rows):
-    for number, row in enumerate(rows):
-        np.save(folder / f"{number:03}.npy", row["image"])
-    return pf.open(_columns(rows) | {"image": pf.open(folder, axes="HWC")})
-
-
-@source(ARRAYS)
 def arrow_shards(folder, rows):
     for number, half in enumerate(_halves(rows)):
         table = pa.table({"image": pa.array([_png(row["image"]) for row in half], pa.binary())})

@@ -172,4 +172,4 @@ def test_each_holds_few_images_at_once_and_keeps_their_order(tmp_path):
     images = column_of(tmp_path, "L").each(np.arange(30))
     for i, (size, image) in enumerate(zip(sizes, images, strict=True)):
         assert (image.shape[1::-1], np.unique(image).tolist()) == (size, [i])
-        assert image.base.nbytes < 5_000_000
+        assert image.base.nbytes < 3_000_000

@@ -17,7 +17,7 @@ from pixfeed._kernels.jpeg import plain_jpeg_headers
 from pixfeed._kernels.png import HEIGHT, PLACE, START, STOP, WIDTH, decode_pngs
 from pixfeed._util.limits import MAX_SIDE
 
-GROUP_PIXELS = 1 << 22  # how many are decoded ahead of their use
+GROUP_PIXELS = 1 << 21  # how many are decoded ahead of their use
 _OPENING = SIGNATURE + b"\0\0\0\x0dIHDR"
 _HEADER = np.dtype(
     {

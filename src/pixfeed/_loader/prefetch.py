@@ -30,7 +30,7 @@ _BUFFERS_PER_BATCH = 8
 # A bundle stays within all three.
 _MAX_BATCHES = 64
 _MAX_BYTES = 32 << 20
-_MAX_SECONDS = 0.03
+_MAX_SECONDS = 0.1
 
 _IDLE_SECONDS = 0.45  # after that long without a request, bundles are not worth their memory
 

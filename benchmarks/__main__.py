@@ -95,6 +95,22 @@ def _name(trial: Trial) -> str:
     return ", ".join(filter(None, trial))
 
 
+def _write(out: Path, setting: dict, wanted: dict, results: dict, failures: dict) -> dict:
+    """Gives each mode's rows, and its notes on the trials that were left out."""
+    summary, tables = report.summarise(results), {}
+    for mode, trials in wanted.items():
+        rows = [summary[trial] for trial in trials if trial in summary]
+        left_out = {_name(trial): failures[trial] for trial in trials if trial in failures}
+        record = setting | {"rows": rows, "left_out": left_out}
+        (out / f"{mode}.json").write_text(json.dumps(record, indent=1))
+        notes = "".join(f"\nLeft out: {name}: {why}\n" for name, why in left_out.items())
+        (out / f"{mode}.md").write_text(report.markdown(mode, rows) + notes, "utf-8")
+        if mode == "peers":
+            (out / "peers.svg").write_text(report.chart(rows))
+        tables[mode] = rows, notes
+    return tables
+
+
 def main() -> int:
     arguments = _arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the trial is stopped too
@@ -116,17 +132,9 @@ def main() -> int:
         )
         results |= done
         failures |= failed
+        _write(arguments.out, setting, wanted, results, failures)  # a stopped run keeps these
 
-    summary = report.summarise(results)
-    for mode, trials in wanted.items():
-        rows = [summary[trial] for trial in trials if trial in summary]
-        left_out = {_name(trial): failures[trial] for trial in trials if trial in failures}
-        record = setting | {"rows": rows, "left_out": left_out}
-        (arguments.out / f"{mode}.json").write_text(json.dumps(record, indent=1))
-        notes = "".join(f"\nLeft out: {name}: {why}\n" for name, why in left_out.items())
-        (arguments.out / f"{mode}.md").write_text(report.markdown(mode, rows) + notes, "utf-8")
-        if mode == "peers":
-            (arguments.out / "peers.svg").write_text(report.chart(rows))
+    for mode, (rows, notes) in _write(arguments.out, setting, wanted, results, failures).items():
         report.print_table(mode, rows)
         print(notes)
     print(f"Written to {arguments.out}")

@@ -1,6 +1,7 @@
 """`data.names`, `data.sizes` and `data["column"]`, through every view."""
 
 import pickle
+import tarfile
 
 import numpy as np
 import pytest
@@ -103,3 +104,17 @@ def test_frames_keep_their_order_beside_rows_that_are_no_files(tmp_path):
 def test_in_asks_for_a_column_and_reads_no_row(data, monkeypatch):
     forbid_decoding(monkeypatch)
     assert ("label" in data, "score" in data) == (True, False)
+
+
+@pytest.mark.parametrize("second", ["ab", "cd"])
+def test_names_tell_shards_apart_that_reuse_them(tmp_path, second):
+    save_image(tmp_path / "one.png", random_pixels(4, 4, 3))
+    for number, stems in enumerate(["ab", second]):
+        with tarfile.open(tmp_path / f"{number}.tar", "w") as shard:
+            for stem in stems:
+                shard.add(tmp_path / "one.png", f"{stem}.png")
+    data = pf.open(tmp_path / "{0..1}.tar")
+    wanted = ["0.tar/a.png", "0.tar/b.png", "1.tar/a.png", "1.tar/b.png"]
+    assert data.names.tolist() == (wanted if second == "ab" else [f"{s}.png" for s in "abcd"])
+    scores = dict(zip(data.names[::-1], range(4), strict=True))
+    assert data.resize(2).select([2, 0]).join(score=scores)["score"].tolist() == [1, 3]

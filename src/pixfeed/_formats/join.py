@@ -174,9 +174,12 @@ def _part_ends(ends: Rows | None, selection: Selection) -> Rows | None:
 
 
 def _paths(part: Table) -> list[str] | None:
+    """Each row's file; with its shard's name in front, if `data.names` has that."""
     if (paths := part.origin.paths) is None:
         return None
-    return list(paths.take(part.selection.all_rows()))
+    rows = part.selection.all_rows()
+    pairs = zip(part.names.read(rows).tolist(), paths.take(rows), strict=True)
+    return [name if name.endswith(path) else path for name, path in pairs]
 
 
 def _warn_of_order(paths: list[str], files: Table, bare: str) -> None:

@@ -166,6 +166,12 @@ class ArchiveMembers(FileRows):
             return str(self._archives.plain[number])
         return f"{self.names[row]} in {given[number]}"
 
+    def path(self, row: int) -> str:
+        """Within the source, with its archive as a folder."""
+        number, given = int(self.places["archive"][row]), self._archives.given
+        folder = f"{given.names[number]}/" if number < len(given) else ""
+        return folder + self.names[row]
+
     @cached_fingerprint
     def fingerprint(self) -> str:
         places = self.places[evenly_spaced(len(self), 16)]

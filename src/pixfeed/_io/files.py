@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
@@ -226,7 +227,8 @@ class FileSet:
 
     def _fill(self, spans: Spans, which: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
         order, sizes = np.lexsort((offsets, which)), spans.stops - spans.starts
-        if len(which) > 1:  # a lone range is not worth compiling a kernel for
+        # A lone range is not worth a kernel, nor are a fingerprint's few worth loading Numba.
+        if len(which) > (1 if "numba" in sys.modules else 16):
             name = self.names.bounds[which], self.names.bounds[which + 1]
             columns = *name, self.sizes[which], self.modified[which], offsets, sizes, spans.starts
             ranges = np.stack(columns, axis=1, dtype=np.int64)[order]

@@ -17,10 +17,12 @@ from pixfeed._formats.format import Request
 from pixfeed._formats.images import layouts
 from pixfeed._formats.images.columns import file_column, moving_suffixes
 from pixfeed._formats.images.contents import Contents, find_contents, find_splits, wants_annotations
+from pixfeed._formats.images.member_names import MemberNames
 from pixfeed._formats.images.metadata import gather_metadata
 from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.turns import disagreeing_turn
 from pixfeed._formats.splits import choose_split
+from pixfeed._io.archives import ArchiveMembers
 from pixfeed._io.byte_rows import FileRows
 from pixfeed._io.files import FileSet
 from pixfeed._io.index import (
@@ -106,7 +108,9 @@ def read_container(container: Container, request: Request) -> Table:
     )
     gather = partial(_metadata, container, request, number, summary["taken"])
     metadata = Metadata(gather) if summary["has_metadata"] else None
-    return Table(columns, origin, None if labels is None else summary["classes"], metadata=metadata)
+    classes, files = None if labels is None else summary["classes"], members["image"]
+    shown = MemberNames(files) if isinstance(files, ArchiveMembers) else None
+    return Table(columns, origin, classes, metadata=metadata, names=shown)
 
 
 def options_of(request: Request) -> str:

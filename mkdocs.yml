@@ -9,7 +9,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.indexes]
+  features: [content.code.copy, navigation.footer, navigation.indexes, toc.integrate]
 
 markdown_extensions:
   - pymdownx.superfences

@@ -172,8 +172,8 @@ class UserItems(Items):
         return record_fields(names, self._request, images=images * (len(images) == 1), texts=texts)
 
     def _decoding(self, name: str) -> Decoding:
-        is_mask = self._request.kind_of(name) == Kind.MASK
-        return dataclasses.replace(self._request.decoding, **{"mode": "ids"} if is_mask else {})
+        decoding, is_mask = self._request.decoding, self._request.kind_of(name) == Kind.MASK
+        return dataclasses.replace(decoding, mode="ids") if is_mask else decoding
 
     def _value(self, name: str, field: ItemField, item: Item, place: str) -> Any:
         value = item[name]
@@ -239,7 +239,7 @@ class UserItems(Items):
                 return pixels.shape[0], pixels.shape[1]
         except BadRowError:
             return None
-        is_alike = item_fields.is_grid(value) and np.ndim(value) == len(main.axes)
+        is_alike = item_fields.is_grid(value) and np.asarray(value).ndim == len(main.axes)
         return main.size(np.asarray(value)) if is_alike else None
 
     def _other_field(
@@ -268,7 +268,7 @@ def _is_same(one: Any, other: Any) -> bool:
     if isinstance(one, bytes | str):
         return bool(one == other)
     one, other = np.asarray(one), np.asarray(other)
-    return one.dtype.hasobject or one.tobytes() == other.tobytes()
+    return bool(one.dtype.hasobject or one.tobytes() == other.tobytes())
 
 
 def _encoded_field(kind: Kind) -> ItemField:

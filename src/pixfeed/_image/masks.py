@@ -38,8 +38,8 @@ def fitted(mask: Mask, data: memoryview, decoding: Decoding, channels: int) -> M
 def common_channels(masks: Sequence[Mask]) -> int:
     """As stored, if these agree. Otherwise the fewest that hold most of them."""
     if len(counts := {mask.shape[2] for mask in masks}) == 1:
-        return counts.pop()
-    needed = [narrowest(mask).shape[2] for mask in masks]
+        return int(counts.pop())
+    needed: list[int] = [narrowest(mask).shape[2] for mask in masks]
     return max(sorted(set(needed)), key=needed.count)
 
 
@@ -48,7 +48,7 @@ def are_colours(ids: Sequence[Mask], colours: Sequence[Mask]) -> bool:
 
     Each mask is given in both forms.
     """
-    indexed, plain = [], []
+    indexed, plain = list[Mask](), list[Mask]()
     for stored, shown in zip(ids, map(narrowest, colours), strict=True):
         (plain if np.array_equal(narrowest(stored), shown) else indexed).append(shown)
     if not indexed:

@@ -70,12 +70,12 @@ def decode(data: memoryview, decoding: Decoding) -> NDArray[Any]:
 
 def is_deep(data: memoryview) -> bool:
     """Whether it has 16 bits a sample."""
-    return data[24:25] == b"\x10"
+    return bytes(data[24:25]) == b"\x10"
 
 
 def is_animated(data: memoryview) -> bool:
     at = len(SIGNATURE)
-    while (kind := data[at + 4 : at + 8]) not in (b"acTL", b"IDAT", b""):
+    while (kind := bytes(data[at + 4 : at + 8])) not in (b"acTL", b"IDAT", b""):
         at += 12 + int.from_bytes(data[at : at + 4])
     return kind == b"acTL" and int.from_bytes(data[at + 8 : at + 12]) > 1
 

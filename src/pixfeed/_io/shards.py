@@ -159,4 +159,4 @@ def failing(items: Items, slots: Slots, sums: NDArray[Any], checked: NDArray[np.
     inside = (items.starts >= 0) & (items.starts <= len(items.array) - items.lengths)
     good = inside & (items.checksums() == sums[slots])
     checked[slots[good]] = True
-    return slots[~good]
+    return slots.compress(~good)

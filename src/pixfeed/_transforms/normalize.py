@@ -75,7 +75,7 @@ class Normalize(BuiltIn):
             shown = (self.field or "image") if self.into else name
             scale = self._scale(shown, batch.fields[name], batch.specs[name].dequantized)
             if self.divide_first:
-                scale = (0.0,), scale[1], tuple(np.divide(*scale).tolist())
+                scale = (0.0,), scale[1], tuple(np.divide(scale[0], scale[1]).tolist())
             if batch.fields[name].scale is not None:
                 batch.operand(name, "Normalize")
             batch.fields[name] = batch.fields[name]._replace(scale=scale)

@@ -105,7 +105,7 @@ def _with_channels(field: str, value: Any, batch: WorkingBatch) -> Any:
 
 def _has_rows(value: object, count: int) -> bool:
     if isinstance(value, np.ndarray):
-        return value.shape[:1] == (count,)
+        return value.ndim > 0 and len(value) == count
     return isinstance(value, list | tuple) and len(value) == count
 
 

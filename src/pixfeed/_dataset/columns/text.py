@@ -57,7 +57,7 @@ class TextColumn(DenseColumn):
 
     def _can_split(self) -> bool:
         buffer = self._strings.buffer
-        return 0 < buffer.min(initial=1) <= buffer.max(initial=1) < BETWEEN[0]
+        return bool(0 < buffer.min(initial=1) <= buffer.max(initial=1) < BETWEEN[0])
 
     def _all_texts(self) -> NDArray[Any]:
         """With zero bytes between them, many texts are decoded and split in one call each."""

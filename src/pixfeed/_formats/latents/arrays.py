@@ -38,7 +38,7 @@ def read_arrays(data: memoryview, name: str, only: str | None = None) -> Mapping
     try:
         if is_safetensors(bytes(data[:9])):
             return arrays_of(data, name)
-        if data[:2] != b"PK":
+        if bytes(data[:2]) != b"PK":
             return {UNNAMED: _npy(data, name)}
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}

@@ -176,7 +176,8 @@ class Companions:
             for files in (firsts, self._all(names, "embeddings") or firsts)
         )
         file = self._find(EMPTY_CONTEXT) or self._find(f"../{EMPTY_CONTEXT}")
-        empty = file and read_arrays(memoryview(file.read(0, file.size)), str(file))[UNNAMED]
+        arrays = read_arrays(memoryview(file.read(0, file.size)), str(file)) if file else {}
+        empty = arrays.get(UNNAMED)
         column.spec = column.spec._replace(text_field="caption", empty=empty)
         column.choices = StoredChoices(np.array(bounds, np.int64), every)
         return {"caption": column}

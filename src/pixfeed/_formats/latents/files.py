@@ -103,7 +103,7 @@ class _Rows:
             if self._request.fields is None:
                 problem = "The arrays alpha_mask are not read."
                 self.notes.append(Message(problem, "Name the {fields} that you want."))
-        columns, metadata = {"image": self._latents(self.main, whole)}, {}
+        columns, metadata = {"image": self._latents(self.main, whole)}, dict[str, Any]()
         for name in whole:
             if name.startswith(self.main) and not name.endswith(MIRRORED) and name != self.main:
                 columns[name] = self._latents(name, whole)

@@ -77,8 +77,8 @@ class LazyBatch(NamedTuple):
     @property
     def can_be_resized(self) -> bool:
         """Whether it has no edit that comes after a resize, and no resize."""
-        is_unedited = self.resizing is self.window is self.mirror is self.scale is None
-        return is_unedited and not self.fade and self.zoom == 1
+        edits = self.resizing, self.window, self.mirror, self.scale
+        return all(edit is None for edit in edits) and not self.fade and self.zoom == 1
 
     def name(self, sample: int) -> str:
         """For messages."""
@@ -138,7 +138,8 @@ class LazyBatch(NamedTuple):
         assert self.resizing is None
         assert self.window is None
         if targets is not None and len(targets) and (targets == targets.flat[:2]).all():
-            resizing, targets = resizing._replace(size=tuple(targets.flat[:2].tolist())), None
+            height, width = targets.flat[:2].tolist()
+            resizing, targets = resizing._replace(size=(height, width)), None
         return self._replace(resizing=resizing, targets=targets, boxes=boxes)
 
     def cropped(self, corners: Rows, size: Size) -> "LazyBatch":

@@ -49,7 +49,9 @@ def _decoding(workload, root):
         files = [b"".join(_pixel_chunks(file)) for file in files]
         decode = lambda file: zlib_decompress(file, height * (1 + width * channels))  # noqa: E731
     elif names[0].endswith(".webp"):
-        decode = lambda file: Image.open(io.BytesIO(file)).load()  # noqa: E731
+        from pixfeed._image import webp  # a bare call of libwebp; Pillow's would hold the GIL
+
+        decode = lambda file: webp.decode(memoryview(file), Image.open(io.BytesIO(file)))  # noqa: E731
     elif workload.draft:
         decode = functools.partial(decode_jpeg, min_height=height, min_width=width, min_factor=2)
 

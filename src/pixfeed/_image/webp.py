@@ -24,11 +24,11 @@ def decode(data: memoryview, image: Image.Image) -> NDArray[np.uint8] | None:
 def _image_chunks(data: memoryview) -> memoryview:
     """Only these, or libwebp would read damaged pixels on into the metadata. Empty if unusual."""
     start = 12
-    while (kind := data[start : start + 4]) in (b"VP8X", b"ICCP"):
+    while (kind := bytes(data[start : start + 4])) in (b"VP8X", b"ICCP"):
         start = _chunk_end(data, start)
     has_alpha = kind == b"ALPH" and start > 12 and data[20] & _ALPHA_FLAG
     last = _chunk_end(data, start) if has_alpha else start
-    is_still = data[last : last + 4] in (b"VP8 ", b"VP8L")
+    is_still = bytes(data[last : last + 4]) in (b"VP8 ", b"VP8L")
     return data[start : _chunk_end(data, last) if is_still else start]
 
 

@@ -1,3 +1,3 @@
 """The version, which also keys caches and indexes."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from pixfeed._dataset.table import Origin, Table
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.sources import common_shape
 from pixfeed._transforms.spec import Kind
-from pixfeed._util.errors import DataError
+from pixfeed._util.errors import DataError, warn
 
 _NAMES_AT_ONCE = 1 << 16
 
@@ -33,7 +34,8 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
 
     Args:
         parts: The datasets.
-        fields: The fields to keep. By default all, which every part must then have.
+        fields: The fields to keep. By default all, which every part must then have; but a
+            caption or label that was only inferred is left out with a warning.
     """
     tables = _checked(parts)
     filled = {number: part for number, part in enumerate(tables) if len(part)} or {0: tables[0]}
@@ -45,6 +47,8 @@ def concat(parts: Iterable[Dataset], *, fields: Sequence[str] | None = None) -> 
     origin = Origin.merged([part.origin for part in tables], " + ")._replace(
         names=_row_names(filled), parts=np.cumsum([len(part) for part in tables], dtype=np.int64)
     )
+    if all(part.origin.former_labels for part in filled.values()):
+        origin = origin._replace(former_labels=partial(_former_labels, filled))
     cached = all(part.cached for part in filled.values())
     metadata = Metadata.concatenated(
         [part.metadata.selected(part.selection) for part in tables], list(map(len, tables))
@@ -83,6 +87,17 @@ def _field_names(parts: dict[int, Table], fields: Sequence[str] | None) -> list[
     if isinstance(fields, str) or not (names := every if fields is None else list(fields)):
         raise TypeError(f'fields must be a list of names, such as ["image"], not {fields!r}.')
     common = [name for name in every if all(name in part.columns for part in parts.values())]
+    for name in [name for name in every if fields is None and name not in common]:
+        # A field that pixfeed has only learnt to find must not stop a program that worked.
+        if all(name in part.origin.new_fields for part in parts.values() if name in part.columns):
+            lacking = next(
+                _describe(*each) for each in parts.items() if name not in each[1].columns
+            )
+            warn(
+                f"The field {name!r} is left out, as {lacking} has none. Add it, or confirm this "
+                f"with fields={common}."
+            )
+            names.remove(name)
     for number, part in parts.items():
         for name in (name for name in names if name not in part.columns):
             remedy = f", or keep what all parts have with fields={common}" if common else ""
@@ -135,6 +150,15 @@ def _column(name: str, parts: dict[int, Table]) -> Column:
     dtype = np.result_type(*(column.spec.dtype for column in columns.values()))
     views = [selected(columns[number], part.selection) for number, part in parts.items()]
     return PartsColumn(views, model.spec._replace(shape=shape, dtype=dtype), list(parts))
+
+
+def _former_labels(parts: dict[int, Table]) -> Column:
+    tables = {
+        number: part.replace(columns={"label": part.origin.former_labels()})
+        for number, part in parts.items()
+        if part.origin.former_labels
+    }
+    return _column("label", tables)
 
 
 def _as_clips(column: Column) -> Column:

@@ -24,6 +24,8 @@ _HARMLESS = re.compile(
     | \.(xcf|kra|ora|clip|afphoto|pxd|jbf)$ | _tmp/\d+\.feather$
     | (^|/)(dataset_infos?|\d+_stats|metadata_cache|aspect_ratio_[^/]*)\.json$
     | (^|/)(sizes\.json|_info\.json|nshards\.txt)$ | \.idx$           # of WebDataset shards
+    | (^|/)cache/.*/(grouping_keys|state)\.json$                      # diffusion-pipe's
+    | zone\.identifier$                                               # copied from Windows
     | (^|/)sample_(prompts\.txt|submission\.csv)$
     | (^|/)events\.out\.tfevents\.
     | (^|/)(wnids|words|n\d+_boxes)\.txt$                             # Tiny ImageNet

@@ -122,11 +122,6 @@ ADVISED = {
         "metadata.csv",
         [{"image": [1, 2], "caption": [text, "two"]} for text in ("", "x")],
     ),
-    "a code page that can pass for UTF-8": (
-        TWO | {"a.txt": "一只猫".encode("gbk"), "b.txt": "草地上的一条小狗".encode("gbk")},
-        "a.txt",
-        [{"image": [1, 2], "caption": ["一只猫", "草地上的一条小狗"]}],
-    ),
     "a code page": (
         TWO | {"a.txt": "窗台上的一只小猫".encode("gbk"), "b.txt": "déjà vu"},
         "a.txt",

@@ -109,7 +109,7 @@ def find_splits(samples: Samples) -> tuple[dict[str | None, Split], dict[int, st
     splits: dict[str | None, Split] = {}
     classes: dict[int, str | None] = {}
     for group, rows in groups.items():
-        splits.setdefault(places[group][0], Split([])).rows += rows
+        splits.setdefault(places[group][0], Split([], places[group][0])).rows += rows
         if places[group] in named:
             classes |= dict.fromkeys(rows, named[places[group]])
     if len(groups) == 1 and None in splits and not samples.no_splits:  # as train2017/ by itself

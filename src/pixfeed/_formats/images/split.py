@@ -17,6 +17,7 @@ class Split:
     """A field's entry in `problems` is raised only if the field is wanted."""
 
     rows: list[int]
+    name: str | None = None  # only if the names of folders or archives gave it
     images: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # numbers of members
     labels: NDArray[Any] | None = None
     captions: Strings | None = None

@@ -25,7 +25,8 @@ TABLE_SUFFIXES = ".csv", ".tsv", ".jsonl", ".json", ".parquet"
 # The names of the column that names each row's file, the surest first, as `fold_key` spells them.
 _FILE_COLUMNS = "filename filepath imagepath image path file imageid"
 _FILE_COLUMNS += r" video videopath imagename imagefile img imgpath imgname \w+filenames? target"
-_FILE_COLUMNS += " name id key"
+_UNSURE_COLUMNS = "name", "imgid", "photoid", "pictureid", "fileid", "id", "key"
+_FILE_COLUMNS += " " + " ".join(_UNSURE_COLUMNS)
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 50  # lines that may stand above the header
 _BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?://|#|```).*)*")
@@ -63,7 +64,7 @@ class MetadataFile:
         cells = first.items() if isinstance(first, dict) else zip(self.header, first, strict=False)
         paths = [name for name, cell in cells if isinstance(cell, str) and has_row_suffix(cell)]
         names = sorted(ranked, key=ranked.__getitem__)
-        sure = [name for name in names if fold_key(name) not in ("name", "id", "key")]
+        sure = [name for name in names if fold_key(name) not in _UNSURE_COLUMNS]
         return list(dict.fromkeys([*sure, *paths, *names]))[:_MAX_COPIES]
 
     def cells(self, name: str) -> list[Any]:

@@ -18,7 +18,6 @@ _MARKS = (
 _CANDIDATES: tuple[str, ...]
 _CANDIDATES = "utf-8", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "cp932", "gb18030", "cp949"
 _CANDIDATES += ("big5hkscs",)
-_NO_ALPHABET = {"COMBINING", "MULTIPLICATION", "DIVISION"}
 _SAMPLE_BYTES = 200_000  # as many as chardet looks at
 _PADDING = re.compile(r'(?<=[^\0])\0{1,255}(?=[",;|\t\n])')  # of a cell of fixed width
 
@@ -41,11 +40,6 @@ class TextDecoder:
             # A dataset may mix UTF-8 with a code page, but UTF-16 can pass for UTF-8.
             is_utf8 = encoding and "a".encode(self._encoding) == b"a" and not _invalid_bytes(data)
             encoding = "utf-8" if is_utf8 else self._encoding
-        if encoding == "utf-8" and _is_utf8_by_chance(data):
-            other = self._encoding or self._guess
-            text = data.decode(other, "replace")
-            if len(text) < len(data) and "\ufffd" not in text and not other.startswith("utf"):
-                encoding = self._encoding
         if encoding is None:
             encoding, self.has_guessed = self._guess, True
             if not encoding.startswith("utf") and not self.warning:
@@ -116,14 +110,6 @@ def _evident_encoding(data: bytes) -> str | None:
     valid = len(data) - invalid - len(data.decode("ascii", "ignore"))
     # With a stray byte it is damaged UTF-8, which a code page would turn into nonsense.
     return "utf-8" if 0 not in data and 4 * invalid <= valid else None
-
-
-def _is_utf8_by_chance(data: bytes) -> bool:
-    """A few Chinese characters in GBK can be valid UTF-8, but then mix unrelated alphabets."""
-    if data.isascii() or max(data) >= 0xE0:
-        return False
-    signs = {each for each in data.decode("utf-8", "ignore") if each >= "\xc0"}
-    return len({unicodedata.name(each, "").partition(" ")[0] for each in signs} - _NO_ALPHABET) > 1
 
 
 def _invalid_bytes(data: bytes) -> int:

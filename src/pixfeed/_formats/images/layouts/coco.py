@@ -57,10 +57,15 @@ def _read(samples: Samples, file: int, lookup: ImageLookup) -> Keyed:
     name = samples.members.name(file)
     content = parse_json(samples.text.decode(samples.read(file), name), name)
     try:
-        images: dict[Any, dict[str, Any]] = {each["id"]: dict(each) for each in content["images"]}
+        images: dict[str, dict[str, Any]] = {}
+        for each in content["images"]:
+            if images.setdefault(str(each["id"]), dict(each)) != each:
+                raise DataError(f"{name} gives two images the id {each['id']!r}. Change one.")
         for annotation in content["annotations"]:
-            image = images[annotation["image_id"]]
+            image = images[str(annotation["image_id"])]
             image["captions"] = [*image.get("captions", ()), annotation["caption"]]
+    except DataError:
+        raise
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{name} lacks an image or a key of COCO's ({error}). Fix it.") from error
     return lookup.match(MetadataFile.of(name, list(images.values())), samples.paths[file], False)

@@ -1,4 +1,4 @@
-"""Images that are only copies of others: thumbnails, and an editor's own files."""
+"""Images that are only copies of others: thumbnails, and an editor's or a trainer's own files."""
 
 import re
 
@@ -21,6 +21,12 @@ def leave_out(samples: Samples) -> None:
             name = _THUMBNAIL.sub("", key).rpartition("/")[2]
             if key in small and not originals.isdisjoint((name, stem(name))):
                 copies.add(file)
+    if "_controls" in {folder.rpartition("/")[2] for folder in set(samples.folders)}:
+        known = set(keys)  # ai-toolkit makes _controls/x.depth.jpg of x.jpg
+        sources = (
+            stem(key).replace("_controls/", "") if "_controls/" in key else None for key in keys
+        )
+        copies |= {file for source, file in zip(sources, files, strict=True) if source in known}
     if len(set(keys)) < len(keys):  # x.psd beside x.png
         rare = {file for file in files if is_rare_image(paths[file])}
         usual = {key for key, file in zip(keys, files, strict=True) if file not in rare}

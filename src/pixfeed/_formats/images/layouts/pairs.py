@@ -62,8 +62,10 @@ def paired_folders(samples: Samples) -> tuple[int, dict[str, dict[str, int]]] | 
     """The depth at which folders mostly hold the same names, and each one's files by name."""
     images = samples.images["image"]
     parts = {folder: folder.split("/") for folder in {samples.folders[file] for file in images}}
-    for depth in range(min(map(len, parts.values()))):
-        names = {each[depth] for each in parts.values()}
+    levels = [set(level) for level in zip(*parts.values(), strict=False)]
+    # The scenes above source/ and target/ may hold the same names too.
+    for depth in sorted(range(len(levels)), key=lambda i: ROLES.isdisjoint(map(role, levels[i]))):
+        names = levels[depth]
         if not 1 < len(names) <= _MAX_FOLDERS or "" in names or any(map(split_named, names)):
             continue
         rest = {folder: _SCALE.sub("", _without_level(folder, depth)) for folder in parts}

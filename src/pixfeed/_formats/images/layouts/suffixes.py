@@ -15,7 +15,7 @@ from pixfeed._formats.images.layouts.partners import (
     join_partners,
     main_name,
 )
-from pixfeed._formats.images.samples import Samples
+from pixfeed._formats.images.samples import Samples, stem
 from pixfeed._util.errors import DataError, Message
 
 NAME = "suffixes"
@@ -23,6 +23,7 @@ NAME = "suffixes"
 _WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))([A-Za-z]+|x[2-8])$")
 _ANY_WORD = re.compile(r"\n(?:(?<=[A-Za-z]\n)|(?<=x[2-8]\n))")  # quick, as it starts with a literal
 _ONETRAINER = {"masklabel": "mask", "condlabel": "conditioning"}
+_COPIES = re.compile(r"(?i)flip\w*|mirror\w*|rot|rotated|crop|cropped|copy|aug|augmented")
 _RENAMED = _ONETRAINER | {"mask": "mask", "seg": "segmentation"}
 
 
@@ -48,8 +49,20 @@ def arrange(samples: Samples, request: Request) -> str | None:
     rest = zip(samples.keys, samples.images["image"], strict=True)
     if bare := {key: file for key, file in rest if file not in taken}:
         files[""] = bare
-    fields = join_partners(samples, files, main_name(files, MAIN_NAMES, request))
+    captioned = _captioned_words(samples, files)
+    usual = (*MAIN_NAMES, captioned[0].lower()) if len(captioned) == 1 else MAIN_NAMES
+    fields = join_partners(samples, files, main_name(files, usual, request))
     return f"Images whose names differ by {' or '.join(map(repr, chosen))} are one row: {fields}."
+
+
+def _captioned_words(samples: Samples, by_word: dict[str, dict[str, int]]) -> list[str]:
+    """Those that may name the main image, and whose images all have a caption file."""
+    stems = captioned_stems(samples)
+    return [
+        word
+        for word, files in by_word.items()
+        if not is_given(word) and all(stem(samples.paths[file]) in stems for file in files.values())
+    ]
 
 
 def _partner_words(
@@ -72,6 +85,7 @@ def _partner_words(
         mains = [word for word in by_word if not is_given(word)]
         is_opposite = any(word != main and word in main for word in by_word for main in mains)
         has_one_main = len(first) > 1 and len(mains) == 1 and not is_opposite  # as nomask is
+        has_one_main |= len(first) > 1 and len(_captioned_words(samples, by_word)) == 1
         if is_forced or ((not unknown or has_one_main) and not all(map(are_described, by_word))):
             return sorted(by_word)
         are_alike = len(unknown) < len(by_word) or first <= captioned_stems(samples)
@@ -87,7 +101,7 @@ def _partner_words(
         files, is_role = by_word[word], word.lower() in ROLES
         if is_forced or word.lower() in _ONETRAINER:
             chosen.append(word)
-        elif not (is_role or len(files) == bare) or are_described(word):
+        elif not (is_role or len(files) == bare) or _COPIES.fullmatch(word) or are_described(word):
             continue
         elif 2 * len(files) >= bare if is_role else files.keys() <= captioned_stems(samples):
             chosen.append(word)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.keyed import ImageLookup, Keyed, is_table
-from pixfeed._formats.images.layouts.partners import MAIN_NAMES, field_name, main_name
+from pixfeed._formats.images.layouts.partners import MAIN_NAMES, ROLES, field_name, main_name, role
 from pixfeed._formats.images.samples import Samples, has_row_suffix, stem
 from pixfeed._formats.images.table import MetadataFile, read_any
 from pixfeed._formats.splits import split_mentioned, split_named
@@ -19,10 +19,13 @@ NAME = "table"
 
 _HEAD = 1 << 14  # bytes
 _DECLARED = re.compile(r"(.*?)_?file_names?")  # Hugging Face's columns of files
-# A declared column, or one record or line with two paths.
+# A declared column, the usual names of a pair, or one record or line with two paths.
 _SUFFIX = rb"\.(png|jpe?g|webp|bmp|tiff?|avif|mp4|m4v|mov|mkv|webm|avi)\b"
 _EVIDENCE = re.compile(
-    rb"(?i)\w_file_name|file_names|" + _SUFFIX + rb"([^\n{}]|\n\s+\"){0,2000}?" + _SUFFIX
+    rb"(?i)\w_file_name|file_names|\b(source|input)\b[^\n]{0,200}\b(target|output)\b|"
+    + _SUFFIX
+    + rb"([^\n{}]|\n\s+\"){0,2000}?"
+    + _SUFFIX
 )
 _PROBED_ENTRIES = 8
 
@@ -35,7 +38,7 @@ def arrange(samples: Samples, request: Request) -> str | None:
             table = read_any(samples.read(file), path, name, samples.text.decode)
         except DataError:
             continue  # reported with the other tables
-        if not (columns := _image_columns(table, path, lookup)):
+        if not (columns := _image_columns(table, path, lookup, samples)):
             continue
         entries = set(zip(*(map(str, cells) for _, cells in columns.values()), strict=True))
         entries = {(samples.folders[file], entry) for entry in entries}
@@ -100,12 +103,16 @@ def _candidates(samples: Samples, is_forced: bool) -> list[int]:
 
 
 def _image_columns(
-    table: MetadataFile, path: str, lookup: ImageLookup
+    table: MetadataFile, path: str, lookup: ImageLookup, samples: Samples
 ) -> dict[str, tuple[str, list[Any]]]:
     """For each field, its column's name and cells. Nothing, if each entry has only one image."""
 
+    folders = {each.rpartition("/")[2] for each in set(samples.folders)} & ROLES
+
     def names_an_image(cell: Any) -> bool:
-        is_path = isinstance(cell, str) and has_row_suffix(cell) and "://" not in cell
+        if not isinstance(cell, str) or "://" in cell:
+            return False
+        is_path = has_row_suffix(cell) or cell.rpartition("/")[0] in folders
         with contextlib.suppress(DataError):  # it fits several
             return is_path and lookup.row(cell, path, table, 0, False) is not None
         return False
@@ -115,7 +122,8 @@ def _image_columns(
         cells, declared = table.cells(header), _DECLARED.fullmatch(header)
         name = (declared[1] or "image") if declared else re.sub("_(path|file)$", "", header)
         if cells and not names_an_image(cells[0]) and names_an_image(f"{name}/{cells[0]}"):
-            cells = [cell and f"{name}/{cell}" for cell in cells]  # it is named after its folder
+            # It is named after its folder.
+            cells = [None if cell in (None, "") else f"{name}/{cell}" for cell in cells]
         lengths = [len(cell) for cell in cells if isinstance(cell, list)]
         if lengths and (
             declared or (type(cells[0]) is list and any(map(names_an_image, cells[0])))
@@ -131,7 +139,10 @@ def _image_columns(
     seen: set[int | None] = {None}
     for name, (header, cells) in sorted(columns.items(), key=lambda item: item[0] != "image"):
         rows = {lookup.row(str(c), path, table, i, False) for i, c in enumerate(cells) if c}
-        if not rows <= seen or (rows - {None} and _DECLARED.fullmatch(header)):
+        # Two images may be each other's source, as in "add a hat" and "remove the hat".
+        has_role = "image" not in columns and role(name) in ROLES
+        has_role &= all(cells != other for _, other in partners.values())
+        if not rows <= seen or (rows - {None} and (has_role or _DECLARED.fullmatch(header))):
             partners[name] = header, cells
             seen |= rows
     return partners if len(partners) > 1 or has_lists else {}

@@ -32,6 +32,8 @@ def arrange(samples: Samples, request: Request) -> str | None:
         key, _, rest = name.partition(".")
         tag, _, suffix = rest.rpartition(".")
         parts.append((folder + slash + key, tag, suffix.lower(), file))
+    if not is_forced and any(tag.endswith("-masklabel") for _, tag, *_ in parts):
+        return None  # OneTrainer's, beside an image with a dot in its name
     counts = Counter(key for key, *_ in parts)
     has_masks = any(tag == "mask" and counts[key] > 1 for key, tag, *_ in parts)
     if not (has_masks or is_forced):

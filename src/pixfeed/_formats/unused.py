@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pixfeed._image.video.containers import VIDEO_SUFFIXES
 from pixfeed._io.urls import shown
 from pixfeed._util.errors import Message, Option
 
 PLAIN = Option("layout", "plain")
-VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv", ".flv"
 ARCHIVE_SUFFIXES = ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
 
 _HARMLESS = re.compile(

@@ -39,6 +39,14 @@ READ = {
         {"1_R.png": 1, "1_T.png": 2, "2_R.png": 3, "2_T.png": 4, "1_T.txt": "a", "2_T.txt": "b"},
         {"image": [2, 4], "R": [1, 3], "caption": ["a", "b"]},
     ),
+    "depth maps": (
+        {"a.png": 1, "a_depth_map.png": 2, "b.png": 3, "b_depth_map.png": 4},
+        {"image": [1, 3], "depth_map": [2, 4]},
+    ),
+    "a table that names each image twice": (
+        {"x/1.png": 1, "x/2.png": 2, "t.csv": "path,img,text\nx/2.png,2.png,b\nx/1.png,1.png,a"},
+        {"image": [1, 2], "caption": ["a", "b"]},
+    ),
     "mirrored copies in a fine-tuning folder": (
         {"10_sks dog/a.png": 1, "10_sks dog/a_flipped.png": 2, "10_sks dog/a.txt": "a"},
         {"image": [1, 2], "caption": ["a", "sks dog"]},
@@ -69,6 +77,11 @@ WARNED = {
         {"image": [1, 2], "caption": ["metadata", "b"]},
     ),
     "two of COCO's images with one id": (TWO | {"c.json": coco([1, 1])}, "id 1", {"image": [1, 2]}),
+    "a video that no option reads": (
+        TWO | {"x.wmv": "film"},
+        "x.wmv. No option",
+        {"image": [1, 2]},
+    ),
     "controls that a trainer made": (
         {"a.png": 1, "a.txt": "a", "_controls/a.depth.png": 2},
         "_controls/a.depth.png",

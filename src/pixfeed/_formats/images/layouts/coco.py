@@ -64,8 +64,6 @@ def _read(samples: Samples, file: int, lookup: ImageLookup) -> Keyed:
         for annotation in content["annotations"]:
             image = images[str(annotation["image_id"])]
             image["captions"] = [*image.get("captions", ()), annotation["caption"]]
-    except DataError:
-        raise
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{name} lacks an image or a key of COCO's ({error}). Fix it.") from error
     return lookup.match(MetadataFile.of(name, list(images.values())), samples.paths[file], False)

@@ -6,6 +6,7 @@ from pixfeed._formats.images.samples import Samples, is_rare_image, stem
 
 _THUMBNAIL = re.compile(r"(?i)(?:^|(?<=/))[_@]?thumb(?:nail)?s?/|[-_.]thumb(?:nail)?$")
 _MAY_BE_A_CLASS = re.compile(r"(?i)(.*/|)thumbs?/")
+_CONTROL = re.compile(r"(.*/|)_controls/(.+)\.\w+")
 _ORIGINALS = "images", "img", "photos", "full", "large", "original", "originals"
 
 
@@ -21,12 +22,11 @@ def leave_out(samples: Samples) -> None:
             name = _THUMBNAIL.sub("", key).rpartition("/")[2]
             if key in small and not originals.isdisjoint((name, stem(name))):
                 copies.add(file)
-    if "_controls" in {folder.rpartition("/")[2] for folder in set(samples.folders)}:
+    if any(folder.endswith("_controls") for folder in set(samples.folders)):
         known = set(keys)  # ai-toolkit makes _controls/x.depth.jpg of x.jpg
-        sources = (
-            stem(key).replace("_controls/", "") if "_controls/" in key else None for key in keys
-        )
-        copies |= {file for source, file in zip(sources, files, strict=True) if source in known}
+        for key, file in zip(keys, files, strict=True):
+            if (found := _CONTROL.fullmatch(key)) and found[1] + found[2] in known:
+                copies.add(file)
     if len(set(keys)) < len(keys):  # x.psd beside x.png
         rare = {file for file in files if is_rare_image(paths[file])}
         usual = {key for key, file in zip(keys, files, strict=True) if file not in rare}

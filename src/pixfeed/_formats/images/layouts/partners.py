@@ -31,6 +31,7 @@ INPUT_NAMES = {"source", "sources", "input", "inputs", "lr", "lq", "before", "hi
 INPUT_NAMES |= {"cond", "condition", "conditions", "conditioning", "conditioning_images"}
 ROLES = {*MAIN_NAMES[1:], *INPUT_NAMES, "mask", "masks", "seg", "segmentation", "label", "alpha"}
 ROLES |= {"matte", "depth", "normals", "edge", "edges", "canny", "pose", "noisy", "blur"}
+ROLES |= {"depth_map", "normal_map"}
 
 _JSON_CAPTION = re.compile(rb'"(captions?|text|prompt)"\s*:')
 _PROBED_FILES, _HEAD = 16, 1 << 14

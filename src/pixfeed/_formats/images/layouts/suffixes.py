@@ -20,7 +20,7 @@ from pixfeed._util.errors import DataError, Message
 
 NAME = "suffixes"
 
-_WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))([A-Za-z]+|x[2-8])$")
+_WORD = re.compile(r"(?:[-_]|(?<=[0-9])(?=x[2-8]$))((?:depth|normal)_map|[A-Za-z]+|x[2-8])$")
 _ANY_WORD = re.compile(r"\n(?:(?<=[A-Za-z]\n)|(?<=x[2-8]\n))")  # quick, as it starts with a literal
 _ONETRAINER = {"masklabel": "mask", "condlabel": "conditioning"}
 _COPIES = re.compile(r"(?i)flip\w*|mirror\w*|rot|rotated|crop|cropped|copy|aug|augmented")
@@ -85,7 +85,8 @@ def _partner_words(
         mains = [word for word in by_word if not is_given(word)]
         is_opposite = any(word != main and word in main for word in by_word for main in mains)
         has_one_main = len(first) > 1 and len(mains) == 1 and not is_opposite  # as nomask is
-        has_one_main |= len(first) > 1 and len(_captioned_words(samples, by_word)) == 1
+        if len(first) > 1 and not any(map(_COPIES.fullmatch, by_word)):
+            has_one_main |= len(_captioned_words(samples, by_word)) == 1
         if is_forced or ((not unknown or has_one_main) and not all(map(are_described, by_word))):
             return sorted(by_word)
         are_alike = len(unknown) < len(by_word) or first <= captioned_stems(samples)

@@ -29,6 +29,8 @@ _EVIDENCE = re.compile(
 )
 _PROBED_ENTRIES = 8
 
+Columns = dict[str, tuple[str, list[Any]]]  # for each field, its column's name and cells
+
 
 def arrange(samples: Samples, request: Request) -> str | None:
     lookup, found, seen = ImageLookup(samples), {}, set[object]()
@@ -104,8 +106,8 @@ def _candidates(samples: Samples, is_forced: bool) -> list[int]:
 
 def _image_columns(
     table: MetadataFile, path: str, lookup: ImageLookup, samples: Samples
-) -> dict[str, tuple[str, list[Any]]]:
-    """For each field, its column's name and cells. Nothing, if each entry has only one image."""
+) -> Columns:
+    """Those that name images. Nothing, if each entry has only one image."""
 
     folders = {each.rpartition("/")[2] for each in set(samples.folders)} & ROLES
 
@@ -134,18 +136,25 @@ def _image_columns(
                 columns[f"{name}_{i}" if i else name] = header, nth
         elif declared or any(map(names_an_image, cells[:_PROBED_ENTRIES])):
             columns[name] = header, cells
-    # A column such as original_file_name or duplicate_of may name no partner.
-    partners: dict[str, tuple[str, list[Any]]] = {}
-    seen: set[int | None] = {None}
-    for name, (header, cells) in sorted(columns.items(), key=lambda item: item[0] != "image"):
-        rows = {lookup.row(str(c), path, table, i, False) for i, c in enumerate(cells) if c}
-        # Two images may be each other's source, as in "add a hat" and "remove the hat".
-        has_role = "image" not in columns and role(name) in ROLES
-        has_role &= all(cells != other for _, other in partners.values())
-        if not rows <= seen or (rows - {None} and (has_role or _DECLARED.fullmatch(header))):
-            partners[name] = header, cells
-            seen |= rows
+    partners = _partners(columns, table, path, lookup)
     return partners if len(partners) > 1 or has_lists else {}
+
+
+def _partners(columns: Columns, table: MetadataFile, path: str, lookup: ImageLookup) -> Columns:
+    """Leaves out columns such as original_file_name or duplicate_of, which name no partner."""
+    partners: Columns = {}
+    seen: list[list[int | None]] = []
+    for name, (header, cells) in sorted(columns.items(), key=lambda item: item[0] != "image"):
+        rows = [
+            lookup.row(str(c), path, table, i, False) if c else None for i, c in enumerate(cells)
+        ]
+        # Two images may be each other's source, as in "add a hat" and "remove the hat".
+        has_role = "image" not in columns and role(name) in ROLES and rows not in seen
+        known = [] if has_role or _DECLARED.fullmatch(header) else seen
+        if set(rows).difference([None], *known):
+            partners[name] = header, cells
+            seen.append(rows)
+    return partners
 
 
 def _folder_of_rows(folder: str, table_folder: str) -> str:

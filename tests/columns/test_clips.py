@@ -1,3 +1,4 @@
+import json
 import pickle
 import zipfile
 
@@ -138,6 +139,20 @@ def test_a_field_can_divide_the_rows_of_an_array(pixels):
     times = starts[:, None] + np.arange(6)
     expected = {"image": pixels[times], "video": video[starts], "time": times}
     assert_same(clips, expected | {"label": video[starts] * 2})
+
+
+def test_a_column_of_metadata_can_divide_the_rows(pixels, tmp_path):
+    lines = []
+    for t, shot in enumerate("aaaaabbbbbbb"):
+        save_image(tmp_path / f"{t}.png", pixels[t])
+        lines.append(json.dumps({"file_name": f"{t}.png", "shot": shot}))
+    (tmp_path / "metadata.jsonl").write_text("\n".join(lines))
+    data = pf.open(tmp_path)
+    clips = data.clips(3, by="shot")
+    assert_same(clips[:], {"image": windows([pixels[:5], pixels[5:12]], 3, 3)})
+    assert clips["shot"].tolist() == ["a", "b", "b"]
+    with pytest.raises(ValueError, match="no column 'shots', only 'image', 'shot'"):
+        data.clips(3, by="shots")
 
 
 def test_views_come_before_and_after(pixels):

@@ -83,3 +83,29 @@ def test_a_dict_that_drops_a_field_of_a_dataset_points_to_join(data):
         pf.open({"image": view, "score": scores})
     assert len(pf.open({"image": view, "label": view, "score": scores}).fields) == 3
     assert len(pf.open({"image": view, "score": scores}, fields=["image", "score"]).fields) == 2
+
+
+def test_rows_that_are_no_files_are_matched_by_their_names(tmp_path):
+    data = pf.open(np.stack([flat(number) for number in range(12)]))
+    scores = {data.names[number]: number for number in np.random.default_rng(0).permutation(12)}
+    lines = "".join(f"{name},{score}\n" for name, score in scores.items())
+    (tmp_path / "t.csv").write_text("file_name,score\n" + lines)
+    for view in data, data.select([11, 2, 2, 5]):
+        for source in scores, tmp_path / "t.csv":
+            assert view.join(score=source)["score"].tolist() == numbers(view)
+    with pytest.raises(pf.DataError, match="an array#0 has no partner"):
+        data.join(score={f"{number}.png": number for number in range(12)})
+    with pytest.raises(pf.DataError, match="Two rows .* are called an array#0"):
+        pf.concat([data, pf.open(flat(0)[np.newaxis])]).join(score=scores)
+    with pytest.raises(TypeError, match="keys of data.names"):
+        data.join(score=dict(enumerate(range(12))))
+
+
+def test_a_concat_is_matched_by_its_names(data, tmp_path):
+    save_image(tmp_path / "more/a/11.png", flat(12))
+    save_image(tmp_path / "more/b/0.png", flat(13))
+    both = pf.concat([data, pf.open(tmp_path / "more")])
+    scores = dict(sorted(zip(both.names, numbers(both), strict=True)))
+    assert both.join(score=scores)["score"].tolist() == numbers(both)
+    with pytest.raises(pf.DataError, match="are called a/0.png.*Join before concat"):
+        pf.concat([both, data]).join(score=scores)

@@ -245,3 +245,19 @@ def test_rows_that_still_have_their_augmentation_are_noticed(recwarn):
 def test_an_array_of_images_of_mixed_sizes():
     data = pf.open(np.fromiter(MIXED, object))
     assert np.array_equal(data[5]["image"], MIXED[5])
+
+
+def test_a_relabelled_image_folder_gives_the_labels_of_its_items():
+    class ImageFolder:
+        classes, targets = ["cat", "dog"], [0, 0, 1]
+        samples = [("a.png", 1), ("b.png", 0), ("c.png", 0)]
+
+        def __len__(self):
+            return len(self.samples)
+
+        def __getitem__(self, row):
+            return np.zeros((8, 8, 3), np.uint8), self.samples[row][1]
+
+        __getitem__.__module__ = "torchvision.datasets.folder"
+
+    assert pf.open(ImageFolder())["label"].tolist() == [1, 0, 0]

@@ -20,6 +20,7 @@ from pixfeed._io.listing import natural_key
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.lazy.sources import locate
 from pixfeed._transforms.spec import Rows
+from pixfeed._util.arguments import check_column
 from pixfeed._util.errors import DataError, Message, Option, warn
 
 FOLDER_CAPTION = "folder_caption"  # the metadata that holds the text of walk.txt beside walk/
@@ -65,7 +66,7 @@ class _Sequences:
                 folders = np.array([path.rpartition("/")[0] for path in paths], object)
                 changes = np.flatnonzero(folders[1:] != folders[:-1]) + 1
         if by not in (None, "folder"):
-            changes = self._changes(table.columns[str(by)])
+            changes = self._changes(table.column(str(by)))
         self._bounds = np.concatenate([[0], changes, [len(table)]], dtype=np.int64)
 
     def _sort_files(self, paths: list[str]) -> list[str]:
@@ -156,7 +157,7 @@ class _Sequences:
 
 
 def _check(table: Table, lengths: Sequence[int], fps: Fraction | None, by: str | None) -> None:
-    source, specs = table.origin.source, {n: column.spec for n, column in table.columns.items()}
+    source = table.origin.source
     if table.origin.is_split:
         raise ValueError("split has left gaps between the frames. Call clips before split.")
     if fps is not None:
@@ -176,7 +177,11 @@ def _check(table: Table, lengths: Sequence[int], fps: Fraction | None, by: str |
         remedy = "Give {} the field that tells the sequences apart, or {by} if all rows are one."
         problem = f"The rows of {source} are not files in folders."
         raise ValueError(Message(problem, remedy, Option("by"), by=None))
-    if by not in (None, "folder", *(name for name, spec in specs.items() if not spec.is_pixels)):
+    if by is None or by == "folder":
+        return
+    if by not in table.columns:
+        check_column(by, [*table.columns, *table.metadata.columns])
+    elif table.columns[by].spec.is_pixels:
         raise ValueError(f'by must be "folder", None or a field that is no image, not {by!r}.')
 
 

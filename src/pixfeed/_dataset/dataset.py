@@ -189,8 +189,8 @@ class Dataset:
     def join(self, /, **sources: Any) -> "Dataset":
         """All fields of this dataset, and one more for each source. A taken name is replaced.
 
-        Files, tables with the column `file_name`, and dicts by name are matched by stem, and may
-        cover more rows than this view. Arrays and lists are matched by row.
+        Files, tables with the column `file_name`, and dicts by name are matched by `names` or else
+        by stem, and may cover more rows than this view. Arrays and lists are matched by row.
 
         >>> data.join(score=np.linspace(0, 1, 100))[99]["score"].item()
         1.0
@@ -286,8 +286,8 @@ class Dataset:
             step: Frames from the start of one clip to the next. The default is `length`.
             fps: For videos: frame k of a clip is the one on screen k / fps seconds after its
                 start, and `step` counts at this rate too. By default every frame is taken.
-            by: What makes a sequence: a "folder" of files, a run of equal values in the field of
-                this name, or, with None, all rows.
+            by: What makes a sequence: a "folder" of files, a run of equal values in the field or
+                column of `metadata` of this name, or, with None, all rows.
             drop_short: Leave out the sequences that are shorter than `length`.
         """
         given: Any = length if is_sequence(length) and np.size(length) else [length]

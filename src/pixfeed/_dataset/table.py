@@ -102,10 +102,13 @@ class Table:
     def select(self, rows: Index) -> "Table":
         return self.replace(selection=self.selection.select(rows))
 
+    def column(self, name: str) -> Column:
+        """A field, or else a column of the metadata."""
+        return self.columns[name] if name in self.columns else self.metadata.columns[name]
+
     def values(self, name: str) -> NDArray[Any]:
         """All rows of a plain field, or of a column of the metadata."""
-        column = self.columns[name] if name in self.columns else self.metadata.columns[name]
-        return column.read(self.selection.all_rows())
+        return self.column(name).read(self.selection.all_rows())
 
     @property
     def names(self) -> Column:

@@ -3,7 +3,9 @@
 import itertools
 import json
 import posixpath
-from collections.abc import Callable, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,9 @@ from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.errors import DataError, warn
 
+DICT = "the dict"  # the source of values that were given by name
 _ARRAY_SUFFIXES = ".npy", ".npz", ".safetensors"
+_NUMBERED = re.compile(r"#\d+$")  # ends the name of a row that is no file
 
 
 def join(parts: Mapping[str, Table]) -> Table:
@@ -69,8 +73,8 @@ def join_to(table: Table, parts: Mapping[str, Table]) -> Table:
     selections = {}
     for field, part in parts.items():
         paths = _paths(part)
-        if own is not None and paths is not None:
-            selections[field] = part.selection.select(_partners(own, paths, table, part))
+        if paths and (rows := _matched(own, paths, table, part)) is not None:
+            selections[field] = part.selection.select(rows)
             continue
         if len(part) != len(table):
             raise DataError(
@@ -108,6 +112,8 @@ def keyed_values(source: Any) -> tuple[Strings | None, Any]:
     names = list(source.keys()) if hasattr(source, "keys") and hasattr(source, "items") else []
     is_table = hasattr(source, "columns")
     if is_table or not (names and all(isinstance(name, str) for name in names)):
+        if isinstance(source, dict):
+            raise TypeError("A dict needs the keys of data.names. To join by row, give a list.")
         return None, source
     return Strings.of(names), [value for _, value in source.items()]
 
@@ -201,6 +207,39 @@ def _warn_of_turn(fields: dict[str, tuple[Column, Selection]]) -> None:
     columns = [fields[name] for name in sorted(fields, key=lambda name: name != "image")]
     if columns and (message := disagreeing_turn(columns, columns[0][1].length)):
         warn(message)
+
+
+def _matched(
+    own: list[str] | None, paths: list[str], table: Table, part: Table
+) -> list[int] | None:
+    """The part's row for each of the table's, by `data.names` or else by stem. None if by row."""
+    stored, source = table.selection.all_rows(), table.origin.source
+    names = table.names.read(stored).tolist()
+    rows = {path: row for row, path in enumerate(paths)}
+    lacking = next((name for name in names if name not in rows), None)
+    # Rows are told apart by their files, or else by their places. A view may show one twice.
+    shared = _repeated(dict(zip(own or stored.tolist(), names, strict=True)).values())
+    if lacking is None and shared is None and len(rows) == len(paths):
+        return [rows[name] for name in names]
+    if own is not None and not (shared and part.origin.source == DICT):
+        return _partners(own, paths, table, part)
+    if part.origin.source != DICT and not any(map(_NUMBERED.search, paths)):
+        return None
+    if shared is not None:
+        raise DataError(
+            f"Two rows of {source} are called {shared}, so {part.origin.source} cannot tell them "
+            "apart. Join before concat, or give an array with a value for each row."
+        )
+    if lacking is not None:
+        raise DataError(
+            f"{lacking} has no partner in {part.origin.source}. Give a value for each of "
+            "data.names, or an array with a value for each row."
+        )
+    raise DataError(f"{part.origin.source} names {_repeated(paths)} twice. Remove one.")
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def _partners(own: list[str], paths: list[str], table: Table, part: Table) -> list[int]:

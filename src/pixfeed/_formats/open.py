@@ -19,6 +19,7 @@ from pixfeed._formats.detect import read_files
 from pixfeed._formats.format import USUAL_MASKS, Request
 from pixfeed._formats.hugging_face import is_hugging_face, read_hugging_face
 from pixfeed._formats.join import (
+    DICT,
     column_for,
     join,
     join_to,
@@ -191,7 +192,7 @@ def joined(table: Table, sources: Mapping[str, object]) -> Table:
         names, values = keyed_values(source)
         part = _read_field(field, _as_values(field, values, request, names is not None), request)
         if names is not None:
-            part = part.replace(origin=part.origin._replace(source="the dict", names=names))
+            part = part.replace(origin=part.origin._replace(source=DICT, names=names))
         parts[field] = with_numbers(field, part) if _as_paths(source) and names is None else part
     return _finish(join_to(table, parts), request, 0)
 

@@ -322,10 +322,9 @@ def _torchvision_classes(rows: Any, columns: dict[str, Column]) -> list[str] | N
     if columns["label"].spec[:2] != ((), np.dtype(np.int64)):
         return None
     module = getattr(rows.__getitem__, "__module__", "") or ""
-    if (
-        module.startswith("torchvision.datasets.")
-        and targets is not None
-        and np.shape(targets) == (len(rows),)
-    ):
-        columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
+    if module.startswith("torchvision.datasets."):
+        if hasattr(rows, "samples"):  # ImageFolder reads these, and users edit them to relabel
+            targets = [sample[-1] for sample in rows.samples]
+        if targets is not None and np.shape(targets) == (len(rows),):
+            columns["label"] = ArrayColumn(np.asarray(targets).astype(np.int64))
     return list(classes) if isinstance(classes, list | tuple) and is_text(classes) else None

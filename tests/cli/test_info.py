@@ -19,6 +19,7 @@ def test_it_describes_every_split(cli, tmp_path):
     ]
     text = cli("info", "d").out
     assert "9x8 (2), 10x8 (1)" in text
+    assert "a folder of images" in text
     assert all(pf.open("d", split).fingerprint in text for split in ("train", "valid"))
     assert len(cli.json("info", "d", "--split", "val")["splits"]) == 1
 

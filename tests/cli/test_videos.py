@@ -20,6 +20,7 @@ def test_info(cli, folder):
     text = cli("info", "set").out
     assert "25 to 60 frames (median 60), 1 to 2 seconds (median 2), 25 to 30 fps" in text
     assert "1 unreadable" in text
+    assert "a folder of videos" in text
     [report] = cli.json("info", "set", "--clips", "5/17,8", "--fps", 10, "--resize", 8)["splits"]
     assert report["python"].endswith(".resize(8).clips([5, 17], 8, fps=10.0)")
     assert report["fields"]["image"]["videos"]["frames"] == {"min": 5, "median": 17, "max": 17}

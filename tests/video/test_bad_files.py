@@ -139,3 +139,13 @@ def test_a_playlist_opens_nothing(tmp_path, monkeypatch, playlist, head):
     writer.join(0.05)
     assert writer.is_alive()
     open("pipe.mp4", "rb").close()
+
+
+def test_a_time_that_is_far_off_does_not_fill_the_dataset_with_one_frame(tmp_path):
+    write(tmp_path / "a.mkv", 12)
+    write(tmp_path / "b.mkv", 4, options={"bf": "0"}, times=[0, 40, 80, 2 * 10**9])
+    data = pf.open(tmp_path)
+    with pytest.raises(pf.DataError, match=r'b\.mkv lasts 2,000,000 s.*data\["seconds"\]'):
+        data.clips(4, fps=16)
+    assert len(data.select(data["seconds"] < 60).clips(4, fps=16)) == 2
+    assert len(data.clips(4)) == 4

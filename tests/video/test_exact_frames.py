@@ -1,5 +1,6 @@
 """Every window of every kind of file is what a plain decode from the start gives."""
 
+import re
 from fractions import Fraction
 
 import av
@@ -9,7 +10,9 @@ from PIL import Image, ImageSequence
 from video_files import B_FRAMES, copy_packets, moving, played, write
 
 import pixfeed as pf
+from pixfeed._image.decoding import Decoding
 from pixfeed._image.video import seeking
+from pixfeed._image.video.reading import timeline_of
 
 OPEN_GOP = {"x264-params": B_FRAMES["x264-params"] + ":open-gop=1"}
 HEVC = {"x265-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:log-level=none:pools=none"}
@@ -129,6 +132,52 @@ def test_its_own_rate_gives_each_frame_once(tmp_path, suffix, rate):
     path = write(tmp_path / f"a.{suffix}", 17, rate=rate)
     whole = pf.open(path).clips(fps=float(rate))
     np.testing.assert_array_equal(whole[0]["image"], played(path))
+
+
+@pytest.mark.parametrize("timescale", [None, 600, 16_000], ids=["mkv", "mov", "copy of mkv"])
+@pytest.mark.parametrize("rate", [24, 60, Fraction(30000, 1001)])
+@pytest.mark.parametrize("first", [0, 1, 2])
+def test_rounded_times_repeat_and_drop_no_frame(tmp_path, timescale, rate, first):
+    """As in a part that was cut out of a longer video, from its frame `first` on."""
+    clock = 600 if timescale == 600 else 1000
+    times = [int(Fraction(first + t) * clock / rate + Fraction(1, 2)) for t in range(30)]
+    path = write(
+        tmp_path / ("a.mov" if timescale else "a.mkv"),
+        30,
+        options={"bf": "0", "preset": "ultrafast"},
+        rate=rate,
+        times=times,
+        container_options=timescale and {"video_track_timescale": str(timescale)},
+        prepare=lambda stream: setattr(stream.codec_context, "time_base", Fraction(1, clock)),
+    )
+    expected = played(path)
+    for stride in 1, 2:
+        clip = pf.open(path).clips(fps=float(rate / stride))[0]["image"]
+        np.testing.assert_array_equal(clip, expected[::stride])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_parameter_sets_that_change_within_the_stream(tmp_path, suffix, is_repeated):
+    """Two parts are spliced. Unless it is repeated, the change is told only where it happens."""
+    units, latest = [], {}
+    for offset in 0, 8:
+        options = {"x264-params": f"keyint=4:bframes=0:scenecut=0:chroma-qp-offset={offset}"}
+        part = write(tmp_path / "part.h264", 12, options=options).read_bytes()
+        for unit in re.split(b"\0{2,3}\1", part)[1:]:
+            units += [unit] * (is_repeated or latest.get(unit[0]) != unit)
+            latest[unit[0]] = unit
+    (raw := tmp_path / "whole.h264").write_bytes(b"".join(b"\0\0\0\1" + unit for unit in units))
+    with av.open(str(raw)) as old, av.open(str(path := tmp_path / f"a.{suffix}"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for t, packet in enumerate(packet for packet in old.demux() if packet.size):
+            packet.time_base, packet.duration, packet.stream = Fraction(1, 24), 1, stream
+            packet.pts = packet.dts = t
+            new.mux(packet)
+    check_every_window(path, step=3)
+    with path.open("rb") as file:
+        keys = timeline_of(file, Decoding()).keys[:, 0].tolist()
+    assert keys == [0, 4, 8, 12, 16, 20][: None if is_repeated else 4]
 
 
 def test_only_the_frames_from_the_key_frame_on_are_decoded(tmp_path, monkeypatch):

@@ -73,6 +73,15 @@ def test_parquet(folder, tmp_path, key, as_structs):
     check_rows(pf.open(tmp_path / "a.parquet"), folder)
 
 
+def test_remote_parquet(folder, tmp_path):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    cells = [{"bytes": (folder / name).read_bytes(), "path": None} for name in NAMES]
+    table = pa.table({"video": cells, "text": NAMES})
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=3)
+    with Server(tmp_path) as server:
+        check_rows(pf.open(f"{server.url}/a.parquet"), folder)
+
+
 @pytest.mark.parametrize("column", ["file_name", "video", "video_path"])
 def test_a_table_gives_captions_and_metadata(folder, column):
     for path in folder.rglob("*.txt"):
@@ -97,6 +106,13 @@ def test_paired_controls_and_masks(tmp_path):
     np.testing.assert_array_equal(clip["control"], played(tmp_path / "control/b.mp4")[4:8])
     np.testing.assert_array_equal(clip["mask"], ids[4:8])
     assert set(np.unique(data.resize(20)[0]["mask"])) == {0, 1, 2, 3}
+
+
+def test_a_mask_of_16_bits_is_refused(tmp_path):
+    image = write(tmp_path / "x/a.mp4", 2)
+    mask = write(tmp_path / "y/a.mkv", 2, codec="ffv1", pix_fmt="gray16le")
+    with pytest.raises(pf.DataError, match=r"a\.mkv: it is a mask of 16 bits"):
+        pf.open({"image": image.parent, "mask": mask.parent})[0]
 
 
 def test_partners_in_one_folder(tmp_path):

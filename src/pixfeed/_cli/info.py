@@ -21,6 +21,10 @@ from pixfeed._cli.terminal import (
 _LISTED_CLASSES = 20
 _UNMARKED = "picture", "plain"  # the kinds that the text does not name
 _SHOWN_TEXT = 60  # characters
+_JSON_FORMATS = {  # scripts may compare these, so they keep their first wording
+    "a folder of images": "a folder of pictures",
+    "a zip or tar of images": "a zip or tar of pictures",
+}
 
 
 @takes_source
@@ -43,6 +47,8 @@ def info(source: Source, as_json: AsJson = False) -> None:
         raise next(iter(failed.values()))
     reports = [_report(name, its) for name, its in splits.items() if isinstance(its, Opened)]
     if as_json:
+        for report in reports:
+            report["format"] = _JSON_FORMATS.get(report["format"], report["format"])
         say_json({"splits": reports})
     else:
         for number, report in enumerate(reports):

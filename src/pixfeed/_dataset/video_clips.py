@@ -17,6 +17,7 @@ from pixfeed._dataset.table import Table, main_image
 from pixfeed._io.packed import Strings
 from pixfeed._transforms.spec import Rows
 from pixfeed._util.errors import DataError, Message, Option, warn
+from pixfeed._util.limits import MAX_FRAMES
 
 
 def video_clips(
@@ -127,7 +128,14 @@ class _Videos:
                     problem = f"The frames of {column.name(row)} have no times."
                     remedy = "Leave {fps} out, and skip frames with the stride of pf.Frames."
                     raise ValueError(Message(problem, remedy))
-                counts[place] = timeline.length_at(self._fps)
+                if not 0 < (count := timeline.length_at(self._fps)) <= MAX_FRAMES:
+                    problem = (
+                        f"{column.name(row)} lasts {timeline.seconds:,.0f} s by its times, which "
+                        f"is over {MAX_FRAMES:,} frames at {float(self._fps):g} a second."
+                    )
+                    remedy = 'Leave {fps} out, or select the other videos by data["seconds"].'
+                    raise DataError(Message(problem, remedy))
+                counts[place] = count
         return counts
 
     def _pair_with(self, column: Column) -> None:

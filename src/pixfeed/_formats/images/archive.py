@@ -16,7 +16,7 @@ from pixfeed._io.index import Arrays, Index, unpack_strings
 from pixfeed._io.tar import is_tar
 from pixfeed._io.zip import is_zip
 
-NAME = "a zip or tar of pictures"  # `info --json` reports it, so it cannot change
+NAME = "a zip or tar of images"
 
 _LARGE = 1 << 26  # bytes of shards, below which all their rows fit in memory with ease
 

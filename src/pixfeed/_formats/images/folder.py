@@ -16,7 +16,7 @@ from pixfeed._io.byte_rows import WholeFiles
 from pixfeed._io.files import File, FileSet
 from pixfeed._io.index import Index
 
-NAME = "a folder of pictures"  # `info --json` reports it, so it cannot change
+NAME = "a folder of images"
 
 # With more than this besides the images, the index is stored.
 _MAX_UNINDEXED_FILES, _MAX_UNINDEXED_BYTES = 1000, 1 << 22

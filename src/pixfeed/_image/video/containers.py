@@ -3,13 +3,14 @@
 import contextlib
 import io
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from pixfeed._image.decoding import DecodeError
 from pixfeed._util.extras import needs
 from pixfeed._util.limits import MAX_FRAME_PIXELS
 
 if TYPE_CHECKING:
+    from av.container import InputContainer
     from av.video.stream import VideoStream
 
 VIDEO_SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"
@@ -88,6 +89,10 @@ def video_stream(file: BinaryIO, container: str, probe: bool) -> Iterator["Video
     finally:
         if reader.failure is not None:  # the storage is to blame for whatever followed
             raise reader.failure
+
+
+def demuxer_of(stream: "VideoStream") -> "InputContainer":
+    return cast("InputContainer", stream.container)
 
 
 def _set_up_decoder(stream: "VideoStream") -> None:

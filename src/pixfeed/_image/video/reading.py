@@ -54,7 +54,7 @@ def frames_of(
     found: Iterator[NDArray[Any]]
     if container := _container(file):
         frames = seeking.frames(file, container, timeline, wanted)
-        found = map(timeline.turn, _pixels(frames, timeline, decoding))
+        found = (timeline.turn(each) for each in _pixels(frames, timeline, decoding))
     elif timeline.length == 1:
         found = (decoders.decode(memoryview(file.read()), decoding) for _ in wanted)
     else:
@@ -85,6 +85,8 @@ def _pixels(
     format = "rgba" if decoding.mode == "RGBA" else "rgb24"
     format = "gray" if decoding.mode == "ids" and timeline.is_grey else format
     for frame in frames:
+        if format == "gray" and (bits := frame.format.components[0].bits) > 8:
+            raise DecodeError(f"it is a mask of {bits} bits, whose ids would change in 8")
         pixels = np.atleast_3d(converter.reformat(frame, format=format, threads=1).to_ndarray())
         if decoding.mode == "L":
             pixels = pillow.samples_of(Image.fromarray(pixels).convert("L"))

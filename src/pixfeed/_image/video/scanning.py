@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 import numpy as np
 
 from pixfeed._image.decoding import DecodeError
-from pixfeed._image.video.containers import check_complete, video_stream
+from pixfeed._image.video.containers import check_complete, demuxer_of, video_stream
+from pixfeed._image.video.parameter_sets import ParameterSets
 from pixfeed._image.video.timeline import Integers, Timeline, Turn
 from pixfeed._util.limits import MAX_FRAMES
 from pixfeed._util.threads import check_wanted
@@ -58,7 +59,7 @@ def scan(file: BinaryIO, container: str) -> Timeline:
 
 
 def packets_of(stream: "VideoStream") -> Iterator["Packet[VideoStream]"]:
-    for packet in stream.container.demux(stream):  # type: ignore[union-attr]
+    for packet in demuxer_of(stream).demux(stream):
         check_wanted()
         if packet.is_corrupt:
             raise DecodeError("it is cut off, or a packet is damaged")
@@ -98,10 +99,13 @@ def _read_packets(stream: "VideoStream", container: str) -> tuple[_Packets, "Vid
     """All packets, and the first frame."""
     rows: list[tuple[int, ...]] = []
     frames: list[VideoFrame] = []
+    decoder = stream.codec_context
+    parameter_sets = ParameterSets(decoder.name, decoder.extradata or b"")
     for number, packet in enumerate(packets_of(stream)):
         if number == MAX_FRAMES:
             raise DecodeError(f"it has over {MAX_FRAMES:,} frames")
-        facts = packet.duration or 0, packet.is_keyframe, packet.is_discard
+        is_key = packet.is_keyframe and parameter_sets.suffice_at(memoryview(packet))
+        facts = packet.duration or 0, is_key, packet.is_discard
         rows.append((*place_of(packet, container), *facts))
         frames = frames or decode(stream, packet, number)
     frames = frames or decode(stream, None, len(rows) - 1)
@@ -117,7 +121,7 @@ def _times(packets: _Packets, order: Integers) -> Integers:
     times = np.sort(stamps[order])
     before = np.diff(times[-2:]).sum()
     last = max(packets.durations[order[-1]] or before, 1)
-    return np.append(times, times[-1] + last) - times[0]
+    return np.append(times - times[0], times[-1] - times[0] + last)
 
 
 def _keys(packets: _Packets, order: Integers) -> Integers:
@@ -132,7 +136,7 @@ def _keys(packets: _Packets, order: Integers) -> Integers:
 
 
 def _turn(frame: "VideoFrame") -> Turn:
-    matrix = frame.side_data.get("DISPLAYMATRIX")  # type: ignore[call-overload]
+    matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return Turn()
     a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()

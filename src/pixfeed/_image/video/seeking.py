@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from pixfeed._image.decoding import DecodeError
-from pixfeed._image.video.containers import video_stream
+from pixfeed._image.video.containers import demuxer_of, video_stream
 from pixfeed._image.video.scanning import decode, decoded, packets_of, place_of
 from pixfeed._image.video.timeline import Integers, Timeline
 
@@ -59,7 +59,7 @@ def _from_key(
     first_frame, first, offset, stamp = key.tolist()
     packets = packets_of(stream)
     if first or seek:
-        stream.container.seek(stamp, stream=stream)  # type: ignore[union-attr]
+        demuxer_of(stream).seek(stamp, stream=stream)
         packets = _from_place(packets, container, (offset, stamp))
     expected = timeline.packets[wanted].tolist()
     needed, last, done = set(expected), max(expected), 0

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 _NONE: Integers = np.zeros(0, np.int64)
-_FINE_TICK = Fraction(1, 1000)
+_FINE_TICK = Fraction(1, 600)  # QuickTime's; coarser ticks count whole frames
 _HEAD = 9  # numbers before the arrays of a packed timeline
 
 
@@ -78,8 +78,15 @@ class Timeline(NamedTuple):
 
     @property
     def _rounding(self) -> Fraction:
-        """Moments are rounded to a fine tick, as the frames' times were.
+        """By how many ticks a frame's time may be late, because it was rounded.
 
         Matroska stores 2/30 s as 67 ms, so at 30 a second that frame would otherwise be missed.
         """
-        return Fraction(1, 2) if self.tick <= _FINE_TICK else Fraction(0)
+        if self.tick > _FINE_TICK:
+            return Fraction(0)
+        steps = np.diff(self.times[:-1])
+        unit = int(np.gcd.reduce(steps))  # a copy in another container keeps the whole ms
+        if not 0 < unit * self.tick <= _FINE_TICK:
+            return Fraction(1, 2)
+        # These are the steps of a constant rate, whose first time may be rounded the other way.
+        return Fraction(unit) if np.ptp(steps) == unit else Fraction(unit, 2)

@@ -148,6 +148,28 @@ def test_a_new_kind_of_column_is_not_taken_for_the_one_that_it_wraps(folder):
     assert new_rows(pf.open(folder), mirrored) == (1, 0)
 
 
+def test_code_that_gives_other_values_each_time_spoils_no_other_dataset():
+    data = pf.open({"image": random_pixels(40, 8, 8, 3), "caption": list(map(str, range(40)))})
+    rng = np.random.default_rng(0)
+
+    def changed(row):
+        return {name: value[::-1] if rng.random() < 0.5 else value for name, value in row.items()}
+
+    drawn = data.map(changed, key="random")
+    for fn, options in (moments, {"key": "vae"}), (embed, {"key": "text", "field": "caption"}):
+        with pytest.raises(pf.DataError, match="two different values for row"):
+            drawn.encode(fn, axes="NHWC" if fn is moments else None, **options)
+    new_rows(data, lambda x: x)
+    new_rows(drawn.cache())
+    assert new_rows(drawn.cache()) == (0, 0)
+
+
+def test_rows_that_share_a_key_are_told_apart():
+    for pixels in random_pixels(2, 4, 8, 8, 3):
+        rows = [{"image": each, "caption": str(each.sum())} for each in pixels]
+        assert new_rows(pf.open(rows, key="v1"), lambda x: x)[0] == 4
+
+
 def test_an_unchanged_file_is_not_hashed_again(folder, monkeypatch):
     os.utime(folder / "05.bmp", ns=(5, 5))
     data, read, names = pf.open(folder).resize(SIZES), WholeFiles.read, []
@@ -190,6 +212,17 @@ def test_prune_drops_only_what_no_source_uses(folder, tmp_path, cache_folder):
     np.testing.assert_array_equal(running[[3]]["image"], expected)
     add(folder, 3)
     assert new_rows(pf.open(folder)) == (1, 1)
+
+
+def test_prune_keeps_the_captions_of_all_splits(tmp_path):
+    for split, rows in ("train", (0, 1)), ("valid", (9, 2)):  # 0 and 9 share a caption
+        for row in rows:
+            add(tmp_path / "data" / split, row)
+        new_rows(pf.open(tmp_path / "data", split=split))
+    words = "cache", "prune", "--unused-by", str(tmp_path / "data"), "--set", "split=train"
+    assert CliRunner().invoke(app, words).exit_code
+    assert prune(str(tmp_path / "data")) == 0
+    assert new_rows(pf.open(tmp_path / "data", split="valid")) == (0, 0)
 
 
 def test_prune_opens_the_source_with_the_given_options(folder):

@@ -82,6 +82,18 @@ def test_views_parts_and_metadata_are_kept(latents, tmp_path):
     assert (scored[:]["score"].tolist(), scored["by"].tolist()) == ([2, 0.5], ["me 4", "me 1"])
 
 
+def test_parts_whose_captions_differ_in_length_are_padded_alike(photos, tmp_path):
+    def encoded(data):
+        return data.encode(tokens, key="t", field="caption")
+
+    views = photos.select([0, 1, 4]), photos.select([5, 13, 2]), photos.select([8])
+    encoded(views[0]).save(tmp_path / "first")
+    joined = pf.concat([pf.open(tmp_path / "first"), *map(encoded, views[1:])])
+    assert_same_batches(encoded(pf.concat(views)), joined)
+    joined.save(tmp_path / "all")
+    assert_same_batches(joined, pf.open(tmp_path / "all"))
+
+
 def test_clips_with_a_caption_for_each_frame(tmp_path):
     data = pf.open({"image": random_pixels(6, 8, 8, 3), "caption": list("abcdef")}).clips(
         3, by=None

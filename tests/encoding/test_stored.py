@@ -123,13 +123,14 @@ def test_the_stamps_of_files_never_change():
     ]
 
 
-def sample_of_the_first_release(encoders=(None, None)):
+def sample_of_the_first_release(encoders=(None, None), rows=None):
     """Every kind of shelf. Its latents are committed, and must never be written again."""
     pixels = (np.arange(2 * 16 * 24 * 3) % 251).astype(np.uint8).reshape(2, 16, 24, 3)
     data = pf.open({"image": pixels, "caption": ["a", "bc"]}).resize(
         [(2, 4), (4, 4)], filter="nearest"
     )
     options = {"transforms": [pf.Normalize((0, 255))], "mirrors": True, "axes": "NHWC"}
+    data = data if rows is None else data.select(rows)
     latents = data.encode(encoders[0], key="toy", **options)
     return data, latents.encode(encoders[1], key="text", field="caption")
 
@@ -158,6 +159,14 @@ def test_latents_of_the_first_release_outlive_their_folder_and_an_edit(cache_fol
     edited = pf.concat([data.select([1]), data]).encode(encoders[0], key="toy", **options)
     assert_same(edited.encode(encoders[1], key="text", field="caption")[[0]], expected)
     assert encoders[0].sizes == encoders[1].sizes == []
+
+
+def test_a_view_takes_over_the_rows_that_it_leaves_out(cache_folder):
+    shutil.copytree(FIRST_RELEASE, cache_folder / "latents")
+    sample_of_the_first_release(rows=[0])
+    for each in FIRST_RELEASE.iterdir():
+        shutil.rmtree(cache_folder / "latents" / each.name)
+    np.testing.assert_array_equal(sample_of_the_first_release()[1][[1]]["caption"], embed(["bc"]))
 
 
 def test_latents_of_the_first_release_open_on_a_full_disk(cache_folder, monkeypatch):

@@ -175,6 +175,8 @@ def _prune_rows(source: Source, dry_run: bool, as_json: bool) -> None:
     from pixfeed._dataset.encode.uses import prune_unused
 
     path, tables = source.words[0], []
+    if any(each.partition("=")[0].strip() == "split" for each in source.settings or ()):
+        raise ValueError("--unused-by keeps the rows of all splits. Leave out --set split.")
     for opened in open_splits(source).values():
         if isinstance(opened, Unopened):
             raise opened.error

@@ -9,6 +9,7 @@ import numpy as np
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import PartsColumn
+from pixfeed._dataset.columns.padded import PaddedColumn
 from pixfeed._dataset.columns.selected import ClipColumn, ClipWindows, selected
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.metadata import Metadata
@@ -111,6 +112,10 @@ def _column(name: str, parts: dict[int, Table]) -> Column:
     columns = {number: part.columns[name] for number, part in parts.items()}
     if any(column.spec.is_clip for column in columns.values()):
         columns = {number: _as_clips(column) for number, column in columns.items()}
+    if _varies_in_length(name, parts) and all(column.spec.shape for column in columns.values()):
+        length = max(column.spec.shape[0] for column in columns.values())
+        shorter = {n: column for n, column in columns.items() if column.spec.shape[0] < length}
+        columns |= {n: PaddedColumn(column, length) for n, column in shorter.items()}
     first, model = next(iter(columns.items()))
     for number, column in columns.items():
         if _layout(column) != _layout(model):
@@ -159,6 +164,12 @@ def _former_labels(parts: dict[int, Table]) -> Column:
         if part.origin.former_labels
     }
     return _column("label", tables)
+
+
+def _varies_in_length(name: str, parts: dict[int, Table]) -> bool:
+    """Whether it is an embedding that each part has padded to its longest, or the mask of one."""
+    found = (part.columns.get(name.removesuffix("_mask")) for part in parts.values())
+    return all(column is not None and column.spec.padded for column in found)
 
 
 def _as_clips(column: Column) -> Column:

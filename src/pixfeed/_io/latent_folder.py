@@ -62,6 +62,10 @@ class LatentFolder:
     def exists(self) -> bool:
         return (self.path / "description.json").exists()
 
+    def has_siblings(self) -> bool:
+        """Whether the same files were encoded under any recipe."""
+        return any(self.path.parent.glob(f"*-{self.path.name.partition('-')[2]}"))
+
     def is_damaged(self) -> bool:
         return (self.path / "damaged").exists()
 

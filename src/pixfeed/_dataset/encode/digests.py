@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pixfeed._dataset.cache import CachedColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.image_files import ImageFileColumn
 from pixfeed._dataset.columns.resized import BucketedColumn, ResizedColumn
@@ -57,13 +58,20 @@ def row_digests(column: Column, rows: Rows) -> RowDigests:
 
 def _digests(column: Column, rows: Rows) -> RowDigests:
     originals, prepared = np.zeros((2, len(rows), 2), np.uint64)
-    for each, places, own in underlying(column, rows):
+    for each, places, own in underlying(column, rows, _is_cache_of_items):
         originals[places], prepared[places] = _QUICKER.get(type(each), _of_values)(each, own)
         if (bad := ~originals[places].any(axis=1)).any():  # these count by their place
             where = digest(each.fingerprint(), each.source_version())
             keys = _hashes(f"{where} {row}".encode() for row in own[bad].tolist())
             originals[places[bad]] = prepared[places[bad]] = keys
     return RowDigests(originals, prepared)
+
+
+def _is_cache_of_items(column: Column, rows: Rows) -> bool:
+    """The user's code may be slow or random, so what counts is what the cache has of it."""
+    if type(column) is not CachedColumn or not column.runs_user_code:
+        return False
+    return all(type(each) not in _QUICKER for each, _, _ in underlying(column, rows))
 
 
 def _of_values(column: Column, rows: Rows) -> RowDigests:

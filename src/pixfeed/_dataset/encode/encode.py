@@ -61,6 +61,7 @@ def encoded(table: Table, encoder: Encoder, place: str) -> Table:
     shown[table.selection.all_rows()] = True
     rows = np.flatnonzero(shown)
     found = run.places(source, rows, "all", encodes=True)
+    run.take_over_hidden(source, np.flatnonzero(~shown))
     faults = run.faults(source, rows[found.absent])
     if not found.shards:
         raise DataError(Message(f"No row of {origin} can be read.", "{}", min(faults)))

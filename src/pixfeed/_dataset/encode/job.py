@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from pixfeed._dataset.columns.column import Column
+from pixfeed._dataset.encode.digests import row_digests
 from pixfeed._dataset.encode.encoder import Encoder
 from pixfeed._dataset.encode.outputs import Reading
 from pixfeed._dataset.fill.job import Faults, Piece
 from pixfeed._dataset.fill.run import good_runs
+from pixfeed._dataset.items import sharing_items
 from pixfeed._io.cache_folder import check_room
 from pixfeed._io.keyed_store import KeyedStore, Keys
 from pixfeed._io.shards import Items, OutputSpec, OutputSpecs
@@ -28,6 +30,10 @@ Encoded = dict[str, Items]
 
 class ChangedShapeError(DataError):
     """The encoder's rows are unlike those that it gave before."""
+
+
+class ChangedValuesError(DataError):
+    """The user's code gave other values for a row than those that its key was made of."""
 
 
 class Shapes:
@@ -109,17 +115,30 @@ class EncodeJob:
     def _batches(self, rows: Rows, faults: Faults) -> Iterator[tuple[Rows, Any]]:
         """The readable rows and the encoder's inputs, made ahead on other threads."""
 
+        @sharing_items()
         def make(start: int) -> tuple[Rows, Any]:
             some = rows[start : start + self._encoder.batch_size]
             runs = good_runs(lambda each: (each, self._source.read(each)), some, faults)
             if not runs:
                 return some[:0], None
             good, values = (np.concatenate(each) for each in zip(*runs, strict=True))
+            if self._source.runs_user_code:
+                self._check_keys(good)
             return good, self._encoder.inputs(values, self._source.spec.kind)
 
         readers = min(cores_of_this_rank(), _MAX_READERS)
         starts = range(0, len(rows), self._encoder.batch_size)
         return (batch for batch in ordered_map(make, starts, readers, readers + 1) if len(batch[0]))
+
+    def _check_keys(self, rows: Rows) -> None:
+        """An output under the key of other values would be served to every dataset with those."""
+        keys = row_digests(self._source, rows).prepared
+        for row in rows[(keys != self._keys_of(rows)).any(axis=1)].tolist():
+            raise ChangedValuesError(
+                f"Your code gave two different values for {self._source.name(row)}, so it cannot "
+                "be encoded. Move random work to the Loader's transforms, or keep one draw with "
+                "cache() right after your code. If the row has just changed, encode again."
+            )
 
     def _encode(self, rows: Rows, inputs: list[Any]) -> tuple[OutputSpecs, Encoded]:
         encoder, source, is_latent = self._encoder, self._source, self._source.spec.is_pixels

@@ -1,6 +1,7 @@
 """Sees to it that some rows of a column are stored: found, taken over, or else encoded."""
 
 import contextlib
+import contextvars
 import os
 from collections.abc import Collection, Iterator
 
@@ -9,19 +10,19 @@ from numpy.typing import NDArray
 
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.encode.encoder import Encoder
-from pixfeed._dataset.encode.job import ChangedShapeError, EncodeJob, Shapes
-from pixfeed._dataset.encode.uses import User, used_keys
+from pixfeed._dataset.encode.job import ChangedShapeError, ChangedValuesError, EncodeJob, Shapes
+from pixfeed._dataset.encode.uses import User, use_name, used_keys
 from pixfeed._dataset.fill.job import Faults, Piece
 from pixfeed._dataset.fill.run import good_runs, run_pieces
 from pixfeed._dataset.table import Origin
 from pixfeed._io.cache_entries import list_entries, remove
 from pixfeed._io.cache_folder import cache_folder, check_room, note_use
-from pixfeed._io.keyed_store import KeyedStore, Keys, positions, sound_rows
+from pixfeed._io.keyed_store import KeyedStore, Keys, positions, remove_with_note, sound_rows
 from pixfeed._io.latent_folder import LatentFolder
 from pixfeed._io.shards import Places, Shard
 from pixfeed._transforms.lazy.sources import grouped
 from pixfeed._transforms.spec import Rows
-from pixfeed._util.digest import digest
+from pixfeed._util.digest import OTHER_FINGERPRINTS, digest
 from pixfeed._util.errors import DataError, Message, warn
 from pixfeed._util.progress import progress
 
@@ -49,6 +50,12 @@ class Run:
         path = cache_folder() / "latents" / digest(*how_all)
         self._store = KeyedStore(path, about | {"mirrors": encoder.mirrors, "axes": encoder.axes})
         self._old = LatentFolder(self.recipe, self.source_version)
+        if not self._old.exists() and self._old.has_siblings():
+            # Large Parquet shards behind a URL had another fingerprint then.
+            (context := contextvars.copy_context()).run(OTHER_FINGERPRINTS.set, True)
+            former = digest(context.run(source.fingerprint), *how_all)
+            if (old := LatentFolder(former, self.source_version)).exists():
+                self.recipe, self._old = former, old
         self.shapes = Shapes(source.spec.is_pixels)
         self.has_encoded = False
         self._store.forget_damaged()
@@ -59,18 +66,30 @@ class Run:
 
     def places(self, source: Column, rows: Rows, old_name: str | None, encodes: bool) -> Places:
         """Where these sorted rows are stored. `old_name` is their bucket in a version 1 folder."""
-        keys = used_keys(self._store, self._user, source, self.source_version, rows)
+        use = self._store.path / use_name(self._user, source, self.source_version, rows)
+        keys = used_keys(use, self._user, source, rows)
         old = Places.nowhere(len(rows))
         if old_name and self.has_old_folder:
             old = self._take_over(self._old_places(source, rows, old_name), keys)
         places = old.or_else(self._store.find(keys))
         self._check_shapes(source, rows, places)
         if places.absent.any() and encodes and self._encoder.fn is not None:
-            self._encode(source, rows, keys, places.absent)
+            try:
+                self._encode(source, rows, keys, places.absent)
+            except ChangedValuesError:
+                remove_with_note(use)  # so that the next call makes the keys anew
+                raise
             places = old.or_else(self._store.find(keys))
             self._check_shapes(source, rows, places)  # other processes have had their share
         self._note_use()
         return places
+
+    def take_over_hidden(self, source: Column, hidden: Rows) -> None:
+        """Copies the rows that the view leaves out, so that the version 1 folder may go."""
+        if self.has_old_folder and len(hidden):
+            rows = hidden[~self._old_places(source, hidden, "all").absent]
+            if len(rows):
+                self.places(source, rows, "all", encodes=False)
 
     def faults(self, source: Column, absent: Rows) -> Faults:
         """What is wrong with each of these rows. It is an error if any could have been encoded."""

@@ -22,9 +22,10 @@ from pixfeed._io.cache_folder import CannotStoreError, cache_folder, stored
 from pixfeed._io.keyed_store import KeyedStore, Keys, positions, remove_with_note
 from pixfeed._io.locks import lock_path
 from pixfeed._transforms.spec import Kind, Rows
-from pixfeed._util.digest import digest
+from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import warn
 
+_SAMPLED_ROWS = 8
 _NO_KEYS = np.zeros((0, 2), np.uint64)
 
 
@@ -55,9 +56,17 @@ class Unused(NamedTuple):
     size: int
 
 
-def used_keys(store: KeyedStore, user: User, column: Column, version: str, rows: Rows) -> Keys:
-    """The keys of these rows. It records who uses them."""
-    path = store.path / f"{digest(*user, column.fingerprint(), version, rows)}.used"
+def use_name(user: User, column: Column, version: str, rows: Rows) -> str:
+    """That of the file which has the keys of these rows."""
+    identity = digest(*user, column.fingerprint(), version, rows)
+    if column.runs_user_code:  # other rows, or an edited function, may have the same key
+        sample = rows[evenly_spaced(len(rows), _SAMPLED_ROWS)]
+        identity = digest(identity, row_digests(column, sample).prepared)
+    return f"{identity}.used"
+
+
+def used_keys(path: Path, user: User, column: Column, rows: Rows) -> Keys:
+    """The keys of these rows. It records in `path` who uses them."""
     make = functools.cache(lambda: Use(user, row_digests(column, rows)))
     if (use := _read(path)) is None:
         with contextlib.suppress(CannotStoreError):  # a read-only cache may have all rows

@@ -1,6 +1,7 @@
 """`shuffle="blocks"`: its order, and what it asks of a server."""
 
 import io
+import os
 import tarfile
 
 import numpy as np
@@ -106,6 +107,45 @@ def test_a_resumed_run_goes_on_and_a_failed_read_ahead_is_only_slower(server, mo
     expected = joined(batches)
     server.fault = lambda _, answer: len(answer.body) > 200_000 and answer.fail(500)
     assert_same(joined(resumed), expected)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a full device")
+def test_a_full_disk_is_only_slower(server, monkeypatch):
+    data = pf.open(f"{server.url}/rows.npy").select(slice(4))
+
+    def full(dir, **options):
+        return open("/dev/full", "r+b", **options)
+
+    monkeypatch.setattr(read_ahead.tempfile, "TemporaryFile", full)
+    with pf.Loader(data, 2, shuffle="blocks") as loader:
+        found = joined(loader)
+    assert np.array_equal(found["image"], PIXELS[found["index"]])
+
+
+@pytest.mark.parametrize("last", ["keep", "pad", "drop"])
+@pytest.mark.parametrize("repeats", [None, [2, 1]])
+def test_ranks_resume_a_weighted_selection_in_buckets(server, last, repeats):
+    chosen = np.arange(ROWS)[::7]
+    data = pf.open(f"{server.url}/{{0..3}}.tar").select(chosen)
+    data = pf.concat([data, pf.open(np.zeros((300, 16, 24, 3), np.uint8))])
+    data = data.resize([(16, 16), (16, 24)])
+    options = {"shuffle": "blocks", "last": last, "plan": repeats and pf.Weighted(repeats=repeats)}
+    whole = pf.Loader(data, 24, **options)
+    batches = iter(whole)
+    first = [next(batches) for _ in range(5)]
+    ranks = [pf.Loader(data, 12, rank=rank, world_size=2, **options) for rank in range(2)]
+    for rank in ranks:
+        rank.load_state_dict(whole.state_dict())
+    served = [batch["index"][~batch["padding"]] for batch in first]
+    for batch, *halves in zip(batches, *ranks, strict=True):
+        served.append(rows := np.concatenate([h["index"][~h["padding"]] for h in halves]))
+        assert rows.tolist() == batch["index"][~batch["padding"]].tolist()
+        if rows[0] < len(chosen):
+            assert np.array_equal(halves[1]["image"], PIXELS[chosen[halves[1]["index"]]])
+    counts = np.bincount(np.concatenate(served), minlength=len(data))
+    missing = np.repeat(repeats or [1, 1], [len(chosen), 300]) - counts
+    assert missing.min() == 0
+    assert missing.sum() < (48 if last == "drop" else 1)
 
 
 def test_cached_rows_are_not_fetched_again_and_nothing_stays_open(server):

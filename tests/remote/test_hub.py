@@ -52,6 +52,8 @@ def test_the_hub_is_asked_once_a_file_and_nothing_is_read_ahead(hub, shuffle):
     write_shards(hub.folder)
     stored = sum(path.stat().st_size for path in hub.folder.iterdir())
     data = opened(hub)
+    assert hub.storage.bytes_sent < 1.1 * stored
+    assert len(hub.storage.seen) < len(data) / 20
     hub.storage.seen.clear()
     assert_whole_epoch(data, shuffle=shuffle)
     assert hub.storage.bytes_sent < (1.1 if shuffle == "blocks" else 3) * stored

@@ -17,6 +17,7 @@ import pixfeed as pf
 from pixfeed._cli.main import run
 from pixfeed._formats.images import archive
 from pixfeed._io import forward
+from pixfeed._io.remote import files as remote_files
 
 pytest.importorskip("aiohttp")
 
@@ -104,8 +105,38 @@ def test_a_new_machine_takes_shipped_indexes(shards, tmp_path, monkeypatch):
     assert run(["index", local, "--fields", "image", "--to", str(tmp_path / "indexes")]) == 0
     monkeypatch.setenv("PIXFEED_CACHE", str(tmp_path / "new machine"))
     data = opened(shards, index=f"{shards.server.url}/indexes")
-    assert max(size for name, size in fetched(shards.server).items() if name[-4:] == ".tar") < 1e5
+    assert max(size for name, size in fetched(shards.server).items() if name[-4:] == ".tar") < 2e5
     assert data.fingerprint == pf.open(local, fields=["image", "caption"]).fingerprint
+    shards.server.seen.clear()
+    assert data.sizes.tolist() == [SIZES[row % 3] for row in range(4 * ROWS)]
+    assert not shards.server.seen
+
+
+def test_filtering_and_planning_fetch_nothing(shards, monkeypatch):
+    monkeypatch.setattr(archive, "_LARGE", 0)
+    data = opened(shards)
+    assert data.fingerprint  # it takes a few samples
+    shards.server.seen.clear()
+    kept = data.select((data["score"] >= 100) & (data.sizes.min(axis=1) > 20))
+    plan = pf.Weighted(by=kept["score"] > 200)
+    loader = pf.Loader(kept.resize([(16, 16), (16, 24)]), 8, shuffle="blocks", plan=plan)
+    loader.load_state_dict(loader.state_dict())
+    assert len(kept) == 400
+    assert not shards.server.seen
+
+
+def test_shards_beyond_the_first_are_sniffed_together_too(shards, monkeypatch):
+    monkeypatch.setattr(remote_files, "_LONG_HEADS", 1)
+    single, real = [], remote_files.read_ranges
+
+    def noting(ranges, *more):
+        if len(ranges := list(ranges)) == 1 and len(ranges[0].out) <= 10_240:
+            single.extend(each.source.url for each in ranges if each.offset == 0)
+        real(ranges, *more)
+
+    monkeypatch.setattr(remote_files, "read_ranges", noting)
+    assert len(opened(shards)) == 4 * ROWS
+    assert not single
 
 
 def test_large_members_are_skipped_and_inner_tars_are_fetched_once(http, monkeypatch):

@@ -147,6 +147,12 @@ def test_random_mixtures_of_shards(write, by_groups, monkeypatch, tmp_path, seed
         assert_same_both_ways(tmp_path / "set", monkeypatch, tmp_path, **options)
 
 
+def test_archives_that_are_classes_do_not_share_a_group(write, by_groups):
+    write("set/cat.tar", {f"c{i}.png": i for i in range(8)})
+    path = write("set/dog.tar", {"a.PNG": 0} | {f"d{i}.png": i for i in range(7)})
+    assert pf.open(path.parent, layout="archives")["label"].tolist() == [0] * 8 + [1] * 8
+
+
 def test_the_rows_are_those_that_were_written(write, by_groups, rows):
     source = write_shards(write, SEPARATE["img2dataset"])
     (source / "sizes.json").write_text('{"0.tar": 12, "1.tar": 12, "2.tar": 12, "3.tar": 12}')
@@ -230,6 +236,21 @@ def test_a_shard_that_has_changed_since_is_read(shipped, scanned, write):
     with pytest.warns(pf.DataWarning, match="no index that fits .*1.tar and 1 more"):
         assert pf.open(source, index=indexes)[12]["caption"] == "number 99"
     assert scanned == ["1.tar", "2.tar"]
+
+
+@pytest.mark.parametrize("new", ["a dog", "a cat, asleep"])
+def test_a_copy_with_other_captions_is_read(write, tmp_path, new):
+    """Its size is the same, since a tar pads each member, and its bytes are nearly all images."""
+    noise = np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(image := io.BytesIO(), "PNG")
+    for folder, caption in ("old", "a cat"), ("new", new):
+        samples = [{f"{i}.txt": caption, f"{i}.png": image.getvalue()} for i in range(5)]
+        samples[0] = dict(reversed(samples[0].items()))
+        write(f"{folder}/0.tar", {k: v for sample in samples for k, v in sample.items()})
+    assert run(["index", str(tmp_path / "old"), "--to", str(tmp_path / "indexes")]) == 0
+    with pytest.warns(pf.DataWarning, match="no index that fits"):
+        data = pf.open(tmp_path / "new", index=tmp_path / "indexes")
+    assert data["caption"].tolist() == [new] * 5
 
 
 def test_a_damaged_or_missing_folder_of_indexes_is_an_error(shipped):

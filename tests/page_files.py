@@ -136,6 +136,11 @@ def _lora():
             path.with_suffix(".txt").write_text("ohwx dog, grass, sitting")
 
 
+def _dreambooth():
+    for folder in "img/10_ohwx dog", "reg/1_dog":
+        _images(f"dreambooth/{folder}/{{0}}.jpg", 3)
+
+
 def _pairs():
     for name, pixels in {"photos": PIXELS, "sketches": PIXELS[::-1]}.items():
         _images(f"pairs/{name}/{{0}}.png", 20, pixels)
@@ -172,6 +177,7 @@ _MAKERS = {
     '"birds/"': _birds,
     '"fill50k/"': lambda: _images("fill50k/source/{0}.png") + _images("fill50k/target/{0}.png"),
     '"lora/"': _lora,
+    '"dreambooth/"': _dreambooth,
     '"pairs/photos"': _pairs,
     '"model/"': _stable_diffusion,
     '"ffhq-256x256.zip"': lambda: _zip("ffhq-256x256"),

@@ -60,6 +60,12 @@ def test_buckets_are_counted(cli, tmp_path):
     assert "16x16 (2), 32x8 (1)" in cli("info", "d", "--buckets", "16,8").out
 
 
+def test_it_names_the_folder_that_gives_the_class(cli, tmp_path):
+    for folder in "cat/indoors", "dog/outdoors":
+        save_image(tmp_path / "d" / folder / "a.png", random_pixels(8, 8, 3))
+    assert "at the level of 'cat' is a class" in " ".join(cli("info", "d").out.split())
+
+
 def test_it_says_what_was_inferred_and_how_to_override_that(cli, tmp_path):
     for name in "a", "a-masklabel":
         save_image(tmp_path / "d" / "8_red fox" / f"{name}.png", random_pixels(8, 8, 3))

@@ -136,8 +136,7 @@ def _folder_labels(
         if role and samples.layout != "kohya":  # its img/ and reg/ are two groups of rows
             split.problems["label"] = _no_classes(distinct, split.rows[names.index(role)], samples)
             return None
-        example = samples.folders[samples.images["image"][split.rows[0]]]
-        reason = f"Each folder, such as {example}, is a class."
+        reason = f"Each folder at the level of {names[0]!r} is a class."
         if samples.layout != "archives":
             split.decisions.append(Message(reason, "{} turns that off.", PLAIN))
         return names

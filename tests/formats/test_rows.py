@@ -250,7 +250,7 @@ def test_an_array_of_images_of_mixed_sizes():
 def test_a_relabelled_image_folder_gives_the_labels_of_its_items():
     class ImageFolder:
         classes, targets = ["cat", "dog"], [0, 0, 1]
-        samples = [("a.png", 1), ("b.png", 0), ("c.png", 0)]
+        samples = ("a.png", 1), ("b.png", 0), ("c.png", 0)
 
         def __len__(self):
             return len(self.samples)

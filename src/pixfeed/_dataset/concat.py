@@ -9,10 +9,10 @@ import numpy as np
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.columns.column import Column
 from pixfeed._dataset.columns.concatenated import PartsColumn
-from pixfeed._dataset.columns.padded import PaddedColumn
 from pixfeed._dataset.columns.selected import ClipColumn, ClipWindows, selected
 from pixfeed._dataset.dataset import Dataset, table_of
 from pixfeed._dataset.metadata import Metadata
+from pixfeed._dataset.padded import PaddedColumn
 from pixfeed._dataset.selection import Selection
 from pixfeed._dataset.table import Origin, Table
 from pixfeed._io.packed import Strings

@@ -290,7 +290,8 @@ class Dataset:
                 column of `metadata` of this name, or, with None, all rows.
             drop_short: Leave out the sequences that are shorter than `length`.
         """
-        given: Any = length if is_sequence(length) and np.size(length) else [length]
+        given: Any = length
+        given = given if is_sequence(given) and len(given) else [given]
         lengths = [] if length is None else sorted({whole_number("length", n, 1) for n in given})
         # A float such as 30000 / 1001 becomes that very ratio.
         rate = None if fps is None else Fraction(real_number("fps", fps, 0.001, 10_000))

@@ -93,18 +93,18 @@ def read_sample(
         try:
             videos = {name: _first_frames(table, name, stored, side) for name in pixels}
             rest = [name for name in sample.batch if videos.get(name) is None]
-            values = videos | table.read(np.array(row, np.int64), rest)
+            values: dict[str, Any] = videos | table.read(np.array(row, np.int64), rest)
         except BadRowError as fault:
             sample.faults.append(fault)
             continue
         if pixels[0] not in rest and table.columns[pixels[0]].row_shape(stored)[0] > _VIDEO_FRAMES:
             sample = sample._replace(cut=True)
         sample.rows.append(row)
-        sample.sizes.append(
-            values[pixels[0]].shape[-3:-1]
-            if pixels[0] in rest
-            else table.columns[pixels[0]].row_shape(stored)[-3:-1]
-        )
+        if pixels[0] in rest:
+            shape = values[pixels[0]].shape
+        else:
+            shape = table.columns[pixels[0]].row_shape(stored)
+        sample.sizes.append(shape[-3:-1])
         if paths is not None:
             sample.names.append(paths[stored])
         for name, value in values.items():

@@ -52,7 +52,7 @@ class ImageFiles:
     def credible_sizes(self) -> Numbers:
         """`sizes`, with zeros also where `image_size` would look closer."""
         sizes, jpegs = self.sizes.copy(), self._jpegs
-        endings = self.files.buffer[self.files.stops[jpegs, np.newaxis] - [2, 1]]
+        endings = self.files.buffer[self.files.stops[jpegs, np.newaxis] + np.arange(-2, 0)]
         is_whole = (endings == (0xFF, 0xD9)).all(axis=1)
         is_credible = sizes[jpegs].prod(axis=1) <= CREDIBLE_PIXELS * self._lengths[jpegs]
         sizes[jpegs[~(is_whole & is_credible)]] = 0

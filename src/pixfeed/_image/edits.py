@@ -91,7 +91,7 @@ class Edits(NamedTuple):
         """By what JPEGs of these sizes are divided as they are decoded."""
         if self.resizing is None or not self.resizing.draft:
             return np.ones(len(sizes), np.int64)
-        return self.resizing.draft_scales(sizes, self._targets(self.resizing))
+        return np.asarray(self.resizing.draft_scales(sizes, self._targets(self.resizing)))
 
     def apply(self, stacks: Sequence[Array], scales: Numbers | None = None) -> None:
         """Edits images in memory. A stack is (N, H, W, C), or (N, T, H, W, C) for clips."""
@@ -216,7 +216,8 @@ def runs_within(sizes: Numbers, limit: int) -> Iterator[slice]:
 
 def _counting(counts: Numbers) -> Numbers:
     """`range(count)` for each count, end to end."""
-    return np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
+    starts: Numbers = np.cumsum(counts) - counts
+    return np.arange(int(counts.sum()), dtype=np.int64) - starts.repeat(counts)
 
 
 def _with_adjacent_pixels(stack: Array) -> Array:

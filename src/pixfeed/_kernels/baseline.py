@@ -73,7 +73,8 @@ def _find_tables(data: Any, at: int, end: int, is_huffman: bool, places: Any) ->
 def _read_header(data: Any, parts: Any) -> Any:
     """Where the scan's data begin, or 0; the frame header's place; and the restart interval."""
     places = np.zeros((3, 4), np.int64)
-    at, frame, interval, marker, is_plain = 2, 0, 0, 0, True
+    marker: Any = 0
+    at, frame, interval, is_plain = 2, 0, 0, True
     while is_plain and marker != _SCAN:
         if at + 4 > len(data) or data[at] != 0xFF:
             return 0, 0, 0
@@ -116,7 +117,7 @@ def _read_header(data: Any, parts: Any) -> Any:
 
 
 @helper
-def _lay_out(parts: Any, count: int, scale: int, window: Any) -> int:
+def _lay_out(parts: Any, count: Any, scale: int, window: Any) -> int:
     """Chooses the blocks that each component needs, and gives the bytes that their samples take."""
     used = _MARGIN
     # Colours at half size both ways are scaled less, and then need no upsampling.

@@ -65,7 +65,7 @@ def _first_true(_: Any, conditions: Any) -> Any:
 
 
 @helper
-def _shifted_down(word: int, count: int) -> Any:
+def _shifted_down(word: Any, count: Any) -> Any:
     return np.int64(np.uint64(word) >> np.uint64(count & 63))
 
 
@@ -79,7 +79,7 @@ def fill_table(data: Any, at: int, is_dc: bool, table: Any) -> bool:
         if code + count >= 1 << length:
             return False
         for _ in range(count):
-            symbol = np.int64(data[np.uint64(at + 16 + number)])
+            symbol: Any = np.int64(data[np.uint64(at + 16 + number)])
             size, steps = symbol & 15, (symbol >> 4) + 1
             if is_dc and symbol > _MAX_SIZE:
                 return False

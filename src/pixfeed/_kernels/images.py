@@ -103,10 +103,10 @@ def _turn(stored: Any, orientation: int, pixel: int, out: Any) -> None:
         for y in range(height):
             for x in range(first, min(first + _TURNED_AT_ONCE, width)):
                 line, column = (x, y) if orientation > 4 else (y, x)
-                line = np.uint64(last_line - line if up else line)
+                row = np.uint64(last_line - line if up else line)
                 column = (last_column - column if back else column) * pixel
                 for byte in range(pixel):
-                    out[y, np.uint64(x * pixel + byte)] = stored[line, np.uint64(column + byte)]
+                    out[y, np.uint64(x * pixel + byte)] = stored[row, np.uint64(column + byte)]
 
 
 @helper
@@ -188,7 +188,8 @@ def _runner(resizes: bool) -> Callable[..., None]:
             size, origin = (job[EXTENT], job[EXTENT + 1]), (job[ORIGIN], job[ORIGIN + 1])
             for step in range(job[HALVINGS] + 1):
                 is_last = step == job[HALVINGS]
-                kind, scaled = np.int64(BOX), (size[0] // 2, size[1] // 2)
+                kind: Any = np.int64(BOX)
+                scaled = size[0] // 2, size[1] // 2
                 window = zero, zero, scaled[0], scaled[1]
                 if is_last:
                     kind, scaled = filter, (job[SCALED], job[SCALED + 1])

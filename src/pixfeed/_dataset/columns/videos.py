@@ -59,7 +59,7 @@ class VideoFileColumn(Column):
         return self._index.shapes[rows, 1:3]
 
     def lengths(self, rows: Rows) -> Rows:
-        return self._index.shapes[rows, 0]
+        return self._index.shapes[:, 0][rows]
 
     def timeline(self, row: int) -> Timeline | None:
         return self._index.timeline(row)

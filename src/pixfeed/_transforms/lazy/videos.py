@@ -58,7 +58,7 @@ class VideoFrames(Source):
         return self._index.shapes[rows, 1:3]
 
     def lengths(self, rows: Rows) -> Rows:
-        return self._index.shapes[rows, 0]
+        return self._index.shapes[:, 0][rows]
 
     def read_into(self, rows: Rows, out: Array) -> None:
         for row, clip in zip(rows.tolist(), out, strict=True):

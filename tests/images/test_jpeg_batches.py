@@ -180,6 +180,25 @@ def test_damage_below_the_window_is_an_error(tmp_path, damage):
         data[:]
 
 
+@pytest.mark.parametrize("ending", [b"\xff\xd9", bytes(9000)], ids=["marker", "zeros"])
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (b"\xff\xdb", b"xx\xff\xdb"),
+        (b"JFIF\0\1", b"JFIF\0\2"),
+        (b"\x11\0\x3f\0", b"\x11\0\0\0"),
+    ],
+    ids=["stray bytes", "version", "range of the scan"],
+)
+def test_a_harmless_flaw_does_not_hide_that_a_file_is_cut_off(tmp_path, usual, odd, ending):
+    file = encoded(random_pixels(64, 64, 3)).replace(usual, odd, 1)
+    assert odd in file
+    data = pf.open(write(tmp_path, [file, file[:-900] + ending])).resize(64)
+    assert_array_equal(data[0]["image"], upright(file))
+    with pytest.raises(BadRowError, match="0001.jpg.*cut off or damaged"):
+        data[1]
+
+
 def test_a_file_never_borrows_the_tables_of_the_one_before(tmp_path):
     file = encoded(random_pixels(16, 16, 3))
     data = pf.open(write(tmp_path, [file, file.replace(b"\xff\xdb", b"\xff\xfe")]))

@@ -17,10 +17,10 @@ from pixfeed._util.limits import MAX_JPEG_SCANS
 SIGNATURE = b"\xff\xd8\xff"
 _COLORSPACES = {"L": "GRAY", "RGB": "RGB", "RGBA": "RGBA"}  # simplejpeg's names for the modes
 
-_APP1, _SCAN = 0xE1, 0xDA
+_APP0, _APP1, _SCAN = 0xE0, 0xE1, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _USUAL_FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)  # neither lossless nor hierarchical
-_PROGRESSIVE_FRAMES = (0xC2, 0xCA)
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
 _NO_SEGMENT = frozenset((0x00, 0x01, 0xFF, *range(0xD0, 0xDA)))
 _NEXT_SEGMENT = re.compile(rb"\xff[^\x00\x01\xff\xd0-\xd9]")
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
@@ -39,6 +39,7 @@ class _Header(NamedTuple):
     frame: int
     orientation: int
     scan: int  # where the pixels begin
+    tables: list[slice]  # the segments before that, but for metadata
 
 
 def size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
@@ -64,7 +65,8 @@ def scalable_size(data: memoryview, decoding: Decoding) -> tuple[int, int]:
 
 def decode(data: memoryview, decoding: Decoding, scale: int = 1) -> NDArray[Any]:
     """With a `scale` of 2, 4 or 8, it is so many times smaller, as after Pillow's `draft`."""
-    height, width, components, frame, orientation, scan = _read_header(data, decoding)
+    header = _read_header(data, decoding)
+    height, width, components, frame, orientation, scan, _ = header
     if height * width > _FREE_PIXELS + PIXELS_PER_BYTE * len(data):
         raise DecodeError(f"it claims to be {width}x{height}, but has only {len(data):,} bytes")
     if frame in _PROGRESSIVE_FRAMES:
@@ -78,8 +80,8 @@ def decode(data: memoryview, decoding: Decoding, scale: int = 1) -> NDArray[Any]
         colorspace, smallest = "CMYK" if components == 4 else _COLORSPACES[mode], int(scale > 1)
         pixels = simplejpeg.decode_jpeg(data, colorspace, min_height=smallest, min_width=smallest)
     except ValueError as error:
-        if _LOST_PIXELS.search(str(error)):
-            raise DecodeError(f"it is cut off or damaged ({error})") from error
+        _refuse_lost_pixels(error)
+        _check_past_warning(data, header, colorspace)
     if pixels is None or not usual or scale > 1:
         with pillow.reporting_damage():
             image = pillow.open_image(data, decoding.max_pixels)
@@ -92,6 +94,26 @@ def decode(data: memoryview, decoding: Decoding, scale: int = 1) -> NDArray[Any]
     return pixels if orientation == 1 else upright(pixels, orientation)
 
 
+def _refuse_lost_pixels(error: ValueError) -> None:
+    if _LOST_PIXELS.search(str(error)):
+        raise DecodeError(f"it is cut off or damaged ({error})") from error
+
+
+def _check_past_warning(data: memoryview, header: _Header, colorspace: str) -> None:
+    """libjpeg tells only its first warning, so a harmless one can hide that pixels are lost."""
+    if not _END.search(data, header.scan):
+        raise DecodeError("it is cut off or damaged (it has no end marker)")
+    scans = bytearray(data[header.scan :])
+    end = 2 + int.from_bytes(scans[2:4])
+    if header.frame in _SEQUENTIAL_FRAMES:  # some cameras write zeros for the scan's range
+        scans[end - 3 : end] = 0, 63, 0
+    tidy = b"".join([data[:2], *(data[each] for each in header.tables), scans])
+    try:
+        simplejpeg.decode_jpeg(tidy, colorspace, min_height=1, min_width=1)
+    except ValueError as error:
+        _refuse_lost_pixels(error)
+
+
 def _check_scans(data: memoryview) -> None:
     markers = itertools.islice(_SCAN_OR_END.finditer(data), MAX_JPEG_SCANS + 1)
     scans = itertools.takewhile(lambda found: found[0][1] == _SCAN, markers)
@@ -101,6 +123,7 @@ def _check_scans(data: memoryview) -> None:
 
 def _read_header(data: memoryview, decoding: Decoding) -> _Header:
     at, frame, exif, xmp = 2, 0, bytearray(), b""
+    tables = []
     try:
         while True:
             lead, marker, length = _SEGMENT(data, at)
@@ -109,6 +132,8 @@ def _read_header(data: memoryview, decoding: Decoding) -> _Header:
                 continue
             if marker == _SCAN:
                 break
+            if marker < _APP0:
+                tables.append(slice(at, at + 2 + length))
             if marker == _APP1:
                 content = bytes(data[at + 4 : at + 2 + length])
                 if content.startswith(_EXIF):
@@ -130,4 +155,4 @@ def _read_header(data: memoryview, decoding: Decoding) -> _Header:
     check_size(height, width, decoding.max_pixels)
     turns = (exif or xmp) and not decoding.plain_convert
     orientation = find_orientation(bytes(exif), xmp) if turns else 1
-    return _Header(height, width, components, frame, orientation, at)
+    return _Header(height, width, components, frame, orientation, at, tables)

@@ -147,8 +147,8 @@ def test_the_format_and_the_transform_of_the_architecture_work(home, monkeypatch
     pixels = random_pixels(10, 6, 8, 3)
     for number, part in enumerate([pixels[:4], pixels[4:]]):
         header = b"RGB8" + struct.pack("<3I", *part.shape[:3])
-        Path(f"{number}.rgb").write_bytes(header + part.tobytes())
-    loader = pf.Loader(pf.open("*.rgb"), 4, transforms=[module.Invert()], channels_first=True)
+        Path(f"{number}.rgb8").write_bytes(header + part.tobytes())
+    loader = pf.Loader(pf.open("*.rgb8"), 4, transforms=[module.Invert()], channels_first=True)
     found = joined(loader)
     stored = pixels[found["index"]].transpose(0, 3, 1, 2)
     inverted = (found["image"] == 255 - stored).all(axis=(1, 2, 3))

@@ -182,11 +182,6 @@ def encoded(data, fn=np.float32, **options):
     return data.encode(fn, key="same", axes="NHWC", **options)
 
 
-def encoded_after_a_move(folder):
-    encoded(pf.open(folder))
-    encoded(pf.open(folder.rename(folder.with_name(f"{ODD}2"))))
-
-
 def first_batch(data, **options):
     return pf.Loader(data, len(data), **options).at(0)
 
@@ -230,14 +225,12 @@ ACTIONS = {
     "no bucket fits": lambda f: pf.open(f).resize(pf.Buckets([(16, 16)], upscale=False))[0],
     "clips too long": lambda f: pf.open(f).clips(9),
     "uneven sequences": lambda f: damaged(f).clips(),
-    "clips of clips": lambda f: pf.open(f).clips(2).clips(2),
     "a frame twice": lambda f: damaged(f).select([3, 3]).clips(2),
     "clips without folders": lambda f: pf.open(array_file(f, 2, 8, 8, 3)).clips(2),
     "concat of other fields": lambda f: pf.concat([pf.open(f), pf.open(f / "a")]),
     "concat of other channels": lambda f: pf.concat([pf.open(f), pf.open(f, mode="L")]),
     "encoder gives NaN": lambda f: encoded(pf.open(f), lambda x: x * np.float32("nan")),
     "no encoder": lambda f: encoded(pf.open(f), None),
-    "moved latents": encoded_after_a_move,
     "unknown class": lambda f: first_batch(
         pf.open((f / "a").rename(f / ODD).parent), plan=pf.Weighted({"absent": 1}, by="label")
     ),

@@ -91,3 +91,13 @@ def test_cyclegan_resumes_and_limits_each_domain(root):
     assert_same(first.next_batch(), second.next_batch())
     with pytest.raises(pf.DataError, match="valA is missing"):
         pf.recipe("cyclegan/custom", root, "valid")
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_the_images_of_a_smaller_b_come_up_equally_often(tmp_path, cache):
+    for name in "A/0", "A/1", "A/2", "B/0", "B/1":
+        save_image(tmp_path / f"train{name}.png", random_pixels(8, 8, 3))
+    loader = pf.recipe("cyclegan/custom", tmp_path, size=8, cache=cache)
+    assert len(loader) == 3
+    counts = Counter(path for _ in range(4) for batch in loader for path in batch["B_paths"])
+    assert counts == {"0.png": 6, "1.png": 6}

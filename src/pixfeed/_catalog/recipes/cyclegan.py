@@ -4,18 +4,29 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixfeed._catalog.recipes import originals
 from pixfeed._catalog.recipes.pix2pix import open_with_paths, resize_and_crop
 from pixfeed._dataset.columns.array import ArrayColumn
 from pixfeed._dataset.concat import concat
 from pixfeed._dataset.dataset import Dataset, table_of
+from pixfeed._dataset.table import Table
 from pixfeed._kernels.rng import Rng
 from pixfeed._loader.plans.weighted import Weighted
 from pixfeed._transforms.base import Batch
+from pixfeed._transforms.spec import Rows
 from pixfeed._util.arguments import flag, whole_number
 
 _DOMAINS = "A", "B"
+
+
+class _UniformB(Weighted):
+    """Leaves out the repeats that fill a smaller B, which would favour its first images."""
+
+    def _among(self, table: Table, groups: NDArray[np.integer]) -> Rows:
+        _, firsts = np.unique(table.selection.all_rows(), return_index=True)
+        return np.union1d(np.flatnonzero(groups == 0), firsts).astype(np.int64)
 
 
 def _custom(
@@ -39,7 +50,7 @@ def _custom(
     return data.select(originals.in_pairs(len(a), len(b))).resize(side, "stretch", "bicubic"), {
         "batch_size": 2 * whole_number("batch_size", batch_size, 1),
         "transforms": [*transforms, partial(_paired, channels_first=channels_first)],
-        "plan": Weighted([1, 1], per_batch=True),
+        "plan": _UniformB([1, 1], per_batch=True),
         "channels_first": flag("channels_first", channels_first),
     }
 

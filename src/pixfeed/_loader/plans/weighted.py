@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from pixfeed._dataset.table import Table
 from pixfeed._loader.plans.mixture import Cycle, Mixture, rows_in_epoch
 from pixfeed._loader.plans.order import Shuffle
+from pixfeed._transforms.spec import Rows
 from pixfeed._util.arguments import check_column, flag, real_number
 from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message
@@ -78,6 +79,10 @@ class Weighted:
             return "repeats", self.repeats
         return "weights", {} if self.weights is None else self.weights
 
+    def _among(self, table: Table, groups: NDArray[np.integer]) -> Rows | None:
+        """The only rows that a shuffled `per_batch` serves, if not all."""
+        return None
+
 
 def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: Shuffle) -> Mixture:
     argument, given = plan._given
@@ -95,7 +100,8 @@ def weighted_order(plan: Weighted, table: Table, seed: int, shuffle: Shuffle) ->
         raise ValueError(f"The {argument} of all groups that have rows are 0. Raise one.")
     if plan.per_batch:
         shares = _whole_shares(numbers)
-        cycle = Cycle(groups, shares, len(table), seed, shuffle)
+        among = plan._among(table, groups) if shuffle else None
+        cycle = Cycle(groups, shares, len(table), seed, shuffle, among=among)
         cycle.name += f", in shares [{_listed(shares, '{}')}] {digest(groups, shares)[:12]}"
         return cycle
     repeats = numbers

@@ -49,6 +49,26 @@ def test_set_epoch_counts_an_endless_loader_in_full_batches():
         loader.sampler.set_epoch(-1)
 
 
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_endless_buckets_with_sizes_of_their_own_neither_repeat_nor_drift(world_size):
+    sizes = [(16, 16), (16, 32), (32, 16)]
+    images = [np.zeros((*sizes[row % 3], 3), np.uint8) for row in range(23)]
+    data = pf.open(images).resize(pf.Buckets(sizes))
+    options = {"endless": True, "threads": 0, "rank": 0, "world_size": world_size}
+    loader, resumed = (
+        pf.Loader(data, lambda shape: 5 if shape[0] == shape[1] else 3, **options) for _ in range(2)
+    )
+    for number in range(30):
+        reached = loader.position
+        loader.set_epoch(number)
+        resumed.position = 0
+        resumed.set_epoch(number)
+        assert loader.position == resumed.position == reached
+        batches = list(itertools.islice(loader, len(loader)))
+        resumed.next_batch()
+        assert rows(map(resumed.collate_fn, resumed.batch_sampler)) == rows(batches)
+
+
 def test_a_loop_that_stops_at_the_last_batch_keeps_the_next_epoch_under_way():
     made, ahead = [], threading.Event()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pixfeed._loader.accelerate import AccelerateLink
+from pixfeed._loader.plans.interleaving import last_not_after
 from pixfeed._loader.plans.steps import Batcher, Step
 from pixfeed._loader.position import Position
 from pixfeed._loader.prefetch import BatchFetcher
@@ -120,9 +121,8 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         batcher, position = self._find_batcher(), self._position
-        length = trainer_epoch_length(batcher)
-        start = position.value - position.value % length  # also if a state has skipped ahead
-        end = start + length
+        epoch = _trainer_epoch_at(batcher, position.value)
+        start, end = epoch.start, epoch.stop  # also if a state has skipped ahead
         self._accelerate.on_load(within_epoch=False)
         self._accelerate.start_loop(batcher.world_size)
         try:
@@ -140,8 +140,14 @@ def _ends_epoch(batcher: Batcher, step: Step) -> bool:
     return not batcher.endless and step.next_start >= batcher.end_of_epoch(step.start)
 
 
-def trainer_epoch_length(batcher: Batcher) -> int:
-    """A trainer's epoch is `len(loader)` batches, which are all full if the loader is endless."""
-    if batcher.endless and not batcher.batch_size_varies:
-        return batcher.steps_in(0) * batcher.batch_size * batcher.world_size
-    return batcher.order.length
+def trainer_epoch(batcher: Batcher, epoch: int) -> range:
+    """Its positions."""
+    return range(batcher.trainer_epoch_start(epoch), batcher.trainer_epoch_start(epoch + 1))
+
+
+def _trainer_epoch_at(batcher: Batcher, position: int) -> range:
+    beyond = 1
+    while batcher.trainer_epoch_start(beyond) <= position:
+        beyond *= 2
+    epoch = last_not_after(position, range(beyond), batcher.trainer_epoch_start)
+    return trainer_epoch(batcher, epoch)

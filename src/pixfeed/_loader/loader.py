@@ -13,7 +13,7 @@ from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.batchers import Batchers
 from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
-from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler, trainer_epoch_length
+from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler, trainer_epoch
 from pixfeed._loader.lightning import load_forgotten_state
 from pixfeed._loader.partition import Partition
 from pixfeed._loader.plans.plan import Plan
@@ -277,8 +277,9 @@ class Loader:
         300
         """
         load_forgotten_state(self)
-        length = trainer_epoch_length(self._batchers.for_counting())
-        self._position.set_epoch(whole_number("epoch", epoch, 0, MAX_POSITION // length), length)
+        batcher = self._batchers.for_counting()
+        epoch = whole_number("epoch", epoch, 0, MAX_POSITION // batcher.trainer_epoch_start(1))
+        self._position.set_epoch(epoch, trainer_epoch(batcher, epoch))
 
     def __len__(self) -> int:
         """The batches of a whole epoch; of the current one, if the batch size changes."""

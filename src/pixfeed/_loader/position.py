@@ -76,10 +76,10 @@ class Position:
         self.seek(position)
         self._label_calls, self._loaded_state = (position, label_calls), dict(state)
 
-    def set_epoch(self, epoch: int, epoch_length: int) -> None:
+    def set_epoch(self, epoch: int, positions: range) -> None:
         """Makes the next loop run this epoch. A position within it, as after a resume, is kept."""
-        if self._value // epoch_length != epoch:
-            self._value, self._seek_pending = epoch * epoch_length, True
+        if not positions.start <= self._value < positions.stop:
+            self._value, self._seek_pending = positions.start, True
         self._requested_epoch = epoch
 
     def advance(self, step: Step) -> None:

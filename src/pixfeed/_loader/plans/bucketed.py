@@ -80,6 +80,17 @@ class BucketSchedule:
             planned.offsets[i],
         )
 
+    def start_of_step(self, step: int) -> int:
+        """The position of the batch that has so many before it."""
+
+        def steps_before(number: int) -> int:
+            return int(self._interleaving.taken(number).sum())
+
+        # An epoch has `_rounds` rounds, and no fewer batches than the largest size would give.
+        last = (step + 1) * self._rounds * int(self._sizes.max()) // int(self._lengths.sum())
+        number = last_not_after(step, range(last + 2), steps_before)
+        return self._plan(number).bounds[step - steps_before(number)]
+
     def _round_of(self, position: int) -> int:
         length = int(self._lengths.sum())
         if self._endless:
@@ -171,6 +182,11 @@ class BucketBatcher(Batcher):
         if self.endless:
             return max(super().steps_in(epoch), 1)
         return self._schedule.steps
+
+    def trainer_epoch_start(self, epoch: int) -> int:
+        if self.endless and self.batch_size_varies:  # `len(loader)` batches differ in their rows
+            return self._schedule.start_of_step(epoch * self.steps_in(0))
+        return super().trainer_epoch_start(epoch)
 
     def step(self, start: int) -> Step | None:
         step = self._schedule.step(start, self.world_size, pads=self.last != "keep")

@@ -93,6 +93,12 @@ class Batcher:
         full, rest = divmod(length, self.batch_size * self.world_size)
         return full + (rest > 0 and self.last != "drop")
 
+    def trainer_epoch_start(self, epoch: int) -> int:
+        """A trainer's epoch is `len(loader)` batches, all full if the loader is endless."""
+        if self.endless and not self.batch_size_varies:
+            return epoch * max(self.steps_in(0), 1) * self.batch_size * self.world_size
+        return epoch * self.order.length
+
     def end_of_epoch(self, position: int) -> int:
         return (position // self.order.length + 1) * self.order.length
 

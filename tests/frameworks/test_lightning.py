@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import pixfeed as pf
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*(val_dataloader|exists and is not|LeafSpec)")
 
 STEPS = 4  # of an epoch
@@ -92,3 +94,20 @@ def test_a_look_at_the_first_batch_does_not_shift_the_epochs(job):
 def test_limited_epochs_each_start_at_their_own_beginning(job):
     seen = fit(job, job.make_loader(6, to="torch"), limit_train_batches=1)
     assert seen["train"] == stream(job)[::STEPS]
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "warnings"),
+    [("max_size_cycle", 11, 1), ("max_size_cycle", 6, 0), ("min_size", 11, 0)],
+)
+def test_a_loader_that_is_cycled_beside_a_longer_one_warns(
+    job, monkeypatch, recwarn, mode, size, warnings
+):
+    from lightning.pytorch.utilities import CombinedLoader
+
+    step = job.Model.training_step
+    monkeypatch.setattr(job.Model, "training_step", lambda self, batch: step(self, batch[0]))
+    loaders = [job.make_loader(each, to="torch") for each in (6, size)]
+    fit(job, CombinedLoader(loaders, mode), validates=False)
+    said = [str(each.message) for each in recwarn if each.category is pf.DataWarning]
+    assert ["come again" in each for each in said] == [True] * warnings

@@ -14,7 +14,7 @@ from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.batchers import Batchers
 from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
 from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler, trainer_epoch
-from pixfeed._loader.lightning import load_forgotten_state
+from pixfeed._loader.lightning import is_cycled, load_forgotten_state
 from pixfeed._loader.partition import Partition
 from pixfeed._loader.plans.plan import Plan
 from pixfeed._loader.plans.steps import Batcher, Step
@@ -278,6 +278,13 @@ class Loader:
         """
         load_forgotten_state(self)
         batcher = self._batchers.for_counting()
+        if batcher.order.shuffled and is_cycled(self):
+            self._warn(
+                "Lightning runs this Loader into its next epochs to match a longer one, and then "
+                "sets it back, so batches come again with the same draws. Give the loaders one "
+                'len(), by their batch sizes or repeated rows, or use the mode "min_size" of '
+                "CombinedLoader."
+            )
         epoch = whole_number("epoch", epoch, 0, MAX_POSITION // batcher.trainer_epoch_start(1))
         self._position.set_epoch(epoch, trainer_epoch(batcher, epoch))
 

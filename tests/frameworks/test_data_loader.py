@@ -2,6 +2,7 @@
 
 import multiprocessing
 import shutil
+import warnings
 
 import h5py
 import numpy as np
@@ -76,3 +77,22 @@ def test_a_loader_in_each_of_several_workers_is_refused_unless_it_has_a_rank():
     assert rows(ranked=True) == pf.Loader(pf.open(PIXELS), 12).at(0)["index"].tolist()
     with pytest.raises(ValueError, match="would all give the same batches"):
         rows(ranked=False)
+
+
+def test_a_loader_in_one_worker_warns_that_it_starts_again_unless_it_is_given_the_epoch():
+    from torch.utils.data import DataLoader, IterableDataset
+
+    loader = pf.Loader(pf.open(PIXELS), 12)
+
+    class Wrapped(IterableDataset):
+        def __iter__(self):
+            with warnings.catch_warnings(action="error", category=pf.DataWarning):
+                return iter(loader)
+
+    workers = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 300}
+    with pytest.raises(pf.DataWarning, match="starts at epoch 0 again"):
+        list(DataLoader(Wrapped(), None, **workers))
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        [batch] = DataLoader(Wrapped(), None, **workers)
+        assert batch["index"].tolist() == loader.at(12 * epoch)["index"].tolist()

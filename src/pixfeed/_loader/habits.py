@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import ParamSpec
@@ -34,6 +35,12 @@ def explaining_torch_options(init: Callable[Arguments, None]) -> Callable[Argume
         init(*args, **options)
 
     return checked
+
+
+def is_in_worker() -> bool:
+    """Whether this is a DataLoader's worker, whose Loader is a copy that ends with it."""
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
 
 
 def refuse_unpacking(caller: FrameType) -> None:

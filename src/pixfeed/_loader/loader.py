@@ -12,7 +12,7 @@ from pixfeed._loader import options, state
 from pixfeed._loader.accelerate import AccelerateLink
 from pixfeed._loader.assembly import Assembler
 from pixfeed._loader.batchers import Batchers
-from pixfeed._loader.habits import explaining_torch_options, refuse_unpacking
+from pixfeed._loader.habits import explaining_torch_options, is_in_worker, refuse_unpacking
 from pixfeed._loader.iteration import BatchSampler, EpochIterator, Sampler, trainer_epoch
 from pixfeed._loader.lightning import is_cycled, load_forgotten_state
 from pixfeed._loader.partition import Partition
@@ -298,6 +298,13 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         if not self._partition.rank_is_given:
             ranks.refuse_repeating_workers()
+        has_new_epochs = self._batchers.base.order.shuffled and not self._batchers.base.endless
+        if has_new_epochs and self._position.is_untouched and is_in_worker():
+            self._warn(
+                "This Loader runs in a DataLoader's worker, and each new worker starts at epoch 0 "
+                "again, with the same order and draws. Give the DataLoader num_workers=0, or call "
+                "loader.set_epoch(epoch) before each loop."
+            )
         refuse_unpacking(sys._getframe(1))
         return EpochIterator(
             self._position, self._fetcher, self._batchers.for_training, self._accelerate, self._warn

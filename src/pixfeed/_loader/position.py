@@ -68,6 +68,11 @@ class Position:
         state = self._loaded_state
         return state if state and state["position"] == self._value else None
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is at the very start, and `set_epoch` has not asked for that."""
+        return self._value == 0 and self._requested_epoch is None
+
     def seek(self, position: int) -> None:
         self._value, self._seek_pending = position, True
         self._label_calls, self._loaded_state = (0, 0), None

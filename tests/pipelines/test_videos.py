@@ -93,7 +93,8 @@ def test_a_random_pipeline(source, tmp_path, seed):
     (folder, rows), rng = source, random.Random(seed)
     names = rng.choice([["image"], ["image", "pair"]])
     rows = [{name: row[name] for name in [*names, "caption"]} for row in rows]
-    data = pf.open({name: folder / name for name in names})
+    data = pf.open(folder / "image")
+    data = data.join(pair=folder / "pair") if "pair" in names else data
     chain = draw_steps(rng, "pair" in names)
     print([step.__name__ for step in chain])
     data, rows = functools.reduce(lambda at, step: step(rng, *at, tmp_path), chain, (data, rows))

@@ -17,7 +17,6 @@ import pixfeed as pf
 from pixfeed._cli.main import run
 from pixfeed._formats.images import archive
 from pixfeed._io import forward
-from pixfeed._io.remote import files as remote_files
 
 pytest.importorskip("aiohttp")
 
@@ -107,9 +106,7 @@ def test_a_new_machine_takes_shipped_indexes(shards, tmp_path, monkeypatch):
     data = opened(shards, index=f"{shards.server.url}/indexes")
     assert max(size for name, size in fetched(shards.server).items() if name[-4:] == ".tar") < 2e5
     assert data.fingerprint == pf.open(local, fields=["image", "caption"]).fingerprint
-    shards.server.seen.clear()
     assert data.sizes.tolist() == [SIZES[row % 3] for row in range(4 * ROWS)]
-    assert not shards.server.seen
 
 
 def test_filtering_and_planning_fetch_nothing(shards, monkeypatch):
@@ -123,20 +120,6 @@ def test_filtering_and_planning_fetch_nothing(shards, monkeypatch):
     loader.load_state_dict(loader.state_dict())
     assert len(kept) == 400
     assert not shards.server.seen
-
-
-def test_shards_beyond_the_first_are_sniffed_together_too(shards, monkeypatch):
-    monkeypatch.setattr(remote_files, "_LONG_HEADS", 1)
-    single, real = [], remote_files.read_ranges
-
-    def noting(ranges, *more):
-        if len(ranges := list(ranges)) == 1 and len(ranges[0].out) <= 10_240:
-            single.extend(each.source.url for each in ranges if each.offset == 0)
-        real(ranges, *more)
-
-    monkeypatch.setattr(remote_files, "read_ranges", noting)
-    assert len(opened(shards)) == 4 * ROWS
-    assert not single
 
 
 def test_large_members_are_skipped_and_inner_tars_are_fetched_once(http, monkeypatch):

@@ -61,7 +61,7 @@ def demo(
         opened = source.open()
         opened.table.refuse_latents("The demo", "Look at it with `pixfeed preview`")
         say(*repr(opened.data).split("\n"))
-        loader = _diffusion_loader(open_dataset({"image": opened.data}))
+        loader = _diffusion_loader(open_dataset({"image": opened.data}, fields=["image"]))
         with progress("Preparing kernels (they are compiled only once)"):
             first = loader.at(0)
         save([_noise_sheet(first)], out)

@@ -171,7 +171,7 @@ def _check(table: Table, lengths: Sequence[int], fps: Fraction | None, by: str |
     if not isinstance(by, str | None):
         raise TypeError(
             f"by must be a field's name, not a {type(by).__name__}. Join the values first, as in "
-            'pf.open({"image": data, "video": ids}).clips(by="video").'
+            'data.join(video=ids).clips(by="video").'
         )
     if by == "folder" and table.origin.paths is None:
         remedy = "Give {} the field that tells the sequences apart, or {by} if all rows are one."

@@ -82,7 +82,7 @@ class ReadAhead:
         self._prefetching.stop()
         for chunk in self._chunks:
             chunk.done.set()
-        with self._lock:
+        with self._lock, contextlib.suppress(OSError):  # on a full disk, it fails to flush
             self._file.close()
 
     def fill(self, file: FileKey, offset: int, out: memoryview) -> bool:

@@ -187,8 +187,9 @@ def _note_text_sidecars(samples: Samples, unused: list[int]) -> list[int]:
         by_suffix[suffix if key in keys else ""].append(file)
     others = by_suffix.pop("", [])
     for suffix, files in by_suffix.items():
-        [head] = samples.members.heads(np.array(files[:1], np.int64), 256)
-        if len(files) < len(keys) or _NO_CAPTION.search(head):
+        # A shard's index has the first 16 bytes of a binary file, which spares a request.
+        heads = (samples.members.heads(np.array(files[:1]), size)[0] for size in (16, 256))
+        if len(files) < len(keys) or any(map(_NO_CAPTION.search, heads)):
             others += files
             continue
         names = some_of([samples.paths[file] for file in files], samples.count_files(files))

@@ -12,6 +12,7 @@ import numpy as np
 
 from pixfeed._formats.format import Request
 from pixfeed._formats.images.index import pack_rows
+from pixfeed._formats.images.layouts import archives
 from pixfeed._formats.images.samples import Samples
 from pixfeed._formats.images.shards.examples import Examples
 from pixfeed._formats.images.shards.groups import Groups, groups_of, may_name_images
@@ -56,6 +57,8 @@ def rows_by_groups(shards: Shards) -> Arrays | None:
         if any(summary.has_failed for summary in summaries):
             raise
         return None  # the omitted files may put it right
+    if samples.layout == archives.NAME:  # a group may span shards, but such a class does not
+        return None
     splits, layouts = list(found.splits.values()), {summary.layout for summary in summaries}
     if not layouts <= {samples.layout, None} or not _place_groups(examples, splits):
         return None

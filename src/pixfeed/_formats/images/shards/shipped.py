@@ -1,7 +1,7 @@
 """Shards' indexes in a folder of the user's, from which another machine takes them.
 
 A copy of a shard has another path and time, so its index is found by the shard's name, its size
-and a sample of its bytes. A file is the index's arrays, and then their CRC-32.
+and samples of its bytes. A file is the index's arrays, and then their CRC-32.
 """
 
 import io
@@ -22,6 +22,7 @@ from pixfeed._util.digest import digest, evenly_spaced
 from pixfeed._util.errors import DataError
 
 _SAMPLES, _SAMPLE_BYTES = 4, 1 << 14
+_TAR_HEADER = 512
 # NumPy parses the text of a dtype as Python.
 _PARSE_ERRORS = (
     ValueError,
@@ -39,7 +40,7 @@ _DTYPES |= {"kept": _BYTES, "summary": _BYTES, "origin": _BYTES}
 
 def ship(shard: File, index: ShardIndex, folder: Path) -> int:
     """Writes the index, and returns its size."""
-    origin = pack_json([digest(shard.path), shard.modified])
+    origin = pack_json([digest(shard.path), shard.modified, _sampled_texts(shard, index)])
     write_arrays(out := io.BytesIO(), index.arrays | {"origin": origin})
     out.write(zlib.crc32(out.getvalue()).to_bytes(4, "little"))
     path = folder / _name(shard)
@@ -60,13 +61,14 @@ class Shipped:
         if (number := self._numbers.get(_name(shard))) is None:
             return None
         file = self._files[number]
-        index, path, modified = parse(file.read(0, file.size), str(file))
-        has_changed = path == digest(shard.path) and 0 <= shard.modified != modified
-        return None if has_changed else index
+        index, path, modified, texts = parse(file.read(0, file.size), str(file))
+        if path == digest(shard.path) and shard.modified >= 0:
+            return index if shard.modified == modified else None
+        return index if _sampled_texts(shard, ShardIndex(index)) == texts else None
 
 
-def parse(data: bytes, name: str) -> tuple[Index, str, int]:
-    """The index, and a digest of the path of the shard that it was made from, and its version."""
+def parse(data: bytes, name: str) -> tuple[Index, str, int, str]:
+    """The index; and of its shard, a digest of the path, the version and `_sampled_texts`."""
     try:
         if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
             raise ValueError("its checksum is wrong")
@@ -75,12 +77,12 @@ def parse(data: bytes, name: str) -> tuple[Index, str, int]:
             key: (dtype, 1) for key, dtype in _DTYPES.items()
         } or not _is_sound(ShardIndex(index)):
             raise ValueError("its arrays do not fit together")
-        path, modified = unpack_json(index.pop("origin"))
+        path, modified, texts = unpack_json(index.pop("origin"))
     except _PARSE_ERRORS as error:
         raise DataError(
             f"The index {name} is damaged ({error}). Copy it again, or delete it."
         ) from error
-    return index, path, modified
+    return index, path, modified, texts
 
 
 def _is_sound(index: ShardIndex) -> bool:
@@ -100,6 +102,21 @@ def _is_sound(index: ShardIndex) -> bool:
             for tar, start, stop in summary["inner_tars"]
         )
     )
+
+
+def _sampled_texts(shard: File, index: ShardIndex) -> str:
+    """A digest of a few sidecars with their headers. New captions seldom change a tar's size."""
+    details, places = index.arrays["details"], index.places
+    starts, sizes = places["offset"].astype(np.int64), places["size"].astype(np.int64)
+    is_kept = (details["stop"] - details["start"] == sizes) & (sizes > 0)
+    texts = np.flatnonzero(is_kept & (starts >= _TAR_HEADER) & (starts <= shard.size - sizes))
+    if not len(texts):
+        return ""
+    # Neighbours are taken too, since a sample may have several kinds of sidecar.
+    chosen = np.add.outer(evenly_spaced(len(texts), _SAMPLES), np.arange(-1, 2))
+    texts = texts[np.unique(chosen.clip(0, len(texts) - 1))]
+    offsets, lengths = starts[texts] - _TAR_HEADER, sizes[texts] + _TAR_HEADER
+    return digest(FileSet.of([shard]).read(texts * 0, offsets, lengths).buffer)
 
 
 def _name(shard: File) -> str:

@@ -18,9 +18,11 @@ CORE := golden pipelines columns encoding formats images loader plans transforms
 test-fast: $(VENV)/installed-dev
 	$(MAKE) test ARGS='--no-frameworks -m "not slow" $(CORE:%=tests/%)'
 
-# Kernels check no bounds, unless Numba is told to.
+# Kernels check no bounds, unless Numba is told to. These tests drive them.
+KERNELS := golden kernels images random transforms plans formats/arrays formats/records video
+
 test-bounds: $(VENV)/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(MAKE) test ARGS='-m "not slow"'
+	NUMBA_BOUNDSCHECK=1 $(MAKE) test ARGS='--no-frameworks -m "not slow" $(KERNELS:%=tests/%)'
 
 # From a wheel and from the last commit's git URL, into a new environment with no extras.
 test-install:

@@ -157,7 +157,7 @@ def test_the_format_and_the_transform_of_the_architecture_work(home, monkeypatch
 
 
 @pytest.mark.parametrize("name", pf.__all__)
-def test_every_public_name_has_an_example_that_runs(name):
+def test_every_public_name_has_an_example_that_runs(name, home):
     names = {"np": np, "pf": pf, "data": pf.open(random_pixels(100, 32, 32, 3))}
     value = getattr(pf, name)
     assert ">>>" in inspect.getdoc(value)

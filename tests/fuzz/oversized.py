@@ -73,7 +73,10 @@ def text_chunk(text):
 # The outcome, as a pattern, and the files.
 CASES = {
     "pixels": ("134,217,728 pixels", lambda: {"a.png": png(11586, 11586)}),
-    "side": ("1,048,576 a side", lambda: {"a.png": png(1 << 27, 1, (), b"\1\0", bytes(17 * MIB))}),
+    "side": (
+        "1,048,576 pixels a side",
+        lambda: {"a.png": png(1 << 27, 1, (), b"\1\0", bytes(17 * MIB))},
+    ),
     "hollow PNG": ("pixels are missing", lambda: {"a.png": png(11585, 11585, kind=b"\x08\6")}),
     "hollow JPEG": ("has only .* bytes", lambda: {"a.jpg": jpeg(11585)}),
     "scans": ("1,000 scans", lambda: {"a.jpg": jpeg(2048, scans=20_000)}),

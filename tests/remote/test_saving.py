@@ -35,6 +35,8 @@ def test_a_saved_folder_opens_behind_a_url(latents, place):
 def test_saving_to_a_url(latents, kind, request, monkeypatch):
     place = request.getfixturevalue(kind)
     url, options = f"{place.url}/saved", {"storage_options": place.options}
+    if kind == "s3":  # past the server that counts requests, which takes no uploads
+        options = {"storage_options": request.getfixturevalue("s3_access")}
     latents.save(url, **options)
     assert_same_batches(latents, pf.open(url, **options))
     with pytest.raises(FileExistsError, match="overwrite=True"):

@@ -24,6 +24,10 @@ class Recorded(RaggedArrays):
         self.request = request
         return super().stacks(request)
 
+    def read_edited(self, request, edits):
+        self.edits = edits
+        return super().read_edited(request, edits)
+
 
 @pytest.fixture
 def source():
@@ -56,7 +60,7 @@ def test_each_sample_is_resized_from_a_box_of_its_own(source, make):
         for pixels, t in zip(clip, frames, strict=True):
             expected = Image.fromarray(CLIPS[row][t]).crop(box).resize((9, 7), Image.BICUBIC)
             assert np.array_equal(pixels, expected)
-    assert source.request.boxes[-1].tolist() == [7, 7, 9, 9]
+    assert source.edits.boxes[-1].tolist() == [7, 7, 9, 9]
 
 
 def sharded(folder, pixels):

@@ -63,7 +63,9 @@ def with_video_metadata(table: Table) -> Table:
     for column in table.columns.values():
         if isinstance(column, VideoFileColumn):
             own = Metadata(functools.partial(_frames_and_seconds, column))
-            return table.replace(metadata=Metadata.merged([table.metadata, own]))
+            format = table.origin.format
+            origin = table.origin._replace(format=format and format.replace("images", "videos"))
+            return table.replace(origin=origin, metadata=Metadata.merged([table.metadata, own]))
     return table
 
 

@@ -30,7 +30,9 @@ METADATA_NAMES: dict[str, tuple[str, ...]] = {  # in the tables and JSON files b
 # These make a caption where no usual name does. Such a key also stays a field under its own name.
 _PROMPT = re.compile(r"(?i)captions?|texts?|txt|((edit|text)_)?prompts?|instruction")
 _LIKE_A_CAPTION = re.compile(r"(?i)caption|prompt|descr|(?<![a-z])text(?![a-z])")
-_NO_CAPTION = re.compile(r"(?i)negative|(?<![a-z])(ids?|url|model|lang|source|type)(?![a-z])")
+_NO_CAPTION = re.compile(
+    r"(?i)negative|(class|label).text|(?<![a-z])(ids?|url|model|lang|source|type)(?![a-z])"
+)
 
 OWN_READER = (
     "Load it with its own library, and give pf.open(rows, key=...) any object with __len__ and "

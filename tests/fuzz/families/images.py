@@ -139,8 +139,14 @@ class Png(ImageFile):
 
     def stored(self, data):
         """By the reference reader, which is stricter than Pillow and exact at 16 bits."""
-        chunks = reference.chunks_of(data)
-        assert data.startswith(reference.file_of(chunks)), "a checksum is wrong"
+        assert data.startswith(reference.file_of([]))
+        chunks, at = [], 8
+        for kind, body in reference.chunks_of(data):
+            if data.startswith(reference.file_of([(kind, body)])[8:], at):
+                chunks.append((kind, body))
+            else:  # text is then passed over
+                assert kind in (b"tEXt", b"zTXt", b"iTXt"), "a checksum is wrong"
+            at += 12 + len(body)
         kinds, found = [kind for kind, _ in chunks], dict(chunks)
         colour = found[b"IHDR"][9]
         assert kinds[0] == b"IHDR"

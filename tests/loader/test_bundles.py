@@ -1,7 +1,9 @@
 """Batches that were made several at a time, against `at`, which makes one."""
 
+import functools
 import itertools
-import math
+import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,7 +31,7 @@ def made(monkeypatch):
 
     monkeypatch.setattr(assembly.Assembler, "make", noted)
     monkeypatch.setattr(prefetch.OrderedMap, "is_ready", lambda _: False)
-    monkeypatch.setattr(prefetch, "_MAX_SECONDS", math.inf)
+    monkeypatch.setattr(prefetch, "time", SimpleNamespace(perf_counter=float, thread_time=float))
     return made
 
 
@@ -117,12 +119,32 @@ def test_a_consumer_that_never_waits_gets_no_bundles(made, monkeypatch):
 
 
 def test_a_bundle_is_bounded_even_where_the_level_jumps(made, monkeypatch):
-    monkeypatch.setattr(prefetch, "_MAX_BYTES", 20 * PIXELS[0].nbytes)
+    monkeypatch.setattr(prefetch, "_USUAL_BYTES", 20 * PIXELS[0].nbytes)
     plan = pf.Progressive(lambda position: 2 * (position < 400))
     with pf.Loader(pf.open(PIXELS), 4, plan=plan, endless=True, transforms=[pf.Flip()]) as loader:
         list(itertools.islice(loader, 200))
     assert max(len(steps) for steps in made if steps[0].lod == 2) > 8
     assert max(len(steps) for steps in made if steps[0].lod == 0) == 4
+
+
+def test_bundles_pass_their_usual_size_only_while_their_thread_waits(made, monkeypatch):
+    monkeypatch.setattr(prefetch, "_USUAL_BYTES", 20 * PIXELS[0].nbytes)
+    monkeypatch.setattr(prefetch, "_IDLE_SECONDS", float("inf"))
+    largest = {}
+    for waited, memory in (0, None), (0.05, None), (0.05, 240 * PIXELS[0].nbytes):
+        made.clear()
+        clock = (waited * n for n in itertools.count())
+        monkeypatch.setattr(prefetch.time, "perf_counter", functools.partial(_tick, clock))
+        options = {"threads": 1, "memory": memory, "transforms": [pf.Flip()]}
+        with pf.Loader(pf.open(PIXELS), 4, endless=True, **options) as loader:
+            compare(loader, epochs=2)
+        largest[waited, bool(memory)] = max(map(len, made))
+    assert largest[0, False] < largest[0.05, True] < largest[0.05, False]
+
+
+def _tick(clock):
+    """Time passes only on the loader's threads."""
+    return 0.0 if threading.current_thread() is threading.main_thread() else next(clock)
 
 
 def test_an_error_comes_at_its_own_batch(made, tmp_path):

@@ -131,6 +131,7 @@ def test_a_pool_keeps_a_bounded_number_of_bytes_whatever_the_sizes():
 
 def test_an_idle_loader_frees_its_bundles_and_then_goes_on(monkeypatch):
     monkeypatch.setattr(prefetch.OrderedMap, "is_ready", lambda _: False)
+    monkeypatch.setattr(prefetch, "_USUAL_SECONDS", 1e9)
     monkeypatch.setattr(prefetch, "_MAX_SECONDS", 1e9)
     data = pf.open(random_pixels(1000, 32, 32, 3))
     loader = pf.Loader(data, 256, transforms=[pf.Normalize()], endless=True, threads=2)

@@ -27,10 +27,9 @@ from pixfeed._util.threads import OrderedMap
 
 _BUFFERS_PER_BATCH = 8
 
-# A bundle stays within all three.
-_MAX_BATCHES = 64
-_MAX_BYTES = 32 << 20
-_MAX_SECONDS = 0.1
+_MAX_BATCHES = 64  # of a bundle
+_USUAL_BYTES = 32 << 20
+_USUAL_SECONDS, _MAX_SECONDS = 0.1, 0.4
 
 _IDLE_SECONDS = 0.45  # after that long without a request, bundles are not worth their memory
 
@@ -97,7 +96,7 @@ class BatchFetcher:
             self._stop_queue()
             pool = BufferPool(_BUFFERS_PER_BATCH * (self._depth + 2), self._handoff.memory)
             budget = Budget(self._memory, pool)
-            max_bytes = min(_MAX_BYTES, self._memory / (self._depth + 2))
+            max_bytes = self._memory / (self._depth + 2)
             make = functools.partial(_make_bundle, self._assembler, batcher, budget, max_bytes)
             later = batcher.steps(step.next_start)
             later = itertools.takewhile(self._windows.covers, later) if self._windows else later
@@ -205,17 +204,27 @@ def _make_bundle(
     number, steps, sizes = task
     rows = sum(step.size for step in steps)
     memory = Reservation(budget, number, lambda: rows * sizes.row_bytes)
-    started = time.perf_counter()
+    started, cpu_started = time.perf_counter(), time.thread_time()
     try:
         batches = assembler.make(batcher, memory.empty, steps)
     except Exception:
         if len(steps) == 1:
             raise
         return _Bundle(task, [], 0)  # made again singly, so the error comes at its own batch
-    seconds = time.perf_counter() - started
+    seconds, cpu = time.perf_counter() - started, time.thread_time() - cpu_started
     sizes.row_bytes = -(-memory.finish(batches[0][0], len(batches)) // rows)
-    used = max((memory.requested + 1) / max_bytes, seconds / _MAX_SECONDS)
-    return _Bundle(task, batches, int(rows / used))
+    return _Bundle(task, batches, int(rows * _growth(memory.requested, seconds, cpu, max_bytes)))
+
+
+def _growth(size: int, seconds: float, cpu: float, max_bytes: float) -> float:
+    """By what factor a bundle of these bytes and times should grow.
+
+    Waits for the GIL take as long for a small bundle as for a large one. So a bundle may pass the
+    usual limits until it works for as long as it waits.
+    """
+    size, seconds, cpu = size + 1, seconds + 1e-6, cpu + 1e-6
+    usual = min(_USUAL_BYTES / size, _USUAL_SECONDS / seconds)
+    return min(max(usual, (seconds - cpu) / cpu), max_bytes / size, _MAX_SECONDS / seconds)
 
 
 def _tasks(steps: Iterator[Step]) -> Iterator[_Task]:

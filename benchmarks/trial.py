@@ -9,6 +9,7 @@ import importlib
 import json
 import math
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -85,6 +86,9 @@ def _spin() -> None:
 def _first_epochs(trial: Trial, root: Path, scratch: Path, seconds: float) -> Results:
     """Opens the input again and again. The first pass, which loads the kernels, does not count."""
     workload = varied(trial.workload, trial.variant)
+    if trial.variant == "cold page cache":  # pages that another trial has mapped cannot be evicted
+        source, root = root / workload.input, scratch
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, root / workload.input)
     _first_epoch(workload, root, scratch, trial.variant)
     while True:
         _publish(scratch / "timing", 0)

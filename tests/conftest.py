@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import numpy as np
@@ -34,13 +35,19 @@ os.environ["PIXFEED_MIRROR"] = "off"  # a test that downloads names a server of 
 FRAMEWORKS = "torch", "jax", "tensorflow", "ray", "diffusers", "datasets", "lightning"
 
 
+class WithoutFrameworks(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name in FRAMEWORKS else super().find_spec(name, path, target)
+
+
 def pytest_addoption(parser):
     parser.addoption("--no-frameworks", action="store_true", help="skip the tests that need one")
 
 
 def pytest_configure(config):
     if config.getoption("--no-frameworks"):
-        sys.modules.update(dict.fromkeys(FRAMEWORKS))  # to import one now fails
+        sys.meta_path[sys.meta_path.index(PathFinder)] = WithoutFrameworks
 
 
 @pytest.fixture(autouse=True)

@@ -82,7 +82,7 @@ def train(generator, critic, loader, images):
     """Gives the running average of the generator, which is steadier than the last one."""
     average = copy.deepcopy(generator).requires_grad_(False)
     improve_generator, improve_critic = (
-        torch.optim.Adam(model.parameters(), 2e-3, betas=(0.0, 0.99))
+        torch.optim.Adam(model.parameters(), 1e-3, betas=(0.0, 0.99))
         for model in (generator, critic)
     )
     for step, batch in enumerate(loader):

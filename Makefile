@@ -12,8 +12,8 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# The core, from sources to batches, with no framework.
-CORE := golden pipelines columns encoding formats images loader plans transforms test_dataset.py
+# The core, with no framework. `golden` and `pipelines` open every kind of source.
+CORE := golden pipelines columns encoding loader plans transforms test_dataset.py
 
 test-fast: $(VENV)/installed-dev
 	$(MAKE) test ARGS='--no-frameworks -m "not slow" $(CORE:%=tests/%)'

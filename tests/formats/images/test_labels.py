@@ -125,6 +125,14 @@ def test_a_faulty_table_names_the_cause(write, table, message):
     assert len(pf.open(path, fields=["image"])) == 3
 
 
+def test_a_space_in_a_column_name_is_no_separator(write, rows):
+    table = "label,photo name\n3, p/a.png\n0, p/b.png\n12, q/é.png\n"
+    data = pf.open(write("any", IMAGES | {"labels.csv": table}), label="label")
+    assert rows(data)["label"] == [3, 0, 12]
+    with pytest.raises(pf.DataError, match="no column 'file_name'"):
+        pf.open(write("named", IMAGES | {"metadata.csv": table}))
+
+
 def test_a_name_that_fits_two_images_is_refused(write):
     path = write("set", {"p/a.png": 1, "q/a.png": 2, "metadata.csv": "file_name,label\na.png,1"})
     with pytest.raises(pf.DataError, match="could be .*p/a.png or .*q/a.png"):

@@ -42,7 +42,7 @@ from pixfeed._util.digest import digest
 from pixfeed._util.errors import DataError, Message, Option
 from pixfeed._util.progress import progress
 
-_VERSION = 12  # raise it when the same files would give another index
+_VERSION = 13  # raise it when the same files would give another index
 
 
 class Container(Protocol):

@@ -176,6 +176,8 @@ def _read_separated(text: str, name: str, file_name: str) -> MetadataFile:
     for separators in _SEPARATORS[:-1], " ":
         headers = []
         for (start, line), separator in itertools.product(enumerate(lines), separators):
+            if separator == " " and any(other in line.strip() for other in _SEPARATORS[:-1]):
+                continue  # as in "label,photo name", where the space is part of a name
             cells = _cells(line, separator)
             found = [rank for rank in map(_rank_as_file_column, cells) if rank is not None]
             if found and not _has_path(cells):  # not a row whose class is "file"

@@ -7,6 +7,7 @@ by `csv` or `json` in each encoding, and the result must be one of them.
 import contextlib
 import csv
 import io
+import itertools
 import json
 import posixpath
 import re
@@ -37,7 +38,7 @@ _ENCODINGS = [
     "cp932",
     "gb18030",
     "cp949",
-    "big5",
+    "big5hkscs",
     "utf-32",
 ]
 _FILE_COLUMNS = {"filename", "filepath", "imagepath", "image", "path", "file", "imageid"}
@@ -155,10 +156,17 @@ def _stem(name):
     return last.removesuffix(".png") if posixpath.basename(folder) in ("", "p") else None
 
 
+def _letters(text):
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text))).casefold()
+
+
 def _field(column):
-    column = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", column))).casefold()
+    has_text = "text" in re.findall("[a-z]+", column.casefold())
+    column = _letters(column)
     fields = {"text": "caption", "captions": "caption", "labels": "label", "class": "label"}
-    if column not in (*fields, "caption") and re.search("caption|prompt|^txt$", column):
+    if column not in (*fields, "caption") and (
+        has_text or re.search("caption|prompt|^txt$", column)
+    ):
         return "like a caption"
     return "filename" if column.endswith("filename") else fields.get(column, column)
 
@@ -224,14 +232,17 @@ class Csv(Annotation):
 
     def readings(self, text):
         lines = text.split("\n")
-        for start in (
-            i for i, line in enumerate(lines[:50]) if re.search("file|path|image", _field(line))
-        ):
-            for separator in ",;\t| ":
+        for start, separator in itertools.product(range(len(lines[:50])), ",;\t| "):
+            if re.search("file|path|image|name", _letters(lines[start])):
                 header, *rows = _rows("\n".join(lines[start:]), separator) or [[]]
+                records = [
+                    dict(zip(header, row + [None] * len(header), strict=False)) for row in rows
+                ]
                 if not _FILE_COLUMNS.isdisjoint(map(_field, header)):
-                    padded = (row + [None] * len(header) for row in rows)
-                    yield _records(dict(zip(header, row, strict=False)) for row in padded)
+                    yield _records(records)
+                elif "name" in map(_field, header):  # then the files may be in any column
+                    for key in header:
+                        yield _records(each | {"file_name": each[key]} for each in records)
 
 
 class List(Annotation):

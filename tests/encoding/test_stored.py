@@ -362,3 +362,27 @@ def test_progress_counts_the_rows_of_earlier_runs(folder, monkeypatch):
     monkeypatch.setattr(Progress, "advance", lambda bars, task, amount: steps.append(amount))
     data.encode(moments, key="toy", batch_size=2)
     assert steps == [8, 8, 8]
+
+
+@pytest.mark.parametrize("damage", ["swapped", "shifted"])
+def test_damaged_keys_of_a_view_are_made_again(tmp_path, cache_folder, damage):
+    pixels = random_pixels(1000, 16, 24, 3)
+    np.save(tmp_path / "rows.npy", pixels)
+    data = pf.open(tmp_path / "rows.npy")
+    views = slice(0, 500), slice(500, None)
+    for view in views:
+        data.select(view).encode(moments, key="vae")
+    paths = list(cache_folder.glob("latents/*/*.used"))
+    contents = [path.read_bytes() for path in paths]
+    if damage == "swapped":
+        contents.reverse()
+    else:  # with a header that is shorter by one key, np.load never reaches the zip's checksum
+        contents = [each.replace(b"NUMPY\1\0\x76", b"NUMPY\1\0\x66") for each in contents]
+    for path, content in zip(paths, contents, strict=True):
+        assert content != path.read_bytes()
+        path.write_bytes(content)
+    encoder = Counted()
+    for view in views:
+        found = data.select(view).encode(encoder, key="vae")[:]["image"]
+        np.testing.assert_array_equal(found, moments(pixels[view])[0])
+    assert not encoder.sizes

@@ -10,7 +10,7 @@ import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def used_keys(path: Path, user: User, column: Column, rows: Rows) -> Keys:
     make = functools.cache(lambda: Use(user, row_digests(column, rows)))
     if (use := _read(path)) is None:
         with contextlib.suppress(CannotStoreError):  # a read-only cache may have all rows
-            stored(str(path), lambda out: _write(out, make()), is_valid=lambda p: bool(_read(p)))
+            stored(str(path), lambda o: _write(o, path, make()), is_valid=lambda p: bool(_read(p)))
             lock_path(path).unlink(missing_ok=True)
         use = _read(path) or make()
     return use.digests.prepared
@@ -115,7 +115,8 @@ def _replace(stale: dict[Path, RowDigests], folder: Path, user: User) -> None:
     originals, prepared = map(np.concatenate, zip(*stale.values(), strict=True))
     first = positions(prepared, prepared) == np.arange(len(prepared))
     use = Use(user, RowDigests(originals[first], prepared[first]))
-    new = stored(str(folder / f"{uuid.uuid4().hex}.used"), lambda out: _write(out, use))
+    new = folder / f"{uuid.uuid4().hex}.used"
+    stored(str(new), lambda out: _write(out, new, use))
     for path in *stale, lock_path(new):
         remove_with_note(path)
 
@@ -130,14 +131,20 @@ def _originals(table: Table) -> Iterator[Keys]:
 
 
 def _read(path: Path) -> Use | None:
-    """None if it is absent or damaged. The archive has checksums."""
+    """None if it is absent or damaged."""
     try:
         with path.open("rb") as stream, np.load(stream) as arrays:
             digests = RowDigests(arrays["originals"], arrays["prepared"])
-            return Use(User(*arrays["user"].tolist()), digests)
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+            use = Use(User(*arrays["user"].tolist()), digests)
+            return use if arrays["checksum"].item() == _checksum(path, use) else None
+    except (OSError, ValueError, TypeError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
         return None
 
 
-def _write(out: object, use: Use) -> None:
-    np.savez(out, user=use.user, **use.digests._asdict())  # type: ignore[arg-type]
+def _write(out: Any, path: Path, use: Use) -> None:
+    np.savez(out, user=use.user, checksum=_checksum(path, use), **use.digests._asdict())
+
+
+def _checksum(path: Path, use: Use) -> str:
+    """The zip's own fits a file of any name, and np.load may stop before it is checked."""
+    return digest(path.name, use.user, use.digests, use.digests.prepared.shape)

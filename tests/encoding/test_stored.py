@@ -366,10 +366,10 @@ def test_progress_counts_the_rows_of_earlier_runs(folder, monkeypatch):
 
 @pytest.mark.parametrize("damage", ["swapped", "shifted"])
 def test_damaged_keys_of_a_view_are_made_again(tmp_path, cache_folder, damage):
-    pixels = random_pixels(1000, 16, 24, 3)
+    pixels = random_pixels(2000, 16, 24, 3)
     np.save(tmp_path / "rows.npy", pixels)
     data = pf.open(tmp_path / "rows.npy")
-    views = slice(0, 500), slice(500, None)
+    views = slice(0, 1000), slice(1000, None)
     for view in views:
         data.select(view).encode(moments, key="vae")
     paths = list(cache_folder.glob("latents/*/*.used"))
@@ -377,7 +377,7 @@ def test_damaged_keys_of_a_view_are_made_again(tmp_path, cache_folder, damage):
     if damage == "swapped":
         contents.reverse()
     else:  # with a header that is shorter by one key, np.load never reaches the zip's checksum
-        contents = [each.replace(b"NUMPY\1\0\x76", b"NUMPY\1\0\x66") for each in contents]
+        contents = [b"NUMPY\1\0\x66".join(each.rsplit(b"NUMPY\1\0\x76", 1)) for each in contents]
     for path, content in zip(paths, contents, strict=True):
         assert content != path.read_bytes()
         path.write_bytes(content)

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import pixfeed as pf
 from pixfeed._cli.main import app
-from pixfeed._dataset.save import shards
+from pixfeed._dataset.save import layout, shards
 
 SIZES = [(16, 16), (8, 24)]
 STEPS = [pf.Flip(), pf.ChooseCaption(), pf.DropCaption(0.3)]
@@ -234,3 +234,13 @@ def test_export_offers_it(photos, tmp_path):
         assert CliRunner().invoke(app, [*command, "--format", "safetensors", *more]).exit_code == 0
     data = pf.open(tmp_path / "photos").resize(pf.Buckets(area=256, step=8))
     assert_same_batches(data, pf.open(tmp_path / "out"))
+
+
+def test_an_absurd_padded_length_is_refused(latents, tmp_path):
+    latents.save(tmp_path / "saved")
+    path = tmp_path / "saved" / "pixfeed.json"
+    manifest = json.loads(path.read_text())
+    manifest["fields"]["caption"]["shape"][0] = 2**69
+    path.write_text(json.dumps(manifest | {"checksum": layout.checksum(manifest)}))
+    with pytest.raises(pf.DataError, match="a shard has rows of"):
+        pf.open(tmp_path / "saved")

@@ -25,6 +25,7 @@ from pixfeed._io.shards import Items, OutputSpec, Places, Shard, Slots, failing
 from pixfeed._transforms.spec import FieldSpec, Kind
 from pixfeed._util.dtypes import dtype_named
 from pixfeed._util.errors import BadRowError, DataError, Message, warn
+from pixfeed._util.limits import MAX_ROW_BYTES
 
 NAME = "a saved dataset"
 
@@ -221,7 +222,7 @@ def _check_fits(stored: OutputSpec, spec: FieldSpec, lengths: Slots) -> None:
         spec.dtype.name not in CODES
         or not all(type(side) is int and side > 0 for side in stored.item_shape)
         or not all(own in (None, side) or side is None for own, side in sides)
-        or (spec.padded and lengths.max() > spec.shape[0])
+        or (spec.padded and not lengths.max() <= spec.shape[0] <= MAX_ROW_BYTES // stored.item_size)
     ):
         raise ValueError(f"a shard has rows of {stored.shape}, not {spec.dtype} {spec.shape}")
 

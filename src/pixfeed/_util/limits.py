@@ -20,7 +20,7 @@ FREE_EXPANSION = 1 << 26
 MAX_EXPANSION_IN_MEMORY = 100
 MAX_EXPANSION_ON_DISK = 2000  # twice what deflate can reach
 
-MAX_ROW_BYTES = 1 << 30  # of a record in a TFRecord, or of a chunk or chunked row in HDF5
+MAX_ROW_BYTES = 1 << 30  # of a TFRecord's record, a chunk or chunked row in HDF5, or a padded row
 MAX_CHUNKS_PER_ROW = 1 << 18  # in HDF5
 MAX_FEATURES = 1024  # of a record in a TFRecord
 MAX_AXES = 32  # of an array

@@ -65,14 +65,17 @@ class Video(Target):
             return "read by times that contradict the codec"
         for number, frame in zip(wanted, frames, strict=True):
             if not np.array_equal(frame, played[number]):
-                assert not {frame.tobytes(), played[number].tobytes()} & self.sound_frames
+                if self.sound_frames.get(frame.tobytes()) == number:
+                    return "read rightly, where a player shows damage"
+                assert not {frame.tobytes(), played[number].tobytes()} & self.sound_frames.keys()
                 return "read with damage that no decoder notices"
         return None
 
     @functools.cached_property
     def sound_frames(self):
-        files = (self.file(data) for data in self.samples)
-        return {frame.tobytes() for file in files for frame in video_files.played(file)}
+        """The number of each frame of the undamaged files, by its bytes."""
+        videos = (video_files.played(self.file(data)) for data in self.samples)
+        return {frame.tobytes(): number for each in videos for number, frame in enumerate(each)}
 
 
 TARGETS = {"video": Video}

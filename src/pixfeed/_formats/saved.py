@@ -220,7 +220,9 @@ def _check_fits(stored: OutputSpec, spec: FieldSpec, lengths: Slots) -> None:
     sides = zip(stored.shape, spec.shape, strict=True)
     if (
         spec.dtype.name not in CODES
-        or not all(type(side) is int and side > 0 for side in stored.item_shape)
+        or not all(type(side) is int and side > 0 for side in stored.shape[spec.padded :])
+        or (spec.kind == Kind.LATENT and len(spec.shape) < 2)
+        or (spec.padded and None in spec.shape)
         or not all(own in (None, side) or side is None for own, side in sides)
         or (spec.padded and not lengths.max() <= spec.shape[0] <= MAX_ROW_BYTES // stored.item_size)
     ):

@@ -57,6 +57,8 @@ def _npy(data: memoryview, name: str) -> Array:
     shape, fortran, dtype, start = read_header(bytes(data[:HEADER_LIMIT]), name)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects")
+    if dtype.shape:
+        raise ValueError(f"its dtype is {dtype}")
     return np.frombuffer(data[start:], dtype).reshape(shape, order="F" if fortran else "C")
 
 

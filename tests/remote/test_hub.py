@@ -55,8 +55,8 @@ def test_the_hub_is_asked_once_a_file_and_nothing_is_read_ahead(hub, shuffle):
     assert hub.storage.bytes_sent < 1.1 * stored
     assert len(hub.storage.seen) < len(data) / 20
     hub.storage.seen.clear()
-    assert_whole_epoch(data, shuffle=shuffle)
-    assert hub.storage.bytes_sent < (1.1 if shuffle == "blocks" else 3) * stored
+    assert_whole_epoch(data, shuffle=shuffle, prefetch=0)  # or later epochs would count too
+    assert hub.storage.bytes_sent < (1.1 if shuffle == "blocks" else 1.3) * stored
     assert hub.requests["resolve"] == 6
     assert hub.requests["api"] <= 3
     assert data.fingerprint == pf.open(hub.folder / "*.tar").fingerprint

@@ -9,7 +9,8 @@ import numpy as np
 
 os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder prints its settings otherwise
 
-B_FRAMES = {"x264-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:scenecut=0"}
+# With its macroblock tree, x264 does not always write the same bytes for the same small frames.
+B_FRAMES = {"x264-params": "keyint=8:min-keyint=8:bframes=3:b-adapt=0:scenecut=0:mbtree=0"}
 
 
 def moving(count, size=(48, 64), seed=0):
